@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! The unpatched Linux source that a kernel starts from.
+
+use std::env;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use crate::error::Context;
+use crate::key::Key;
+use crate::mirror::{Listing, Stamp};
+use crate::progress::Progress;
+use crate::runner::{self, Runner};
+use crate::{Error, files};
+
+/// The default source, from the Debian package `linux-source-6.12`.
+pub const DEBIAN_SOURCE: &str = "/usr/src/linux-source-6.12.tar.xz";
+
+/// Over a third of the source by size, and of no use to an x86 guest.
+const NOT_UNPACKED: [&str; 2] = ["drivers/gpu/drm/amd/include/asic_reg", "arch/*/boot/dts"];
+
+/// Which kernel to build.
+#[derive(Clone, Debug, Default)]
+pub struct Recipe {
+    /// A Linux 6.12 tree or tarball, which is only read. Without one, `FCLAB_KERNEL_SOURCE` is
+    /// used, and failing that [`DEBIAN_SOURCE`].
+    pub source: Option<PathBuf>,
+    /// Adds guest-kernel/config/debug.config to the configuration.
+    pub debug: bool,
+}
+
+impl Recipe {
+    /// The source that the user named, here or in the environment.
+    pub fn named_source(&self) -> Option<PathBuf> {
+        let from_env = || env::var_os("FCLAB_KERNEL_SOURCE").filter(|value| !value.is_empty());
+        self.source.clone().or_else(|| from_env().map(PathBuf::from))
+    }
+}
+
+pub(crate) struct Base {
+    pub(crate) path: PathBuf,
+    pub(crate) kind: Kind,
+}
+
+pub(crate) enum Kind {
+    Tarball(Stamp),
+    Tree(Listing),
+}
+
+impl Base {
+    pub(crate) fn find(recipe: &Recipe) -> Result<Self, Error> {
+        let named = match recipe.named_source() {
+            Some(path) => path,
+            None if Path::new(DEBIAN_SOURCE).exists() => DEBIAN_SOURCE.into(),
+            None => return Err(Error::NoSource),
+        };
+        let unreadable = |cause: std::io::Error| refusal(&named, &cause.to_string());
+        let path = named.canonicalize().map_err(unreadable)?;
+        let metadata = path.metadata().map_err(unreadable)?;
+        let kind = if metadata.is_dir() {
+            check_version(&path, &named)?;
+            Kind::Tree(Listing::of(&path)?)
+        } else if metadata.is_file() {
+            Kind::Tarball(Stamp::of(&metadata))
+        } else {
+            return Err(refusal(&named, "it is neither a file nor a folder"));
+        };
+        Ok(Self { path, kind })
+    }
+
+    /// Changes when the contents do.
+    pub(crate) fn digest(&self) -> String {
+        match &self.kind {
+            Kind::Tarball(stamp) => stamp.add_to(Key::new()).finish(),
+            Kind::Tree(listing) => listing.digest(),
+        }
+    }
+
+    /// Stays the same for as long as one work tree can follow this source.
+    pub(crate) fn lineage(&self) -> String {
+        match self.kind {
+            Kind::Tarball(_) => self.digest(),
+            Kind::Tree(_) => Key::new().with_path(&self.path).finish(),
+        }
+    }
+
+    /// Unpacks the tarball. `target` appears only when it is complete and Linux 6.12.
+    pub(crate) fn unpack(&self, runner: &Runner, target: &Path) -> Result<(), Error> {
+        File::open(&self.path).context("read", &self.path)?;
+        let partial = target.with_extension("partial");
+        files::fresh_dir(&partial)?;
+        let outcome = self.extract(runner, &partial).and_then(|top| files::rename(&top, target));
+        files::remove(&partial)?;
+        outcome
+    }
+
+    fn extract(&self, runner: &Runner, dir: &Path) -> Result<PathBuf, Error> {
+        let mut tar = runner::tool("tar");
+        // --touch: files dated after this host's clock would be rebuilt on every run.
+        tar.args(["--extract", "--touch", "--no-same-owner", "--force-local"]);
+        tar.args(NOT_UNPACKED.map(|pattern| format!("--exclude={pattern}")));
+        tar.arg("--file").arg(&self.path).arg("--directory").arg(dir).env("XZ_OPT", "-T0");
+        let progress = Progress::new(&format!("unpacking {}", self.path.display()));
+        runner.run(&progress, &mut tar).map_err(|error| match error {
+            Error::Step { .. } => refusal(&self.path, "tar cannot unpack it, as reported above"),
+            other => other,
+        })?;
+        let top = match files::children(dir)?.as_slice() {
+            [only] => only.clone(),
+            _ => dir.to_owned(),
+        };
+        check_version(&top, &self.path)?;
+        Ok(top)
+    }
+}
+
+fn check_version(tree: &Path, named: &Path) -> Result<(), Error> {
+    let makefile = files::read_text(&tree.join("Makefile")).unwrap_or_default();
+    let variable = |wanted| {
+        let mut assignments = makefile.lines().filter_map(|line| line.split_once('='));
+        assignments.find(|(name, _)| name.trim() == wanted).map(|(_, value)| value.trim())
+    };
+    // A package of kernel headers has the Makefile too, but no code.
+    let has_code = tree.join("arch/x86/entry/entry_64.S").is_file();
+    match (variable("VERSION"), variable("PATCHLEVEL")) {
+        (Some("6"), Some("12")) if has_code => Ok(()),
+        (Some(major), Some(minor)) if has_code => {
+            Err(refusal(named, &format!("it is Linux {major}.{minor}, not 6.12")))
+        }
+        _ => Err(refusal(named, "it is not the source of Linux")),
+    }
+}
+
+fn refusal(path: &Path, problem: &str) -> Error {
+    Error::BadSource { path: path.to_owned(), problem: problem.to_owned() }
+}

@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! What can go wrong. The cache stays usable after each of these.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+
+use crate::{DEBIAN_SOURCE, Prerequisite, install_command};
+
+const NAME_A_SOURCE: &str =
+    "name a Linux 6.12 tree or tarball with FCLAB_KERNEL_SOURCE or `fclab kernel build --source`";
+
+/// A failure. It displays as one line that holds the cause and the fix.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message shows what its fields mean")]
+pub enum Error {
+    /// A file operation failed.
+    #[error("cannot {action} {}: {cause}; {}", path.display(), io_fix(cause))]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+
+    /// The fallback cache folder could be written by someone else.
+    #[error("{} is not a private folder of yours; set FCLAB_CACHE to another folder", .0.display())]
+    UnsafeCache(PathBuf),
+
+    /// Kbuild cannot work under this path.
+    #[error(
+        "Linux cannot be built in {path:?}, because the path holds {character:?}; \
+         set FCLAB_CACHE to a path of letters, digits and ._-+@"
+    )]
+    UnbuildablePath { path: PathBuf, character: char },
+
+    /// No source was named, and Debian's is not installed.
+    #[error(
+        "there is no kernel source at {DEBIAN_SOURCE}; {}{NAME_A_SOURCE}",
+        crate::packages::install_source_command()
+            .map(|command| format!("run `{command}`, or "))
+            .unwrap_or_default()
+    )]
+    NoSource,
+
+    /// The source is unreadable, not Linux, or another version.
+    #[error("cannot build from {}: {problem}; {NAME_A_SOURCE}", path.display())]
+    BadSource { path: PathBuf, problem: String },
+
+    /// Build tools are not installed.
+    #[error(
+        "the build needs {}; run `{}`",
+        .0.iter().map(|missing| missing.name).collect::<Vec<_>>().join(", "),
+        install_command(&Prerequisite::packages(.0))
+    )]
+    Missing(Vec<Prerequisite>),
+
+    /// One of the guest's own sources is absent.
+    #[error("the guest's sources lack {0}; build fclab from a complete checkout")]
+    IncompleteSources(String),
+
+    /// A patch does not fit the source.
+    #[error(
+        "guest-kernel/patches/{patch} does not apply to {}; \
+         refresh the patch or name an unpatched source (log: {})",
+        base.display(), log.display()
+    )]
+    Patch { patch: String, base: PathBuf, log: PathBuf },
+
+    /// Kconfig dropped or changed requested options.
+    #[error(
+        "these kernel options did not take: {}; \
+         correct them, or add what they depend on, in guest-kernel/config/",
+        .0.join(", ")
+    )]
+    Options(Vec<String>),
+
+    /// A build tool failed. Its own messages have gone to stderr.
+    #[error("{step} failed ({status}); fix what is reported above (log: {})", log.display())]
+    Step { step: String, status: ExitStatus, log: PathBuf },
+
+    /// The folder builds no kernel module.
+    #[error(
+        "{} builds no kernel module; give it a Kbuild file with a line such as `obj-m += name.o`",
+        .0.display()
+    )]
+    NoModule(PathBuf),
+
+    /// Modules cannot be built against this tree.
+    #[error(
+        "{} is not a built kernel tree, as it has no Module.symvers; \
+         run `make bzImage modules` there, or name its O= folder",
+        .0.display()
+    )]
+    UnbuiltTree(PathBuf),
+}
+
+fn io_fix(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+            "free some space, or set FCLAB_CACHE to a folder on another disk"
+        }
+        io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
+            "check its permissions, or set FCLAB_CACHE to a folder that you can write"
+        }
+        _ => "check the path; if it is in the cache, deleting the cache is safe",
+    }
+}
+
+/// Adds the action and the path to an I/O error.
+pub(crate) trait Context<T> {
+    fn context(self, action: &'static str, path: &Path) -> Result<T, Error>;
+}
+
+impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
+    fn context(self, action: &'static str, path: &Path) -> Result<T, Error> {
+        self.map_err(|cause| Error::Io { action, path: path.to_owned(), cause: cause.into() })
+    }
+}

@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! A finished guest kernel with its providers.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::progress::Progress;
+use crate::runner::{self, Runner};
+use crate::store::{Entry, Store};
+use crate::tree::Plan;
+use crate::{Error, WorkTree, files, module};
+
+const BZIMAGE: &str = "bzImage";
+const VMLINUX: &str = "vmlinux";
+const BOOT_ELF: &str = "boot.elf";
+const CONFIG: &str = "config";
+const PROVIDERS: &str = "providers";
+const UNSTRIPPED: &str = "providers-debug";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Description {
+    release: String,
+    source: String,
+    debug: bool,
+    /// File names, in load order.
+    providers: Vec<PathBuf>,
+}
+
+/// A built kernel in the cache. Its files never change, and stay for at least ten minutes.
+#[derive(Clone, Debug)]
+pub struct Image {
+    entry: Entry<Description>,
+    key: String,
+    pub(crate) built: bool,
+}
+
+impl Image {
+    /// The folder that holds all of the image's files.
+    pub fn dir(&self) -> &Path {
+        &self.entry.dir
+    }
+
+    /// The compressed kernel.
+    pub fn bzimage(&self) -> PathBuf {
+        self.dir().join(BZIMAGE)
+    }
+
+    /// The kernel's ELF file, with symbols and DWARF.
+    pub fn vmlinux(&self) -> PathBuf {
+        self.dir().join(VMLINUX)
+    }
+
+    /// The ELF file stripped. It keeps the PVH note, so QEMU's `-kernel` takes it.
+    pub fn boot_elf(&self) -> PathBuf {
+        self.dir().join(BOOT_ELF)
+    }
+
+    /// The kernel's `.config`.
+    pub fn config(&self) -> PathBuf {
+        self.dir().join(CONFIG)
+    }
+
+    /// The bundled providers without debug information, in load order.
+    pub fn providers(&self) -> Vec<PathBuf> {
+        self.providers_in(PROVIDERS)
+    }
+
+    /// The same modules with their debug information.
+    pub fn unstripped_providers(&self) -> Vec<PathBuf> {
+        self.providers_in(UNSTRIPPED)
+    }
+
+    /// What `uname -r` prints in the guest.
+    pub fn release(&self) -> &str {
+        &self.entry.contents.release
+    }
+
+    /// The hash of the image's inputs.
+    pub fn key(&self) -> &str {
+        &self.key
+    }
+
+    /// Whether the call that returned this had to build it.
+    pub fn was_built(&self) -> bool {
+        self.built
+    }
+
+    pub(crate) fn find(store: &Store, key: &str) -> Option<Self> {
+        store.get(key).map(|entry| Self { entry, key: key.to_owned(), built: false })
+    }
+
+    /// Publishes what a current tree has exported.
+    pub(crate) fn publish(store: &Store, tree: &WorkTree, plan: &Plan) -> Result<Self, Error> {
+        let entry = store.publish(&plan.image_key, |dir| {
+            let output = tree.output_dir();
+            for name in [BZIMAGE, VMLINUX, BOOT_ELF, CONFIG] {
+                link(&output.join(name), &dir.join(name))?;
+            }
+            let providers = module::names(&module::load_order(&tree.providers_dir())?);
+            for folder in [PROVIDERS, UNSTRIPPED] {
+                files::create_dir(&dir.join(folder))?;
+                for name in &providers {
+                    link(&output.join(folder).join(name), &dir.join(folder).join(name))?;
+                }
+            }
+            let release =
+                files::read_text(&tree.build_dir().join("include/config/kernel.release"))?;
+            let source = plan.base.path.display().to_string();
+            Ok(Description { release: release.trim().into(), source, debug: plan.debug, providers })
+        })?;
+        Ok(Self { entry, key: plan.image_key.clone(), built: false })
+    }
+
+    fn providers_in(&self, folder: &str) -> Vec<PathBuf> {
+        let dir = self.dir().join(folder);
+        self.entry.contents.providers.iter().map(|name| dir.join(name)).collect()
+    }
+}
+
+/// Copies the kernel out of the build folder, where a later build may overwrite it in place.
+pub(crate) fn export_kernel(runner: &Runner, tree: &WorkTree) -> Result<(), Error> {
+    let (build, output) = (tree.build_dir(), tree.output_dir());
+    let progress = Progress::new("storing the kernel");
+    files::fresh_dir(&output)?;
+    files::copy(&build.join("arch/x86/boot/bzImage"), &output.join(BZIMAGE))?;
+    files::copy(&build.join("vmlinux"), &output.join(VMLINUX))?;
+    files::copy(&build.join(".config"), &output.join(CONFIG))?;
+    let mut strip = runner::tool("objcopy");
+    strip.arg("--strip-all").arg(output.join(VMLINUX)).arg(output.join(BOOT_ELF));
+    runner.run(&progress, &mut strip)
+}
+
+/// The same for the providers.
+pub(crate) fn export_providers(
+    runner: &Runner,
+    progress: &Progress,
+    tree: &WorkTree,
+) -> Result<(), Error> {
+    let [stripped, unstripped] = [PROVIDERS, UNSTRIPPED].map(|name| tree.output_dir().join(name));
+    files::fresh_dir(&stripped)?;
+    files::fresh_dir(&unstripped)?;
+    let modules = module::load_order(&tree.providers_dir())?;
+    for (module, name) in modules.iter().zip(module::names(&modules)) {
+        files::copy(module, &unstripped.join(&name))?;
+        let mut strip = runner::tool("objcopy");
+        runner.run(progress, strip.arg("--strip-debug").arg(module).arg(stripped.join(&name)))?;
+    }
+    Ok(())
+}
+
+/// Some file systems have no hard links.
+fn link(from: &Path, to: &Path) -> Result<(), Error> {
+    fs::hard_link(from, to).or_else(|_| files::copy(from, to))
+}

@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! Builds the guest kernel, its providers and the C guest programs into a cache.
+//!
+//! The guest's sources are embedded in this crate, so a binary needs no checkout.
+//!
+//! ```no_run
+//! use fclab_image::{Cache, Recipe};
+//!
+//! let image = Cache::locate()?.kernel(&Recipe::default())?;
+//! println!("Linux {} is at {}", image.release(), image.bzimage().display());
+//! # Ok::<(), fclab_image::Error>(())
+//! ```
+//!
+//! The cache has two halves. *Work folders* are mutable, locked, and make rebuilds incremental.
+//! *Stores* hold immutable results under a hash of their inputs, and are read without a lock.
+
+mod base;
+mod cache;
+mod error;
+mod files;
+mod image;
+mod kconfig;
+mod key;
+mod location;
+mod lock;
+mod mirror;
+mod module;
+mod packages;
+mod patching;
+mod prerequisites;
+mod programs;
+mod progress;
+mod recovery;
+mod runner;
+mod select;
+mod sources;
+mod store;
+mod tree;
+mod workdir;
+
+pub use base::{DEBIAN_SOURCE, Recipe};
+pub use cache::Cache;
+pub use error::Error;
+pub use image::Image;
+pub use packages::install_command;
+pub use prerequisites::{Prerequisite, missing_prerequisites};
+pub use sources::Sources;
+pub use tree::WorkTree;

@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! Puts the overlay and the patches on a source tree, touching only the files that change.
+//!
+//! Before a file is first changed, its original is set aside. Each run rebuilds all such files
+//! from their originals in a scratch folder, and copies the differences over. Nothing is ever
+//! unapplied, so edited, removed and failing patches need no special care, nor does a kill.
+
+use std::collections::BTreeSet;
+use std::path::{Component, Path, PathBuf};
+
+use crate::progress::Progress;
+use crate::runner::{self, Runner};
+use crate::{Error, Sources, files};
+
+pub(crate) struct Patcher {
+    source: PathBuf,
+    dir: PathBuf,
+    /// The files whose originals are set aside. A file that we add has none.
+    tracked: BTreeSet<PathBuf>,
+}
+
+impl Patcher {
+    /// Works on the tree `source`, and keeps its state in `dir`.
+    pub(crate) fn open(source: PathBuf, dir: PathBuf) -> Self {
+        Self { tracked: files::load(&dir.join("tracked.json")).unwrap_or_default(), source, dir }
+    }
+
+    /// Where the unpatched version of a file is kept.
+    pub(crate) fn original(&self, name: &Path) -> PathBuf {
+        if self.tracked.contains(name) { self.set_aside(name) } else { self.source.join(name) }
+    }
+
+    /// `base` names the unpatched source in errors.
+    pub(crate) fn apply(
+        &mut self,
+        runner: &Runner,
+        sources: &Sources,
+        base: &Path,
+    ) -> Result<(), Error> {
+        let overlay = sources.within("guest-kernel/overlay");
+        let patches = sources.within("guest-kernel/patches");
+        let series: Vec<_> =
+            patches.paths().filter(|name| name.extension() == Some("patch".as_ref())).collect();
+
+        let mut touched: BTreeSet<_> = overlay.paths().map(Path::to_owned).collect();
+        for patch in series.iter().filter_map(|name| patches.get(name)) {
+            touched.extend(files_named_in(&String::from_utf8_lossy(patch)));
+        }
+        self.track(touched)?;
+
+        let (scratch, patch_dir) = (self.dir.join("scratch"), self.dir.join("patches"));
+        files::fresh_dir(&scratch)?;
+        self.copy_tracked(&self.dir.join("originals"), &scratch)?;
+        overlay.write_to(&scratch)?;
+        patches.sync_to(&patch_dir)?;
+        let progress = Progress::new("applying guest-kernel/");
+        for name in series {
+            apply_patch(runner, &progress, &patch_dir.join(name), &scratch).map_err(|error| {
+                let Error::Step { log, .. } = error else { return error };
+                Error::Patch { patch: name.display().to_string(), base: base.to_owned(), log }
+            })?;
+        }
+        self.copy_tracked(&scratch, &self.source)
+    }
+
+    fn set_aside(&self, name: &Path) -> PathBuf {
+        self.dir.join("originals").join(name)
+    }
+
+    fn track(&mut self, names: BTreeSet<PathBuf>) -> Result<(), Error> {
+        for name in names.difference(&self.tracked) {
+            files::update(&self.set_aside(name), files::read(&self.source.join(name))?.as_ref())?;
+        }
+        self.tracked.extend(names);
+        files::save(&self.dir.join("tracked.json"), &self.tracked)
+    }
+
+    fn copy_tracked(&self, from: &Path, to: &Path) -> Result<(), Error> {
+        self.tracked.iter().try_for_each(|name| {
+            files::update(&to.join(name), files::read(&from.join(name))?.as_ref())
+        })
+    }
+}
+
+fn apply_patch(
+    runner: &Runner,
+    progress: &Progress,
+    patch: &Path,
+    dir: &Path,
+) -> Result<(), Error> {
+    let mut command = runner::tool("patch");
+    command.args(["-p1", "--batch", "--forward", "--no-backup-if-mismatch", "--input"]);
+    command.arg(patch).current_dir(dir);
+    // patch reports failed hunks on stdout, among its successes.
+    let mut report = Vec::new();
+    runner
+        .run_with(progress, &mut command, |line| report.extend_from_slice(line))
+        .inspect_err(|_| progress.pass_on(&report))
+}
+
+/// The files that `patch -p1` may read or write. A name too many does no harm.
+fn files_named_in(patch: &str) -> BTreeSet<PathBuf> {
+    let lines: Vec<_> = patch.lines().collect();
+    // A rename or a change of mode has no other header than this one.
+    let git_names = lines.iter().filter_map(|line| line.strip_prefix("diff --git "));
+    let unified_names = lines
+        .windows(2)
+        .filter_map(|pair| Some([pair[0].strip_prefix("--- ")?, pair[1].strip_prefix("+++ ")?]));
+    git_names
+        .flat_map(str::split_whitespace)
+        .chain(unified_names.flatten().filter_map(|header| header.split_whitespace().next()))
+        .filter(|name| *name != "/dev/null")
+        .filter_map(|name| Some(PathBuf::from(name.split_once('/')?.1)))
+        .filter(|path| path.components().all(|part| matches!(part, Component::Normal(_))))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_come_from_both_kinds_of_header_and_stay_in_the_tree() {
+        let patch = "Subject: x\n---\n\
+            diff --git a/old.c b/new.c\nrename from old.c\nrename to new.c\n\
+            --- /dev/null\n+++ b/added.c\n@@ -0,0 +1 @@\n+x\n\
+            --- linux.orig/mm/a.c\t2024-01-01\n+++ linux/mm/a.c\t2024-01-02\n\
+            @@ -1 +0,0 @@\n--- a/removed/line\n\
+            --- a/../outside\n+++ b//outside\n";
+        let expected = ["added.c", "mm/a.c", "new.c", "old.c"].map(PathBuf::from);
+        assert_eq!(files_named_in(patch), BTreeSet::from(expected));
+    }
+}

@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! The C programs under guest-user/.
+
+use std::path::{Path, PathBuf};
+
+use crate::key::Key;
+use crate::progress::Progress;
+use crate::runner::{self, Runner, assign};
+use crate::store::Store;
+use crate::workdir::WorkDir;
+use crate::{Error, Sources, files, module, prerequisites};
+
+/// What the Makefiles reach by relative paths.
+const INPUTS: [&str; 2] = ["guest-user", "guest-kernel/overlay/include/uapi"];
+
+/// The programs of `guest-user/<folder>`, which are built unless `cache` has them.
+pub(crate) fn get(cache: &Path, sources: &Sources, folder: &str) -> Result<Vec<PathBuf>, Error> {
+    sources.require(&format!("guest-user/{folder}/Makefile"))?;
+    let inputs = INPUTS.map(|path| (path, sources.within(path)));
+    let key =
+        inputs.iter().fold(Key::new().with(folder), |key, (_, input)| key.with(input.digest()));
+    let key = key.finish();
+    let store = Store(cache.join("programs"));
+    if let Some(entry) = store.get(&key) {
+        return Ok(entry.paths());
+    }
+
+    prerequisites::require(prerequisites::for_programs())?;
+    let work = WorkDir::acquire(&cache.join("work"), "programs")?;
+    let entry = store.publish(&key, |dir| {
+        // From scratch each time: it takes seconds, and no stale or partial program survives.
+        let (source, build) = (work.join("source"), work.join("build"));
+        files::fresh_dir(&source)?;
+        files::fresh_dir(&build)?;
+        inputs.iter().try_for_each(|(path, input)| input.write_to(&source.join(path)))?;
+        Runner::new(&work)?.run(
+            &Progress::new(&format!("building guest-user/{folder}")),
+            runner::make(&source.join("guest-user").join(folder)).arg(assign("O", &build)),
+        )?;
+
+        let built = files::children(&build.join("bin"))?;
+        let names = module::names(&built);
+        built.iter().zip(&names).try_for_each(|(path, name)| files::copy(path, &dir.join(name)))?;
+        Ok(names)
+    })?;
+    Ok(entry.paths())
+}

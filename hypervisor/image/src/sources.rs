@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! Small source trees, held in memory.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use walkdir::WalkDir;
+
+use crate::error::Context;
+use crate::key::Key;
+use crate::{Error, files, select};
+
+/// Path, executable bit and bytes of each file, from the build script.
+static EMBEDDED: &[(&str, bool, &[u8])] = include!(concat!(env!("OUT_DIR"), "/embedded.rs"));
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Contents {
+    pub(crate) bytes: Cow<'static, [u8]>,
+    pub(crate) executable: bool,
+}
+
+/// A set of source files by relative path, such as `guest-kernel/config/base.config`.
+#[derive(Clone, Default)]
+pub struct Sources(BTreeMap<PathBuf, Contents>);
+
+impl Sources {
+    /// guest-kernel/ and the C parts of guest-user/, as they were when this crate was compiled.
+    pub fn embedded() -> Self {
+        let files = EMBEDDED.iter().map(|&(path, executable, bytes)| {
+            (path.into(), Contents { bytes: bytes.into(), executable })
+        });
+        Self(files.collect())
+    }
+
+    /// The same folders, as they are now in a checkout.
+    pub fn from_checkout(checkout: &Path) -> Result<Self, Error> {
+        let mut sources = Self::default();
+        for folder in select::GUEST_FOLDERS.map(|folder| checkout.join(folder)) {
+            if folder.exists() {
+                sources.add_folder(checkout, &folder, None)?;
+            }
+        }
+        Ok(sources)
+    }
+
+    /// The sources in `dir`, leaving out the cache, should it lie there.
+    pub(crate) fn from_folder(dir: &Path, cache: &Path) -> Result<Self, Error> {
+        let mut sources = Self::default();
+        sources.add_folder(dir, dir, cache.canonicalize().ok().as_deref())?;
+        Ok(sources)
+    }
+
+    fn add_folder(&mut self, root: &Path, dir: &Path, skip: Option<&Path>) -> Result<(), Error> {
+        let walk = WalkDir::new(dir).min_depth(1).into_iter();
+        let wanted = |entry: &walkdir::DirEntry| {
+            select::is_source(entry.file_name()) && Some(entry.path()) != skip
+        };
+        for entry in walk.filter_entry(wanted) {
+            let entry = entry.context("list", dir)?;
+            // A link to a file is followed. A link to a folder is not: beside a module, it
+            // tends to lead to a whole kernel tree.
+            if entry.path().is_file()
+                && let Some(contents) = files::read(entry.path())?
+            {
+                self.0.insert(files::relative(&entry, root).to_owned(), contents);
+            }
+        }
+        Ok(())
+    }
+
+    /// The bytes of one file.
+    pub fn get(&self, path: impl AsRef<Path>) -> Option<&[u8]> {
+        self.0.get(path.as_ref()).map(|contents| &*contents.bytes)
+    }
+
+    /// The path of every file, sorted.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.0.keys().map(PathBuf::as_path)
+    }
+
+    /// The files below `folder`, by their paths within it.
+    pub fn within(&self, folder: impl AsRef<Path>) -> Self {
+        let files = self.0.iter().filter_map(|(path, contents)| {
+            Some((path.strip_prefix(&folder).ok()?.to_owned(), contents.clone()))
+        });
+        Self(files.collect())
+    }
+
+    /// Writes the files below `dir`. Those that are already right are not touched.
+    pub fn write_to(&self, dir: &Path) -> Result<(), Error> {
+        files::create_dir(dir)?;
+        self.0.iter().try_for_each(|(path, file)| files::update(&dir.join(path), Some(file)))
+    }
+
+    /// As [`Self::write_to`], in a folder that is also built in. If a file that an earlier call
+    /// wrote is no longer wanted, the folder starts afresh, or its object would still be linked.
+    pub(crate) fn sync_to(&self, dir: &Path) -> Result<(), Error> {
+        let record = dir.with_extension("json");
+        let now: BTreeSet<_> = self.paths().map(|path| path.display().to_string()).collect();
+        if !files::load(&record).is_some_and(|before: BTreeSet<_>| before.is_subset(&now)) {
+            files::remove(dir)?;
+        }
+        files::save(&record, &now)?;
+        self.write_to(dir)
+    }
+
+    pub(crate) fn require(&self, path: &str) -> Result<&[u8], Error> {
+        self.get(path).ok_or_else(|| Error::IncompleteSources(path.to_owned()))
+    }
+
+    pub(crate) fn digest(&self) -> String {
+        let key = self.0.iter().fold(Key::new(), |key, (path, file)| {
+            key.with_path(path).with([u8::from(file.executable)]).with(&file.bytes)
+        });
+        key.finish()
+    }
+}
+
+impl fmt::Debug for Sources {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_set().entries(self.paths()).finish()
+    }
+}

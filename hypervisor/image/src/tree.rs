@@ -1,0 +1,176 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! The persistent tree in which a kernel is patched, configured and built.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use walkdir::WalkDir;
+
+use crate::base::{Base, Kind};
+use crate::kconfig::Options;
+use crate::key::Key;
+use crate::patching::Patcher;
+use crate::progress::Progress;
+use crate::runner::{self, Runner, assign};
+use crate::workdir::WorkDir;
+use crate::{Error, Recipe, Sources, files, image, module, prerequisites, recovery};
+
+/// About how many files the guest's configuration compiles. Only the progress bar relies on it.
+const EXPECTED_OBJECTS: u64 = 1400;
+
+/// Each holds the key of what was last built, and is absent while that is being changed.
+const KERNEL_STAMP: &str = "kernel.key";
+const IMAGE_STAMP: &str = "image.key";
+
+/// The inputs of a kernel build, and their keys.
+pub(crate) struct Plan<'a> {
+    pub(crate) base: Base,
+    pub(crate) debug: bool,
+    sources: &'a Sources,
+    options: Options,
+    /// Covers everything but the providers.
+    pub(crate) kernel_key: String,
+    pub(crate) image_key: String,
+}
+
+impl<'a> Plan<'a> {
+    pub(crate) fn new(recipe: &Recipe, sources: &'a Sources) -> Result<Self, Error> {
+        let base = Base::find(recipe)?;
+        let options = Options::requested(sources, recipe.debug)?;
+        let digest = |folder| sources.within(Path::new("guest-kernel").join(folder)).digest();
+        let kernel_key = Key::new()
+            .with(base.digest())
+            .with(digest("overlay"))
+            .with(digest("patches"))
+            .with(options.to_string())
+            .finish();
+        let image_key = Key::new().with(&kernel_key).with(digest("providers")).finish();
+        Ok(Self { base, debug: recipe.debug, sources, options, kernel_key, image_key })
+    }
+
+    /// Debug builds have their own tree, since switching would recompile every file.
+    pub(crate) fn tree_name(&self) -> String {
+        self.base.lineage() + if self.debug { "-debug" } else { "" }
+    }
+}
+
+/// A patched and built kernel tree.
+///
+/// Builds that would change the tree wait until this is dropped, in this process too.
+#[derive(Debug)]
+pub struct WorkTree {
+    pub(crate) dir: WorkDir,
+}
+
+impl WorkTree {
+    /// Linux with the overlay and the patches on it.
+    pub fn source_dir(&self) -> PathBuf {
+        self.dir.join("source")
+    }
+
+    /// Kbuild's `O=` folder.
+    pub fn build_dir(&self) -> PathBuf {
+        self.dir.join("build")
+    }
+
+    /// The copy of guest-kernel/providers/, built in place.
+    pub fn providers_dir(&self) -> PathBuf {
+        self.dir.join("providers")
+    }
+
+    /// `make` with the folders and environment of the build, to which targets can be added.
+    pub fn make(&self) -> Command {
+        let mut make = runner::make(&self.source_dir());
+        make.arg(assign("O", &self.build_dir()));
+        make
+    }
+
+    /// Copies of the kernel's files, which images share by hard link.
+    pub(crate) fn output_dir(&self) -> PathBuf {
+        self.dir.join("output")
+    }
+
+    pub(crate) fn is_current(&self, plan: &Plan) -> bool {
+        self.has_stamp(IMAGE_STAMP, &plan.image_key) && self.has_kernel(plan)
+    }
+
+    /// Brings the tree up to date. The caller holds the lock exclusively.
+    pub(crate) fn update(&self, plan: &Plan) -> Result<(), Error> {
+        prerequisites::require(prerequisites::for_kernel(&plan.options, &plan.base.path))?;
+        self.dir.mark_used()?;
+        let runner = Runner::new(&self.dir)?;
+        files::remove(&self.dir.join(IMAGE_STAMP))?;
+
+        if !self.has_kernel(plan) {
+            files::remove(&self.dir.join(KERNEL_STAMP))?;
+            self.update_source(&runner, plan)?;
+            recovery::guarded(&self.build_dir(), || {
+                self.configure(&runner, &plan.options)?;
+                runner.run(&self.compile_progress(), self.make().args(["bzImage", "modules"]))
+            })?;
+            image::export_kernel(&runner, self)?;
+            files::write(&self.dir.join(KERNEL_STAMP), plan.kernel_key.as_str())?;
+        }
+
+        plan.sources.require("guest-kernel/providers/Kbuild")?;
+        let providers = plan.sources.within("guest-kernel/providers");
+        let progress = Progress::new("building the providers");
+        module::compile(&runner, &progress, self.make(), &providers, &self.providers_dir())?;
+        image::export_providers(&runner, &progress, self)?;
+        files::write(&self.dir.join(IMAGE_STAMP), plan.image_key.as_str())
+    }
+
+    fn has_kernel(&self, plan: &Plan) -> bool {
+        self.has_stamp(KERNEL_STAMP, &plan.kernel_key)
+            && [self.source_dir(), self.build_dir(), self.output_dir()].iter().all(|d| d.is_dir())
+    }
+
+    fn has_stamp(&self, name: &str, key: &str) -> bool {
+        files::read_text(&self.dir.join(name)).is_ok_and(|stamp| stamp == key)
+    }
+
+    fn update_source(&self, runner: &Runner, plan: &Plan) -> Result<(), Error> {
+        let (source, state) = (self.source_dir(), self.dir.join("patching"));
+        if !source.exists() {
+            files::remove(&state)?;
+        }
+        let mut patcher = Patcher::open(source.clone(), state.clone());
+        match &plan.base.kind {
+            Kind::Tarball(_) if source.exists() => {}
+            Kind::Tarball(_) => plan.base.unpack(runner, &source)?,
+            Kind::Tree(listing) => {
+                let progress = Progress::new(&format!("copying {}", plan.base.path.display()));
+                let place = |name: &str| patcher.original(Path::new(name));
+                listing.mirror(&plan.base.path, &state.join("mirrored.json"), place)?;
+                drop(progress);
+            }
+        }
+        // Kbuild refuses O= with a source that has been built in, as the user's may have been.
+        let traces = [".config", "include/config", "arch/x86/include/generated"];
+        if traces.iter().any(|trace| source.join(trace).exists()) {
+            let progress = Progress::new("cleaning the copy of the source");
+            runner.run(&progress, runner::make(&source).arg("mrproper"))?;
+        }
+        patcher.apply(runner, plan.sources, &plan.base.path)
+    }
+
+    fn configure(&self, runner: &Runner, options: &Options) -> Result<(), Error> {
+        let requested = self.dir.join("requested.config");
+        files::write(&requested, options.to_string())?;
+        files::create_dir(&self.build_dir())?;
+        runner.run(
+            &Progress::new("configuring the kernel"),
+            self.make().env("KCONFIG_ALLCONFIG", &requested).arg("allnoconfig"),
+        )?;
+        options.check(&files::read_text(&self.build_dir().join(".config"))?)
+    }
+
+    fn compile_progress(&self) -> Progress {
+        if self.output_dir().exists() {
+            return Progress::new("rebuilding the kernel");
+        }
+        let entries = WalkDir::new(self.build_dir()).into_iter().flatten();
+        let objects = entries.filter(|entry| entry.path().extension() == Some("o".as_ref()));
+        Progress::estimated("building the kernel", objects.count() as u64, EXPECTED_OBJECTS)
+    }
+}
