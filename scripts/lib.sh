@@ -1,0 +1,215 @@
+# SPDX-License-Identifier: MIT OR Apache-2.0
+# shellcheck shell=bash
+#
+# What the scripts share. Source it, and then call:
+#
+#   set_up [--test]   installs what is missing, or exits with 125
+#   fclab_binary      builds fclab and prints its path
+#   repo_cargo ARGS   runs a recent enough cargo in the checkout
+#
+# Nothing here reads stdin, or changes the caller's directory or exported variables.
+
+FCLAB_ROOT=$(CDPATH='' cd -P -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd)
+
+# Each is NAME:PACKAGE. NAME is a program, a C header or a path, and PACKAGE is Debian's.
+BUILD_NEEDS=(
+    make:make gcc:gcc objcopy:binutils stdio.h:libc6-dev flex:flex bison:bison bc:bc perl:perl
+    patch:patch tar:tar xz:xz-utils lz4:lz4 gelf.h:libelf-dev
+)
+TEST_NEEDS=(
+    sparse:sparse shellcheck:shellcheck busybox:busybox jq:jq python3:python3
+    gnu/stubs-32.h:gcc-multilib
+)
+QEMU_NEED=qemu-system-x86_64:qemu-system-x86
+SOURCE_NEED=/usr/src/linux-source-6.12.tar.xz:linux-source-6.12
+
+say() {
+    printf 'fclab: %s\n' "$*" >&2
+}
+
+die() {
+    say "$@"
+    exit 125
+}
+
+# Asks on the terminal, since stdin may be meant for the guest. Without a terminal, it is a no.
+confirm() {
+    local answer
+    [[ -t 2 ]] && { : </dev/tty; } 2>/dev/null || return 1
+    printf 'fclab: %s [y/N] ' "$1" >&2
+    read -r answer </dev/tty && [[ $answer == [yY]* ]]
+}
+
+# --- Packages
+
+is_installed() {
+    case $1 in
+    /*) [[ -e $1 ]] ;;
+    *.h)
+        [[ -e /usr/include/$1 || -e /usr/include/x86_64-linux-gnu/$1 ]] ||
+            gcc -E -include "$1" -x c /dev/null >/dev/null 2>&1
+        ;;
+    *) command -v "$1" >/dev/null ;;
+    esac
+}
+
+# Sets the array `missing` to the packages of those NAME:PACKAGE pairs that are not installed.
+find_missing() {
+    local need
+    missing=()
+    for need; do
+        is_installed "${need%:*}" || missing+=("${need##*:}")
+    done
+}
+
+# Installs Debian packages. Fails if it may not, having said what to run.
+apt_install() {
+    local sudo=() prefix='' who=' as root' package
+    local install=(env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends)
+    if ! command -v apt-get >/dev/null; then
+        say "install what these Debian packages hold with your package manager: $*"
+        return 1
+    fi
+    if (($(id -u) != 0)); then
+        command -v sudo >/dev/null && sudo=(sudo) prefix='sudo ' who=''
+        if [[ -z $prefix ]] || ! confirm "install $* with sudo?"; then
+            say "packages are missing; run$who: ${prefix}apt-get update && ${prefix}apt-get install $*"
+            return 1
+        fi
+    fi
+    say "installing $*"
+    {
+        # A fresh system has no package lists, and stale ones name files that are gone.
+        "${sudo[@]}" apt-get update -q || say "apt-get update failed; trying with the old lists"
+        # One package that this release lacks must not hold back the others.
+        if ! "${sudo[@]}" "${install[@]}" "$@" && (($# > 1)); then
+            for package; do
+                "${sudo[@]}" "${install[@]}" "$package" || true
+            done
+        fi
+    } </dev/null >&2
+}
+
+# Installs what the NAME:PACKAGE pairs need, as far as it can, and leaves the rest in `missing`.
+try_packages() {
+    find_missing "$@"
+    if ((${#missing[@]})); then
+        apt_install "${missing[@]}" || true
+        find_missing "$@"
+    fi
+}
+
+require_packages() {
+    find_missing "$@"
+    ((${#missing[@]} == 0)) || die "still missing: ${missing[*]}; install that and try again"
+}
+
+# Sets the array `guest_needs` to what booting a guest takes, beyond the build tools.
+find_guest_needs() {
+    guest_needs=("$QEMU_NEED")
+    [[ -n ${FCLAB_KERNEL_SOURCE-} ]] || guest_needs+=("$SOURCE_NEED")
+}
+
+# --- Rust
+
+rust_version() {
+    sed -n 's/^rust-version *= *"\(.*\)"/\1/p' "$FCLAB_ROOT/Cargo.toml"
+}
+
+# Succeeds if the cargo that PATH leads to is at least version $1.
+cargo_is_at_least() {
+    local found major minor
+    found=$(RUSTUP_AUTO_INSTALL=0 cargo --version 2>/dev/null </dev/null) || return 1
+    [[ $found =~ ^cargo\ ([0-9]+)\.([0-9]+) ]] || return 1
+    IFS=. read -r major minor _ <<<"$1"
+    ((BASH_REMATCH[1] * 1000 + BASH_REMATCH[2] >= major * 1000 + minor))
+}
+
+# Goes to the checkout, so that its cargo configuration applies, and selects the first toolchain
+# that will do: the one on PATH, rustup's default, or the one that install_rust adds.
+# Call it in a subshell.
+enter_rust() {
+    local wanted variable default_home=~/.cargo
+    for variable in CARGO_TARGET_DIR CARGO_HOME; do
+        [[ ${!variable:-/} == /* ]] || export "$variable=$PWD/${!variable}"
+    done
+    cd "$FCLAB_ROOT" || return
+    wanted=$(rust_version)
+    cargo_is_at_least "$wanted" && return
+    PATH=${CARGO_HOME:-$default_home}/bin:$PATH
+    cargo_is_at_least "$wanted" && return
+    export RUSTUP_TOOLCHAIN=$wanted
+    cargo_is_at_least "$wanted"
+}
+
+# Adds a toolchain. The user's default toolchain and shell profile stay as they are.
+install_rust() {
+    local wanted command
+    wanted=$(rust_version)
+    if command -v rustup >/dev/null; then
+        command="rustup toolchain install $wanted --profile minimal --no-self-update"
+    else
+        command="curl --proto '=https' --tlsv1.2 -sSf https://sh.rustup.rs | sh -s --"
+        command+=" -y --no-modify-path --profile minimal --default-toolchain $wanted"
+    fi
+    (($(id -u) == 0)) || confirm "Rust $wanted or later is needed; run \`$command\`?" ||
+        die "Rust $wanted or later is needed; run: $command"
+    if [[ $command == curl* ]]; then
+        try_packages curl:curl /etc/ssl/certs:ca-certificates
+        require_packages curl:curl
+    fi
+    say "installing Rust $wanted"
+    if ! bash -o pipefail -c "$command" </dev/null >&2 || ! cargo_is_at_least "$wanted"; then
+        die "Rust $wanted or later is needed, and this failed: $command"
+    fi
+}
+
+repo_cargo() (
+    enter_rust || install_rust
+    exec cargo "$@"
+)
+
+set_up_rust_checks() (
+    enter_rust || install_rust
+    { cargo fmt --version && cargo clippy --version; } </dev/null >/dev/null 2>&1 && return
+    command -v rustup >/dev/null || die "rustfmt and clippy are missing; install them as you did Rust"
+    rustup component add rustfmt clippy </dev/null >&2 ||
+        die "rustfmt and clippy are missing, and this failed: rustup component add rustfmt clippy"
+)
+
+# --- Entry points
+
+set_up() {
+    local needs=("${BUILD_NEEDS[@]}") guest_needs missing
+    [[ ${1-} != --test ]] || needs+=("${TEST_NEEDS[@]}")
+    find_guest_needs
+    try_packages "${needs[@]}" "${guest_needs[@]}"
+    if [[ " ${missing[*]} " == *" ${SOURCE_NEED##*:} "* ]]; then
+        say "in place of ${SOURCE_NEED##*:}, FCLAB_KERNEL_SOURCE can name a 6.12 tree or tarball"
+    fi
+    require_packages "${needs[@]}" "${guest_needs[@]}"
+    if [[ ${1-} == --test ]]; then
+        set_up_rust_checks || exit 125
+    else
+        (enter_rust || install_rust) || exit 125
+    fi
+}
+
+# Passes on cargo's messages but for the closing one, which is all that an idle build prints.
+hide_finished() {
+    local line
+    while IFS= read -r line; do
+        [[ $line == *Finished*release*profile* ]] || printf '%s\n' "$line"
+    done
+}
+
+fclab_binary() (
+    set -o pipefail
+    local messages executable='"executable":"(([^"\\]|\\.)*)"'
+    local build=(build --release --locked -p fclab --message-format json-render-diagnostics)
+    # Only cargo knows where its configuration puts the binary.
+    messages=$({ repo_cargo "${build[@]}" </dev/null 2>&1 >&3 | hide_finished >&2; } 3>&1) ||
+        die "cannot build fclab; fix what is reported above"
+    [[ $messages =~ $executable ]] || die "cargo built no fclab binary; check the checkout"
+    printf '%b\n' "${BASH_REMATCH[1]//\\\"/\"}"
+)
