@@ -1,0 +1,11 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! The cache, driven with real make, patch and tar on a tiny tree, and the scripts.
+#![cfg(test)]
+
+mod edits;
+mod full;
+mod lab;
+mod modules;
+mod processes;
+mod refusals;
+mod scripts;
