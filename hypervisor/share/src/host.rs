@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! Host files, held without being opened.
+
+use std::ffi::OsStr;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+
+use rustix::fs::{self, FileType, Mode, OFlags, Stat};
+use rustix::io::{Errno, Result};
+
+/// Flags for a descriptor that names a file, symlinks included, but runs no driver's `open`.
+pub(crate) const HOLD: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+
+const SET_ID: Mode = Mode::SUID.union(Mode::SGID);
+
+/// What tells one host file from all others.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Identity {
+    pub device: u64,
+    pub inode: u64,
+}
+
+impl Identity {
+    pub fn of(stat: &Stat) -> Self {
+        Self { device: stat.st_dev, inode: stat.st_ino }
+    }
+}
+
+/// A host file and its status at the time that it was found.
+pub(crate) struct HostFile {
+    pub fd: OwnedFd,
+    pub stat: Stat,
+}
+
+impl HostFile {
+    pub fn new(fd: OwnedFd) -> Result<Self> {
+        Ok(Self { stat: fs::fstat(&fd)?, fd })
+    }
+
+    pub fn duplicate(fd: impl AsFd) -> Result<Self> {
+        Self::new(rustix::io::fcntl_dupfd_cloexec(fd, 0)?)
+    }
+
+    /// Holds an entry of `directory`. `name` must be a single component.
+    pub fn entry(directory: impl AsFd, name: &OsStr) -> Result<Self> {
+        Self::new(fs::openat(directory, name, HOLD, Mode::empty())?)
+    }
+
+    pub fn kind(&self) -> FileType {
+        FileType::from_raw_mode(self.stat.st_mode)
+    }
+
+    pub fn mode(&self) -> Mode {
+        Mode::from_raw_mode(self.stat.st_mode)
+    }
+
+    pub fn identity(&self) -> Identity {
+        Identity::of(&self.stat)
+    }
+
+    pub fn is_device(&self) -> bool {
+        matches!(self.kind(), FileType::BlockDevice | FileType::CharacterDevice)
+    }
+
+    pub fn is_set_id(&self) -> bool {
+        self.mode().intersects(SET_ID)
+    }
+
+    /// A path to exactly this file, for calls that take no `O_PATH` descriptor. If the file is
+    /// a symlink, the path leads to the link and no further.
+    pub fn magic_path(&self) -> String {
+        format!("/proc/self/fd/{}", self.fd.as_raw_fd())
+    }
+
+    /// Opens the file, if it is a regular file or a directory.
+    pub fn open(&self, access: OFlags) -> Result<OwnedFd> {
+        match self.kind() {
+            // Without NONBLOCK, a lease that a host process holds would stall the server.
+            FileType::RegularFile | FileType::Directory => fs::open(
+                self.magic_path(),
+                access | OFlags::NONBLOCK | OFlags::CLOEXEC,
+                Mode::empty(),
+            ),
+            FileType::Symlink => Err(Errno::LOOP),
+            _ => Err(Errno::PERM),
+        }
+    }
+
+    /// Sets the mode, less the bits that would lend the host user's rights to others.
+    pub fn set_mode(&self, mode: Mode) -> Result<()> {
+        match self.kind() {
+            FileType::Symlink => Err(Errno::OPNOTSUPP),
+            _ if self.is_device() => Err(Errno::PERM),
+            kind => fs::chmod(self.magic_path(), harmless_mode(kind, mode)),
+        }
+    }
+}
+
+/// `mode` without setuid and setgid. A directory keeps setgid, which there only picks the group
+/// of new entries.
+pub(crate) fn harmless_mode(kind: FileType, mode: Mode) -> Mode {
+    mode.difference(if kind == FileType::Directory { Mode::SUID } else { SET_ID })
+}
+
+/// Clears setuid and setgid ahead of a change of contents. Linux does so itself, except for root.
+pub(crate) fn clear_set_id(file: impl AsFd) -> Result<()> {
+    let mode = Mode::from_raw_mode(fs::fstat(&file)?.st_mode);
+    if mode.intersects(SET_ID) { fs::fchmod(file, mode.difference(SET_ID)) } else { Ok(()) }
+}
