@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! What to build, and what to run on it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{CpuFeatures, KernelImage};
+
+/// The most vCPUs that a machine can have.
+pub const MAX_CPUS: u8 = 64;
+
+/// The hardware of a machine.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MachineConfig {
+    /// The number of vCPUs, from 1 to [`MAX_CPUS`].
+    pub cpus: u8,
+    /// The size of RAM, a multiple of the page size.
+    pub memory_bytes: u64,
+    /// Changes to the features that KVM offers.
+    pub cpu_features: CpuFeatures,
+    /// The name of each virtio-console port. Events number them in this order.
+    pub ports: Vec<String>,
+    /// The mount tag of each virtio-9p device. Events number them in this order.
+    pub shares: Vec<String>,
+}
+
+impl MachineConfig {
+    /// A machine with no virtio devices and KVM's own CPU features.
+    pub fn bare(cpus: u8, memory_bytes: u64) -> Self {
+        let cpu_features = CpuFeatures::default();
+        Self { cpus, memory_bytes, cpu_features, ports: Vec::new(), shares: Vec::new() }
+    }
+}
+
+/// What the first vCPU runs. It starts in long mode, with the low 4 GiB identity-mapped.
+#[derive(Clone, Copy)]
+pub enum Payload<'a> {
+    /// A kernel, entered by the 64-bit boot protocol.
+    Linux {
+        /// The kernel.
+        kernel: &'a KernelImage,
+        /// Its initial RAM file system.
+        initramfs: &'a [u8],
+        /// Its command line.
+        cmdline: &'a str,
+    },
+    /// Position-independent ring-0 code, with a stack and no interrupt table.
+    Code(&'a [u8]),
+}

@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! What CPUID tells the guest: KVM's supported features, as one package of single-thread cores.
+
+use kvm_bindings::{
+    CpuId, KVM_CPUID_FLAG_SIGNIFCANT_INDEX, KVM_MAX_CPUID_ENTRIES, kvm_cpuid_entry2,
+};
+use kvm_ioctls::Cap;
+
+use crate::{CpuError, Host, KvmError, MachineConfig};
+
+const FEATURES: u32 = 1;
+const INTEL_CACHES: u32 = 4;
+const TOPOLOGY: u32 = 0xb;
+const TOPOLOGY_V2: u32 = 0x1f;
+const AMD_SIZES: u32 = 0x8000_0008;
+const AMD_CACHES: u32 = 0x8000_001d;
+const AMD_TOPOLOGY: u32 = 0x8000_001e;
+
+const ECX_TSC_DEADLINE: u32 = 1 << 24;
+const ECX_HYPERVISOR: u32 = 1 << 31;
+const EDX_HTT: u32 = 1 << 28;
+const LEVEL_THREAD: u32 = 1;
+const LEVEL_CORE: u32 = 2;
+
+/// The leaves that all vCPUs have in common.
+pub fn for_machine(host: &Host, config: &MachineConfig) -> Result<Vec<kvm_cpuid_entry2>, CpuError> {
+    let supported = host.kvm.get_supported_cpuid(KVM_MAX_CPUID_ENTRIES);
+    let mut leaves =
+        supported.map_err(KvmError::of("KVM_GET_SUPPORTED_CPUID"))?.as_slice().to_vec();
+    for leaf in leaves.iter_mut().filter(|leaf| leaf.function == FEATURES) {
+        leaf.ecx |= ECX_HYPERVISOR;
+        // KVM reports this one as a capability, since it needs the in-kernel APIC.
+        if host.kvm.check_extension(Cap::TscDeadlineTimer) {
+            leaf.ecx |= ECX_TSC_DEADLINE;
+        }
+    }
+    config.cpu_features.apply(&mut leaves)?;
+    Ok(leaves)
+}
+
+/// Replaces the host's topology in `common` with that of vCPU `index`, which is also its APIC ID.
+pub fn for_vcpu(common: &[kvm_cpuid_entry2], index: u8, cpus: u8) -> Result<CpuId, CpuError> {
+    let (id, cpus) = (u32::from(index), u32::from(cpus));
+    let id_bits = cpus.next_power_of_two().ilog2();
+    let mut leaves = Vec::new();
+    for mut leaf in common.iter().copied() {
+        match leaf.function {
+            FEATURES => {
+                leaf.ebx = leaf.ebx & 0xffff | cpus << 16 | id << 24;
+                leaf.edx = leaf.edx & !EDX_HTT | if cpus > 1 { EDX_HTT } else { 0 };
+            }
+            INTEL_CACHES | AMD_CACHES if leaf.eax != 0 => {
+                let is_shared = leaf.eax >> 5 & 7 >= 3;
+                let other_sharers = if is_shared { cpus - 1 } else { 0 };
+                let other_cores = if leaf.function == INTEL_CACHES { cpus - 1 } else { 0 };
+                leaf.eax = leaf.eax & 0x3fff | other_sharers << 14 | other_cores << 26;
+            }
+            TOPOLOGY | TOPOLOGY_V2 => {
+                if leaf.index == 0 {
+                    let levels = [(0, 1, LEVEL_THREAD), (id_bits, cpus, LEVEL_CORE), (0, 0, 0)];
+                    leaves.extend((0..).zip(levels).map(|(level, (shift, count, kind))| {
+                        kvm_cpuid_entry2 {
+                            index: level,
+                            flags: KVM_CPUID_FLAG_SIGNIFCANT_INDEX,
+                            eax: shift,
+                            ebx: count,
+                            ecx: kind << 8 | level,
+                            edx: id,
+                            ..leaf
+                        }
+                    }));
+                }
+                continue;
+            }
+            AMD_SIZES => leaf.ecx = leaf.ecx & !0xf0ff | id_bits << 12 | (cpus - 1),
+            AMD_TOPOLOGY => (leaf.eax, leaf.ebx, leaf.ecx) = (id, id, 0),
+            _ => {}
+        }
+        leaves.push(leaf);
+    }
+    Ok(CpuId::from_entries(&leaves)?)
+}

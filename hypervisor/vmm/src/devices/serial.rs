@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! COM1, the kernel's console. It works from the guest's first instruction.
+
+use std::convert::Infallible;
+use std::io::{self, Write};
+use std::sync::mpsc::{self, SyncSender};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+use std::{mem, thread};
+
+use parking_lot::Mutex;
+use vm_superio::serial::NoEvents;
+use vm_superio::{Serial, Trigger};
+
+use super::irq::{IrqLine, Line};
+use crate::{Event, EventSink};
+
+const LINE_MAX: usize = 1024;
+/// How long an unfinished line is held back. A guest that hangs in mid-line loses nothing.
+const LINGER: Duration = Duration::from_millis(50);
+
+type Uart = Mutex<Serial<IrqLine, NoEvents, Lines>>;
+
+pub struct SerialPort(Arc<Uart>);
+
+impl SerialPort {
+    pub fn new(irq: IrqLine, sink: EventSink) -> io::Result<Self> {
+        let (unfinished, alarms) = mpsc::sync_channel(1);
+        let lines = Lines { pending: Vec::new(), unfinished, sink };
+        let uart = Arc::new(Mutex::new(Serial::new(irq, lines)));
+        let weak: Weak<Uart> = Arc::downgrade(&uart);
+        thread::Builder::new().name("serial".into()).spawn(move || {
+            for () in alarms {
+                thread::sleep(LINGER);
+                if let Some(uart) = weak.upgrade() {
+                    Self(uart).flush();
+                }
+            }
+        })?;
+        Ok(Self(uart))
+    }
+
+    pub fn read(&self, register: u8) -> u8 {
+        self.0.lock().read(register)
+    }
+
+    pub fn write(&self, register: u8, value: u8) {
+        // Neither the line nor the writer can fail.
+        let _ = self.0.lock().write(register, value);
+    }
+
+    pub fn flush(&self) {
+        self.0.lock().writer_mut().send();
+    }
+}
+
+impl Trigger for IrqLine {
+    type E = Infallible;
+
+    fn trigger(&self) -> Result<(), Infallible> {
+        self.set(true);
+        self.set(false);
+        Ok(())
+    }
+}
+
+/// Gathers single bytes into lines, since an event may cross a slow link.
+struct Lines {
+    pending: Vec<u8>,
+    unfinished: SyncSender<()>,
+    sink: EventSink,
+}
+
+impl Lines {
+    fn send(&mut self) {
+        if !self.pending.is_empty() {
+            (self.sink)(Event::Serial(mem::take(&mut self.pending)));
+        }
+    }
+}
+
+impl Write for Lines {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.pending.is_empty() {
+            // If the channel is full, an alarm is already set.
+            let _ = self.unfinished.try_send(());
+        }
+        self.pending.extend(bytes);
+        if bytes.contains(&b'\n') || self.pending.len() >= LINE_MAX {
+            self.send();
+        }
+        Ok(bytes.len())
+    }
+
+    /// The UART calls this after every byte.
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,31 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Virtio 1.x devices on the MMIO transport.
+
+pub mod console;
+pub mod mmio;
+mod queues;
+pub mod share;
+#[cfg(test)]
+mod tests;
+
+pub use self::queues::{Chain, DriverError, Queues};
+
+/// What is particular to one type of device.
+pub trait Device: Send {
+    /// The device type.
+    const ID: u32;
+    /// Its feature bits, below those of the transport.
+    const FEATURES: u64;
+
+    fn queue_count(&self) -> usize;
+
+    /// The configuration space, which the driver cannot change.
+    fn config(&self) -> Vec<u8>;
+
+    /// The driver has added buffers to `queue`.
+    fn notify(&mut self, queues: &mut Queues, queue: usize) -> Result<(), DriverError>;
+
+    /// The driver has reset the device, and taken all its buffers back.
+    fn reset(&mut self);
+}

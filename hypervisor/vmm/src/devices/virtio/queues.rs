@@ -1,0 +1,111 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! A device's virtqueues. All that is in them comes from the guest, and is checked.
+
+use std::io::{Read, Write};
+use std::sync::Arc;
+
+use virtio_queue::{DescriptorChain, Queue, QueueOwnedT, QueueT};
+use vm_memory::GuestMemoryMmap;
+
+/// The most descriptors in a queue.
+pub const QUEUE_SIZE: u16 = 256;
+/// The most bytes that a driver may hand over in one chain.
+const CHAIN_MAX: usize = 2 << 20;
+
+pub type Chain = DescriptorChain<Arc<GuestMemoryMmap>>;
+
+/// The driver broke the specification, so the device stops until it is reset.
+#[derive(Debug)]
+pub struct DriverError;
+
+impl From<virtio_queue::Error> for DriverError {
+    fn from(_: virtio_queue::Error) -> Self {
+        Self
+    }
+}
+
+impl From<std::io::Error> for DriverError {
+    fn from(_: std::io::Error) -> Self {
+        Self
+    }
+}
+
+pub struct Queues {
+    ram: Arc<GuestMemoryMmap>,
+    rings: Vec<Queue>,
+    /// Whether the driver is owed an interrupt.
+    used: bool,
+}
+
+impl Queues {
+    pub fn new(ram: GuestMemoryMmap, count: usize) -> Self {
+        let ring = |_| Queue::new(QUEUE_SIZE).expect("the size is a power of two");
+        Self { ram: ram.into(), rings: (0..count).map(ring).collect(), used: false }
+    }
+
+    pub(super) fn ring(&mut self, queue: u32) -> Option<&mut Queue> {
+        self.rings.get_mut(queue as usize)
+    }
+
+    pub(super) fn reset(&mut self) {
+        self.rings.iter_mut().for_each(Queue::reset);
+    }
+
+    pub(super) fn take_interrupt(&mut self) -> bool {
+        std::mem::take(&mut self.used)
+    }
+
+    /// Takes the next chain that the driver offers.
+    pub fn pop(&mut self, queue: usize) -> Result<Option<Chain>, DriverError> {
+        match self.rings.get_mut(queue).filter(|ring| ring.ready()) {
+            Some(ring) => Ok(ring.iter(self.ram.clone())?.next()),
+            None => Ok(None),
+        }
+    }
+
+    /// Like [`pop`](Self::pop), for a queue of empty buffers. The driver is asked to notify only
+    /// once they run out, which saves it an exit for each buffer that it returns.
+    pub fn pop_empty(&mut self, queue: usize) -> Result<Option<Chain>, DriverError> {
+        let Some(ring) = self.rings.get_mut(queue).filter(|ring| ring.ready()) else {
+            return Ok(None);
+        };
+        let mut chain = ring.iter(self.ram.clone())?.next();
+        // A buffer may have arrived just before the request.
+        if chain.is_none() && ring.enable_notification(&*self.ram)? {
+            chain = ring.iter(self.ram.clone())?.next();
+        }
+        if chain.is_some() {
+            ring.disable_notification(&*self.ram)?;
+        }
+        Ok(chain)
+    }
+
+    /// Copies what the driver wrote into `chain`.
+    pub fn read(&self, chain: &Chain) -> Result<Vec<u8>, DriverError> {
+        let mut reader = chain.clone().reader(&*self.ram)?;
+        if reader.available_bytes() > CHAIN_MAX {
+            return Err(DriverError);
+        }
+        let mut bytes = vec![0; reader.available_bytes()];
+        reader.read_exact(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// Fills `chain` with as much of `bytes` as fits, returns it, and says how much that was.
+    pub fn finish(
+        &mut self,
+        queue: usize,
+        chain: Chain,
+        bytes: &[u8],
+    ) -> Result<usize, DriverError> {
+        let head = chain.head_index();
+        let mut writer = chain.writer(&*self.ram)?;
+        let length = bytes.len().min(writer.available_bytes());
+        writer.write_all(&bytes[..length])?;
+        let ring = self.rings.get_mut(queue).ok_or(DriverError)?;
+        ring.add_used(&*self.ram, head, u32::try_from(length).map_err(|_| DriverError)?)?;
+        self.used = true;
+        Ok(length)
+    }
+}

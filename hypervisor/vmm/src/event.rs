@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! What a machine tells its owner.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// Receives a machine's events, on the machine's threads.
+///
+/// It may block, which holds the guest back. It must not call into the [`Machine`](crate::Machine),
+/// since the device that sent the event is still locked.
+pub type EventSink = Arc<dyn Fn(Event) + Send + Sync>;
+
+/// Something that the guest did. Every byte in it is the guest's own, and so untrusted.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Event {
+    /// Output of the serial port.
+    Serial(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// Output of a virtio-console port.
+    Port {
+        /// An index into [`MachineConfig::ports`](crate::MachineConfig::ports).
+        port: usize,
+        /// The next bytes of its stream.
+        #[serde(with = "serde_bytes")]
+        bytes: Vec<u8>,
+    },
+    /// A 9p request, to be answered with [`Machine::answer_share`](crate::Machine::answer_share).
+    ShareRequest {
+        /// An index into [`MachineConfig::shares`](crate::MachineConfig::shares).
+        share: usize,
+        /// Names the request in its answer.
+        ticket: u64,
+        /// The whole message.
+        #[serde(with = "serde_bytes")]
+        bytes: Vec<u8>,
+    },
+    /// The kernel reported a panic. It still runs, and may have more to say.
+    Panicked,
+    /// The machine has stopped for good. Sent at most once, after all serial output.
+    Stopped(Stop),
+}
+
+/// Why a machine stopped.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stop {
+    /// The guest entered ACPI S5.
+    PowerOff,
+    /// The guest asked for a reset.
+    Reset,
+    /// A vCPU faulted while delivering a double fault.
+    TripleFault,
+    /// KVM could not run a vCPU, for the given reason.
+    KvmFailed(String),
+}

@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Where everything is on the board.
+
+use vm_memory::GuestAddress;
+
+pub const PAGE_SIZE: u64 = 0x1000;
+
+// The first mebibyte holds what firmware would leave behind.
+pub const GDT: GuestAddress = GuestAddress(0x1000);
+pub const BOOT_PARAMS: GuestAddress = GuestAddress(0x2000);
+pub const BOOT_STACK_TOP: GuestAddress = GuestAddress(0x8000);
+/// One PML4, one PDPT and four page directories.
+pub const PAGE_TABLES: GuestAddress = GuestAddress(0x8000);
+pub const CMDLINE: GuestAddress = GuestAddress(0x2_0000);
+pub const BASE_RAM_END: GuestAddress = GuestAddress(0x9_fc00);
+/// In the BIOS area, where a kernel that ignores the boot parameters searches for the RSDP.
+pub const ACPI_TABLES: GuestAddress = GuestAddress(0xe_0000);
+pub const HIGH_RAM: GuestAddress = GuestAddress(0x10_0000);
+
+// RAM that does not fit below the device hole continues above it.
+pub const HOLE_START: GuestAddress = GuestAddress(0xc000_0000);
+pub const HOLE_END: GuestAddress = GuestAddress(0x1_0000_0000);
+pub const VIRTIO_BASE: u32 = 0xd000_0000;
+pub const VIRTIO_STRIDE: u32 = 0x1000;
+pub const IO_APIC: u32 = 0xfec0_0000;
+pub const LOCAL_APIC: u32 = 0xfee0_0000;
+/// Three pages that Intel's KVM needs to run real mode, in which secondary CPUs start.
+pub const KVM_TSS: usize = 0xfffb_d000;
+
+pub const SERIAL_PORT: u16 = 0x3f8;
+pub const SERIAL_PORTS: u8 = 8;
+/// The I/O port of the pvpanic device.
+pub const PANIC_PORT: u16 = 0x505;
+pub const SLEEP_PORT: u16 = 0x600;
+pub const RESET_PORT: u16 = 0x601;
+
+pub const IO_APIC_PINS: u32 = 24;
+pub const SERIAL_IRQ: u32 = 4;
+pub const FIRST_VIRTIO_IRQ: u32 = 16;
+
+/// The registers and the interrupt of one virtio device.
+#[derive(Clone, Copy)]
+pub struct VirtioSlot {
+    pub base: u32,
+    pub irq: u32,
+}
+
+/// Every slot on the board, in address order.
+pub fn virtio_slots() -> impl ExactSizeIterator<Item = VirtioSlot> {
+    (FIRST_VIRTIO_IRQ..IO_APIC_PINS)
+        .map(|irq| VirtioSlot { base: VIRTIO_BASE + (irq - FIRST_VIRTIO_IRQ) * VIRTIO_STRIDE, irq })
+}

@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Puts the board together and runs it.
+
+use std::io;
+use std::sync::Arc;
+
+use crate::cpu::Vcpu;
+use crate::cpu::thread::VcpuThreads;
+use crate::devices::{Board, irq};
+use crate::layout::{self, KVM_TSS};
+use crate::memory::Vm;
+use crate::{
+    BootError, CpuError, EventSink, Host, KvmError, MAX_CPUS, MachineConfig, Payload, boot,
+};
+
+/// Why a machine could not be started.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum MachineError {
+    #[error("a machine here has from 1 to {max} vCPUs, not {asked}")]
+    CpuCount { asked: u8, max: usize },
+    #[error("a machine has room for {max} virtio devices, not {asked}")]
+    DeviceCount { asked: usize, max: usize },
+    #[error("cannot allocate {mib} MiB of guest memory: {cause}; ask for less")]
+    Ram { mib: u64, cause: String },
+    #[error("cannot start a thread: {0}")]
+    Thread(#[from] io::Error),
+    #[error(transparent)]
+    Kvm(#[from] KvmError),
+    #[error(transparent)]
+    Boot(#[from] BootError),
+    #[error(transparent)]
+    Cpu(#[from] CpuError),
+}
+
+/// A running machine. Dropping it stops the vCPUs and waits for them.
+///
+/// Each vCPU has a thread, which is interrupted with `SIGRTMIN`. The crate installs an empty
+/// handler for that signal.
+pub struct Machine {
+    board: Arc<Board>,
+    _vcpus: VcpuThreads,
+}
+
+impl Machine {
+    /// Builds a machine, loads `payload` and lets it run.
+    pub fn start(
+        host: &Host,
+        config: &MachineConfig,
+        payload: Payload<'_>,
+        sink: EventSink,
+    ) -> Result<Self, MachineError> {
+        let max = host.kvm.get_max_vcpus().min(MAX_CPUS.into());
+        if !(1..=max).contains(&config.cpus.into()) {
+            return Err(MachineError::CpuCount { asked: config.cpus, max });
+        }
+        let (devices, max) = (Board::virtio_devices(config), layout::virtio_slots().len());
+        if devices > max {
+            return Err(MachineError::DeviceCount { asked: devices, max });
+        }
+
+        let fd = host.kvm.create_vm().map_err(KvmError::of("KVM_CREATE_VM"))?;
+        fd.set_tss_address(KVM_TSS).map_err(KvmError::of("KVM_SET_TSS_ADDR"))?;
+        let vm = Vm::new(fd, config.memory_bytes)?;
+        irq::create_controllers(&vm)?;
+        let entry = boot::load(&vm.ram, config, payload, devices)?;
+
+        let vcpus = Vcpu::create_all(host, &vm, config)?;
+        vcpus[0].enter_long_mode(entry)?;
+        let board = Arc::new(Board::new(&vm, config, sink)?);
+        Ok(Self { _vcpus: VcpuThreads::spawn(vcpus, &board)?, board })
+    }
+
+    /// Queues `bytes` for the guest to read from a console port. The queue has no limit, so the
+    /// protocol on the port must have one.
+    pub fn write_port(&self, port: usize, bytes: &[u8]) {
+        self.board.write_port(port, bytes);
+    }
+
+    /// Answers an [`Event::ShareRequest`](crate::Event::ShareRequest).
+    pub fn answer_share(&self, share: usize, ticket: u64, reply: &[u8]) {
+        self.board.answer_share(share, ticket, reply);
+    }
+}
