@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Process 1: sets the guest up, serves the host's messages and reaps children.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::fs::File;
+use std::io::BufReader;
+use std::sync::Arc;
+use std::{fs, thread};
+
+use parking_lot::Mutex;
+use rustix::process::{WaitOptions, wait};
+use signal_hook::consts::SIGCHLD;
+use signal_hook::iterator::Signals;
+
+use crate::job::Job;
+use crate::protocol::{AGENT_PORT, FromGuest, FromJob, JobId, Setup, ToGuest};
+use crate::{AgentError, Context, mount_kernel_file_systems, open_port, root, system, wire};
+
+/// The sending half of the port.
+pub struct Host(Mutex<File>);
+
+impl Host {
+    pub fn send(&self, message: &FromGuest) {
+        // If the host is gone, the main loop finds out.
+        let _ = wire::send(&*self.0.lock(), message);
+    }
+
+    pub fn report(&self, id: JobId, news: FromJob) {
+        self.send(&FromGuest::Job(id, news));
+    }
+}
+
+/// The jobs that have not yet reported their end.
+pub type Jobs = Arc<Mutex<HashMap<JobId, Arc<Job>>>>;
+
+/// Runs the agent. If it has to give up, the kernel panics and the host shows the reason.
+pub fn main() -> ! {
+    let Err(error) = serve();
+    // The kernel's log reaches the host even where the port does not.
+    let message = format!("fclab agent: {error}\n");
+    if fs::write("/dev/kmsg", format!("<2>{message}")).is_err() {
+        eprint!("{message}");
+    }
+    std::process::exit(1)
+}
+
+fn serve() -> Result<Infallible, AgentError> {
+    mount_kernel_file_systems()?;
+    let port = open_port(AGENT_PORT)?;
+    let host = Arc::new(Host(Mutex::new(port.try_clone().doing("share the port")?)));
+    let jobs = Jobs::default();
+    start_reaper(Arc::clone(&jobs))?;
+
+    host.send(&FromGuest::Hello);
+    let mut port = BufReader::new(port);
+    loop {
+        match wire::receive(&mut port).doing("hear from the host")? {
+            ToGuest::Setup(setup) => host.send(&match set_up(&setup) {
+                Ok(()) => FromGuest::Ready,
+                Err(error) => FromGuest::Failed(error.to_string()),
+            }),
+            ToGuest::Ping => host.send(&FromGuest::Pong),
+            ToGuest::Start(id, command) => Job::start(id, &command, &host, &jobs),
+            ToGuest::Job(id, message) => {
+                if let Some(job) = jobs.lock().get(&id) {
+                    job.handle(message);
+                }
+            }
+        }
+    }
+}
+
+fn set_up(setup: &Setup) -> Result<(), AgentError> {
+    system::prepare(setup)?;
+    let files = setup.modules.iter().map(system::open_module).collect::<Result<Vec<_>, _>>()?;
+    root::enter(setup)?;
+    if setup.raise_log_level {
+        system::raise_log_level()?;
+    }
+    setup
+        .modules
+        .iter()
+        .zip(&files)
+        .try_for_each(|(module, file)| system::load_module(module, file))
+}
+
+fn start_reaper(jobs: Jobs) -> Result<(), AgentError> {
+    let mut signals = Signals::new([SIGCHLD]).doing("catch SIGCHLD")?;
+    let reap = move || {
+        for _ in signals.forever() {
+            // A job starts under this lock, so its process is known before it can be reaped.
+            let jobs = jobs.lock();
+            while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
+                jobs.values().for_each(|job| job.child_ended(pid, status));
+            }
+        }
+    };
+    thread::Builder::new().spawn(reap).map(drop).doing("start the reaper")
+}

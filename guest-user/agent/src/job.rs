@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! One command, from its start to the report of its end.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, OnceLock, mpsc};
+use std::thread;
+
+use rustix::process::{Pid, Signal, WaitStatus, kill_process, kill_process_group};
+
+use crate::init::{Host, Jobs};
+use crate::protocol::{Command, Exit, FromJob, JobId, Stream, ToJob};
+use crate::pump::{Flag, Outlet, feed};
+use crate::spawn::{self, Ends};
+
+pub struct Job {
+    pid: Pid,
+    terminal: Option<OwnedFd>,
+    /// `None` ends the input.
+    input: mpsc::Sender<Option<Vec<u8>>>,
+    outlets: [Outlet; 2],
+    exit: OnceLock<Exit>,
+    exited: Flag,
+}
+
+impl Job {
+    /// Starts `command`, or reports why not.
+    pub fn start(id: JobId, command: &Command, host: &Arc<Host>, jobs: &Jobs) {
+        let mut table = jobs.lock();
+        let started = spawn::spawn(command).and_then(|(pid, ends)| {
+            host.report(id, FromJob::Started);
+            Self::attend(id, pid, ends, Arc::clone(host), Arc::clone(jobs)).map_err(|error| {
+                let _ = kill_process(pid, Signal::KILL);
+                Exit::CannotStart(format!("cannot attend to the command: {error}"))
+            })
+        });
+        match started {
+            Ok(job) => drop(table.insert(id, job)),
+            Err(exit) => host.report(id, FromJob::Ended { exit, input_read: 0 }),
+        }
+    }
+
+    fn attend(
+        id: JobId,
+        pid: Pid,
+        mut ends: Ends,
+        host: Arc<Host>,
+        jobs: Jobs,
+    ) -> io::Result<Arc<Self>> {
+        let (input, chunks) = mpsc::channel();
+        let job = Arc::new(Self {
+            pid,
+            terminal: ends.terminal.take(),
+            input,
+            outlets: [Outlet::new()?, Outlet::new()?],
+            exit: OnceLock::new(),
+            exited: Flag::new()?,
+        });
+        let this = Arc::clone(&job);
+        thread::Builder::new().spawn(move || {
+            let input_read = this.carry_streams(ends, chunks, &|news| host.report(id, news));
+            // Pages of a writable folder may still be dirty.
+            rustix::fs::sync();
+            jobs.lock().remove(&id);
+            host.report(id, FromJob::Ended { exit: this.exit.wait().clone(), input_read });
+        })?;
+        Ok(job)
+    }
+
+    /// Returns when the command has ended, with the number of input bytes that it read.
+    fn carry_streams(
+        &self,
+        ends: Ends,
+        chunks: mpsc::Receiver<Option<Vec<u8>>>,
+        report: &(impl Fn(FromJob) + Sync),
+    ) -> u64 {
+        let outputs = [(Stream::Stdout, Some(ends.stdout)), (Stream::Stderr, ends.stderr)];
+        let written = thread::scope(|scope| {
+            for (stream, source) in outputs {
+                if let Some(source) = source {
+                    let send = move |bytes| report(FromJob::Output(stream, bytes));
+                    scope.spawn(move || self.outlet(stream).drain(source, &self.exited, send));
+                }
+            }
+            feed(ends.stdin, chunks, &self.exited, |bytes| report(FromJob::Acknowledge(bytes)))
+        });
+        self.exit.wait();
+        let unread = ends.stdin_remainder.and_then(|pipe| rustix::io::ioctl_fionread(pipe).ok());
+        written.saturating_sub(unread.unwrap_or(0))
+    }
+
+    fn outlet(&self, stream: Stream) -> &Outlet {
+        &self.outlets[stream as usize]
+    }
+
+    /// Never waits, since all jobs share the thread that calls it.
+    pub fn handle(&self, message: ToJob) {
+        match message {
+            // Nobody listens once the input has ended.
+            ToJob::Input(bytes) => drop(self.input.send(Some(bytes))),
+            ToJob::EndOfInput => drop(self.input.send(None)),
+            ToJob::Acknowledge(stream, bytes) => self.outlet(stream).acknowledge(bytes),
+            ToJob::Close(stream) => self.outlet(stream).close(),
+            ToJob::Signal(number) => self.signal(number),
+            ToJob::Resize(size) => drop(self.terminal.as_ref().map(|tty| spawn::resize(tty, size))),
+        }
+    }
+
+    fn signal(&self, number: i32) {
+        // After the exit, the process id may be somebody else's.
+        let Some(signal) = Signal::from_named_raw(number).filter(|_| self.exit.get().is_none())
+        else {
+            return;
+        };
+        let _ = match signal {
+            // These come from a terminal, which sends them to the whole job.
+            Signal::INT | Signal::QUIT | Signal::HUP => kill_process_group(self.pid, signal),
+            _ => kill_process(self.pid, signal),
+        };
+    }
+
+    /// Takes note if `pid` is this job's process.
+    pub fn child_ended(&self, pid: Pid, status: WaitStatus) {
+        if pid == self.pid {
+            let byte = |value: i32| value.to_le_bytes()[0];
+            self.exit.get_or_init(|| match status.terminating_signal() {
+                Some(signal) => Exit::Signal(byte(signal)),
+                None => Exit::Code(byte(status.exit_status().unwrap_or(-1))),
+            });
+            self.exited.raise();
+            self.handle(ToJob::EndOfInput);
+        }
+    }
+}

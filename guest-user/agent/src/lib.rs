@@ -1,0 +1,24 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The guest's first process.
+//!
+//! It makes the host's files the root file system, loads modules, and then runs the commands that
+//! the host sends, carrying their streams, signals and status over a virtio port. Both ends are the
+//! same binary, so the [`protocol`] needs no version.
+
+mod error;
+mod init;
+mod job;
+mod port;
+pub mod protocol;
+mod pump;
+mod root;
+mod spawn;
+mod system;
+pub mod window;
+pub mod wire;
+
+pub use error::{AgentError, Context};
+pub use init::main;
+pub use port::open_port;
+pub use root::mount_kernel_file_systems;

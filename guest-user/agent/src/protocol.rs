@@ -1,0 +1,177 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! What the host and the agent say to each other.
+//!
+//! The agent speaks first, with [`FromGuest::Hello`], because Linux drops what is sent to a port
+//! that nobody has opened. The host answers [`ToGuest::Setup`], and after [`FromGuest::Ready`] it
+//! may start any number of jobs.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// The name of the virtio port that carries this protocol.
+pub const AGENT_PORT: &str = "fclab.agent";
+/// The 9p connection beneath the overlay. Also the name of its port, if it has one.
+pub const ROOT_SHARE: &str = "fclab.root";
+/// The 9p connection for writable folders, which is not cached.
+pub const WRITABLE_SHARE: &str = "fclab.rw";
+
+/// Tells the commands of one guest apart.
+pub type JobId = u32;
+
+/// A message from the host.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToGuest {
+    /// Prepare the guest.
+    Setup(Setup),
+    /// Asks for [`FromGuest::Pong`].
+    Ping,
+    /// Start a command, under a new id.
+    Start(JobId, Command),
+    /// Something for a command that was started.
+    Job(JobId, ToJob),
+}
+
+/// A message from the agent. The guest is untrusted, so the host believes none of it.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FromGuest {
+    /// The kernel has booted.
+    Hello,
+    /// The set-up is done.
+    Ready,
+    /// The set-up failed, for this reason.
+    Failed(String),
+    /// The answer to [`ToGuest::Ping`].
+    Pong,
+    /// News of a command.
+    Job(JobId, FromJob),
+}
+
+/// How to prepare the guest.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Setup {
+    /// The time since the Unix epoch.
+    pub clock: Duration,
+    /// The guest's host name.
+    pub hostname: String,
+    /// How 9p gets to the host.
+    pub transport: ShareTransport,
+    /// The folders to mount from [`WRITABLE_SHARE`].
+    pub writable: Vec<OsString>,
+    /// The modules to load, in order.
+    pub modules: Vec<Module>,
+    /// Whether to let the kernel's console show more than warnings from now on.
+    pub raise_log_level: bool,
+}
+
+/// How 9p gets to the host.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum ShareTransport {
+    /// A virtio-9p device whose tag is the share's name.
+    Device,
+    /// A virtio port of the share's name. QEMU's own 9p device cannot use an outside server.
+    Port,
+}
+
+/// A kernel module in the initramfs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Module {
+    /// Where it is.
+    pub path: String,
+    /// What the user calls it.
+    pub label: String,
+}
+
+/// A program to run. Nothing in it passes through a shell.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Command {
+    /// The program, which is looked up in the `PATH` of `env`, and its arguments.
+    pub argv: Vec<OsString>,
+    /// Its whole environment.
+    pub env: Vec<(OsString, OsString)>,
+    /// Its working directory.
+    pub cwd: OsString,
+    /// Who it runs as.
+    pub user: Identity,
+    /// Its file mode creation mask.
+    pub umask: u32,
+    /// If set, stdin and stdout are its controlling terminal. Otherwise they are pipes.
+    pub terminal: Option<TerminalSize>,
+    /// Whether stderr is the same file as stdout, which keeps the order between the two.
+    pub merge_stderr: bool,
+}
+
+/// Credentials. The default is root.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "as in credentials(7)")]
+pub struct Identity {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+}
+
+/// The size of a terminal in characters.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct TerminalSize {
+    pub rows: u16,
+    pub columns: u16,
+}
+
+/// One of a command's outputs. As a number, it indexes a pair of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+/// Something for a running command.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToJob {
+    /// The next bytes of its stdin, within the [window](crate::window).
+    Input(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// Its stdin has ended.
+    EndOfInput,
+    /// So many bytes of an output were passed on.
+    Acknowledge(Stream, usize),
+    /// Nobody reads this output any more, so writing to it must raise `SIGPIPE`.
+    Close(Stream),
+    /// Deliver this signal.
+    Signal(i32),
+    /// The terminal has a new size.
+    Resize(TerminalSize),
+}
+
+/// News of a command.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FromJob {
+    /// It runs.
+    Started,
+    /// The next bytes of an output, within the [window](crate::window).
+    Output(Stream, #[serde(with = "serde_bytes")] Vec<u8>),
+    /// So many bytes of input were passed on.
+    Acknowledge(usize),
+    /// It has ended, all its output was sent, and what it wrote to files is on the host.
+    Ended {
+        /// How.
+        exit: Exit,
+        /// How many bytes of its input it read.
+        input_read: u64,
+    },
+}
+
+/// How a command ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    /// With this status.
+    Code(u8),
+    /// By this signal.
+    Signal(u8),
+    /// `execvp` failed with this `errno`.
+    CannotExecute(i32),
+    /// Something else kept it from starting.
+    CannotStart(String),
+}

@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Moves bytes between a command's descriptors and the host.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant};
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::io::{Errno, ioctl_fionread, read, write};
+
+use crate::window::{CHUNK, Window};
+
+/// How long after a command's exit its children may go on writing. That is enough for a `tee` to
+/// finish, and a daemon that keeps the pipe open does not keep the guest alive.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// A one-way switch that `poll` can wait for.
+pub struct Flag(OwnedFd);
+
+impl Flag {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(eventfd(0, EventfdFlags::CLOEXEC)?))
+    }
+
+    pub fn raise(&self) {
+        // Only an overflow of the counter could fail.
+        let _ = write(&self.0, &1u64.to_ne_bytes());
+    }
+
+    fn watch(&self) -> PollFd<'_> {
+        PollFd::new(&self.0, PollFlags::IN)
+    }
+}
+
+fn is_ready(watched: &PollFd<'_>) -> bool {
+    !watched.revents().is_empty()
+}
+
+/// Writes `chunks` to `sink` until they or the command end. Returns how many bytes that was.
+pub fn feed(
+    sink: OwnedFd,
+    chunks: Receiver<Option<Vec<u8>>>,
+    exited: &Flag,
+    acknowledge: impl Fn(usize),
+) -> u64 {
+    let mut total = 0;
+    for chunk in chunks.into_iter().map_while(|chunk| chunk) {
+        let mut rest = &chunk[..];
+        while !rest.is_empty() {
+            match write(&sink, rest) {
+                Ok(length) => (rest, total) = (&rest[length..], total + length as u64),
+                Err(Errno::AGAIN | Errno::INTR) => {
+                    let mut watched = [PollFd::new(&sink, PollFlags::OUT), exited.watch()];
+                    if poll(&mut watched, None).is_ok() && is_ready(&watched[1]) {
+                        return total;
+                    }
+                }
+                Err(_) => return total,
+            }
+        }
+        acknowledge(chunk.len());
+    }
+    total
+}
+
+/// One output's way to the host.
+pub struct Outlet {
+    window: Window,
+    closed: Flag,
+}
+
+impl Outlet {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self { window: Window::default(), closed: Flag::new()? })
+    }
+
+    pub fn acknowledge(&self, bytes: usize) {
+        self.window.acknowledge(bytes);
+    }
+
+    pub fn close(&self) {
+        self.window.close();
+        self.closed.raise();
+    }
+
+    /// Sends what arrives on `source` until it ends, the host closes it, or the command is gone.
+    pub fn drain(&self, source: OwnedFd, exited: &Flag, send: impl Fn(Vec<u8>)) {
+        let mut buffer = vec![0; CHUNK];
+        // Gives `None` at the end. A terminal reports its end as an error.
+        let mut forward =
+            || match self.window.wait_for_room().then(|| read(&source, &mut buffer))? {
+                Err(Errno::AGAIN | Errno::INTR) => Some(0),
+                Ok(0) | Err(_) => None,
+                Ok(length) => {
+                    self.window.spend(length);
+                    send(buffer[..length].to_vec());
+                    Some(length)
+                }
+            };
+
+        let mut deadline: Option<Instant> = None;
+        while deadline.is_none_or(|deadline| Instant::now() < deadline) {
+            let mut watched =
+                [PollFd::new(&source, PollFlags::IN), self.closed.watch(), exited.watch()];
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            let timeout = left.and_then(|left| Timespec::try_from(left).ok());
+            let count = if deadline.is_none() { 3 } else { 2 };
+            if poll(&mut watched[..count], timeout.as_ref()).is_ok() && is_ready(&watched[2]) {
+                deadline = Some(Instant::now() + LINGER);
+            }
+            if forward().is_none() {
+                return;
+            }
+        }
+        // A slow reader on the host may have used the time up. What is buffered is still owed. A
+        // terminal counts only its first buffer, and holds up to a chunk more behind it.
+        let mut owed = ioctl_fionread(&source).unwrap_or(0) + CHUNK as u64;
+        while owed > 0
+            && let Some(length @ 1..) = forward()
+        {
+            owed = owed.saturating_sub(length as u64);
+        }
+    }
+}

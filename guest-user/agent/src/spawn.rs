@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Starts a command's process, with its pipes or terminal.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::fchown;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process;
+
+use rustix::fs::Mode;
+use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::process::{Gid, Pid, Uid};
+use rustix::pty::{self, OpenptFlags};
+use rustix::termios::{Winsize, tcsetwinsize};
+
+use crate::protocol::{Command, Exit, TerminalSize};
+use crate::{AgentError, Context};
+
+/// The agent's ends of a command's streams. None of them blocks.
+pub struct Ends {
+    pub stdin: OwnedFd,
+    /// The command's own end of a stdin pipe, which tells how much it left unread.
+    pub stdin_remainder: Option<OwnedFd>,
+    pub stdout: OwnedFd,
+    pub stderr: Option<OwnedFd>,
+    pub terminal: Option<OwnedFd>,
+}
+
+pub fn spawn(command: &Command) -> Result<(Pid, Ends), Exit> {
+    let cannot_start = |error: AgentError| Exit::CannotStart(error.to_string());
+    let (ends, [stdin, stdout, stderr]) =
+        streams(command).doing("create the command's streams").map_err(cannot_start)?;
+    let cwd = Path::new(&command.cwd);
+    let cwd = std::fs::File::open(cwd)
+        .doing(format!("enter {} in the guest; run from another folder", cwd.display()))
+        .map_err(cannot_start)?;
+    let (program, arguments) =
+        command.argv.split_first().ok_or(Exit::CannotExecute(libc::ENOENT))?;
+
+    let mut child = process::Command::new(program);
+    child.args(arguments).env_clear().envs(command.env.iter().cloned());
+    child.stdin(stdin).stdout(stdout).stderr(stderr);
+    let (uid, gid) = (Uid::from_raw(command.user.uid), Gid::from_raw(command.user.gid));
+    let groups: Vec<_> = command.user.groups.iter().copied().map(Gid::from_raw).collect();
+    let (has_terminal, umask) = (command.terminal.is_some(), Mode::from_raw_mode(command.umask));
+    let prepare = move || {
+        rustix::process::setsid()?;
+        if has_terminal {
+            rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
+        }
+        rustix::process::umask(umask);
+        // Before giving up root: the folder is the caller's choice, whoever the command runs as.
+        rustix::process::fchdir(&cwd)?;
+        rustix::thread::set_thread_groups(&groups)?;
+        rustix::thread::set_thread_gid(gid)?;
+        Ok(rustix::thread::set_thread_uid(uid)?)
+    };
+    // SAFETY: `prepare` only makes system calls. It takes no lock and allocates nothing.
+    unsafe { child.pre_exec(prepare) };
+    match child.spawn() {
+        Ok(child) => Ok((Pid::from_child(&child), ends)),
+        Err(error) => Err(Exit::CannotExecute(error.raw_os_error().unwrap_or(libc::EINVAL))),
+    }
+}
+
+fn streams(command: &Command) -> io::Result<(Ends, [OwnedFd; 3])> {
+    let pipe = || pipe_with(PipeFlags::CLOEXEC);
+    let (mut ends, stdin, stdout);
+    if let Some(size) = command.terminal {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let master = pty::openpt(flags)?;
+        pty::unlockpt(&master)?;
+        resize(&master, size)?;
+        stdin = pty::ioctl_tiocgptpeer(&master, flags)?;
+        stdout = stdin.try_clone()?;
+        ends = Ends {
+            stdin: master.try_clone()?,
+            stdin_remainder: None,
+            stdout: master.try_clone()?,
+            stderr: None,
+            terminal: Some(master),
+        };
+    } else {
+        let (input, output) = (pipe()?, pipe()?);
+        (stdin, stdout) = (input.0, output.1);
+        ends = Ends {
+            stdin: input.1,
+            stdin_remainder: Some(stdin.try_clone()?),
+            stdout: output.0,
+            stderr: None,
+            terminal: None,
+        };
+    }
+    let stderr = if command.merge_stderr {
+        stdout.try_clone()?
+    } else {
+        let (ours, theirs) = pipe()?;
+        ends.stderr = Some(ours);
+        theirs
+    };
+
+    for ours in [&ends.stdin, &ends.stdout].into_iter().chain(&ends.stderr) {
+        rustix::io::ioctl_fionbio(ours, true)?;
+    }
+    // Otherwise only root could open /dev/stdout and its kin.
+    for theirs in [&stdin, &stdout, &stderr] {
+        fchown(theirs, Some(command.user.uid), Some(command.user.gid))?;
+    }
+    Ok((ends, [stdin, stdout, stderr]))
+}
+
+pub fn resize(terminal: &OwnedFd, size: TerminalSize) -> io::Result<()> {
+    let size = Winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: 0, ws_ypixel: 0 };
+    Ok(tcsetwinsize(terminal, size)?)
+}

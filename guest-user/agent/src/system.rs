@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The parts of the set-up that are not file systems.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixDatagram;
+
+use rustix::io::Errno;
+use rustix::time::{ClockId, Timespec, clock_settime};
+
+use crate::protocol::{Module, Setup};
+use crate::{AgentError, Context};
+
+/// Everything but debug messages.
+const CONSOLE_LEVEL: &str = "7";
+
+pub fn prepare(setup: &Setup) -> Result<(), AgentError> {
+    let now = Timespec::try_from(setup.clock).map_err(io::Error::other).doing("read the time")?;
+    clock_settime(ClockId::Realtime, now).doing("set the clock")?;
+    rustix::system::sethostname(setup.hostname.as_bytes()).doing("set the host name")?;
+    // A kernel without IP networking is still of use.
+    let _ = raise_loopback();
+    Ok(())
+}
+
+pub fn raise_log_level() -> Result<(), AgentError> {
+    fs::write("/proc/sys/kernel/printk", CONSOLE_LEVEL).doing("raise the console's log level")
+}
+
+/// Opens a module now, since the initramfs is out of reach once the root has changed.
+pub fn open_module(module: &Module) -> Result<File, AgentError> {
+    File::open(&module.path).doing(format!("open the module {}", module.label))
+}
+
+pub fn load_module(module: &Module, file: &File) -> Result<(), AgentError> {
+    let explained = |text| Err(io::Error::other(text));
+    match rustix::system::finit_module(file, c"", 0) {
+        Err(Errno::NOEXEC) => explained("it was not built for this kernel; build it again"),
+        Err(Errno::NOENT) => explained("it needs a symbol that this kernel does not export"),
+        Err(Errno::EXIST) => explained("a module of that name is loaded; try --no-providers"),
+        result => result.map_err(io::Error::from),
+    }
+    .doing(format!("load the module {}", module.label))
+}
+
+fn raise_loopback() -> io::Result<()> {
+    let socket = UnixDatagram::unbound()?;
+    let mut name = [0; libc::IFNAMSIZ];
+    name[..2].copy_from_slice(&b"lo".map(u8::cast_signed));
+    let up = i16::try_from(libc::IFF_UP).map_err(io::Error::other)?;
+    let mut request =
+        libc::ifreq { ifr_name: name, ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: up } };
+    // SAFETY: SIOCSIFFLAGS takes one `ifreq`, and looks only at its name and flags.
+    match unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &raw mut request) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
