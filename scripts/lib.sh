@@ -62,32 +62,52 @@ find_missing() {
     done
 }
 
-# Installs Debian packages. Fails if it may not, having said what to run.
+# apt-get, unattended, through the caller's array `sudo`.
+apt_get() {
+    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qy --no-install-recommends "$@" \
+        </dev/null >&2
+}
+
+# Debian 12 has the kernel source only in its security suite, which a root made by debootstrap
+# does not list. This uses the suite once, and leaves apt's configuration as it is.
+apt_install_from_security() {
+    local list options
+    grep -qsx VERSION_CODENAME=bookworm /etc/os-release || return 1
+    list=$(mktemp --suffix=.list) || return 1
+    say "looking for $1 in Debian's security suite"
+    echo 'deb http://deb.debian.org/debian-security bookworm-security main' >"$list"
+    options=(-o "Dir::Etc::SourceList=$list" -o Dir::Etc::SourceParts=-)
+    options+=(-o APT::Get::List-Cleanup=0)
+    if apt_get "${options[@]}" update; then
+        apt_get "${options[@]}" install "$1" || true
+    fi
+    rm -f -- "$list"
+}
+
+# Installs as many of these Debian packages as it can. If it may not, it says what to run.
 apt_install() {
     local sudo=() prefix='' who=' as root' package
-    local install=(env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends)
     if ! command -v apt-get >/dev/null; then
         say "install what these Debian packages hold with your package manager: $*"
-        return 1
+        return
     fi
     if (($(id -u) != 0)); then
         command -v sudo >/dev/null && sudo=(sudo) prefix='sudo ' who=''
         if [[ -z $prefix ]] || ! confirm "install $* with sudo?"; then
             say "packages are missing; run$who: ${prefix}apt-get update && ${prefix}apt-get install $*"
-            return 1
+            return
         fi
     fi
     say "installing $*"
-    {
-        # A fresh system has no package lists, and stale ones name files that are gone.
-        "${sudo[@]}" apt-get update -q || say "apt-get update failed; trying with the old lists"
-        # One package that this release lacks must not hold back the others.
-        if ! "${sudo[@]}" "${install[@]}" "$@" && (($# > 1)); then
-            for package; do
-                "${sudo[@]}" "${install[@]}" "$package" || true
-            done
+    # A fresh system has no package lists, and stale ones name files that are gone.
+    apt_get update || say "apt-get update failed; trying with the old lists"
+    apt_get install "$@" && return
+    # One package that this release lacks must not hold back the others.
+    for package; do
+        if ! apt_get install "$package" && [[ $package == "${SOURCE_NEED##*:}" ]]; then
+            apt_install_from_security "$package"
         fi
-    } </dev/null >&2
+    done
 }
 
 # Installs what the NAME:PACKAGE pairs need, as far as it can, and leaves the rest in `missing`.
@@ -185,7 +205,8 @@ set_up() {
     find_guest_needs
     try_packages "${needs[@]}" "${guest_needs[@]}"
     if [[ " ${missing[*]} " == *" ${SOURCE_NEED##*:} "* ]]; then
-        say "in place of ${SOURCE_NEED##*:}, FCLAB_KERNEL_SOURCE can name a 6.12 tree or tarball"
+        say "Debian 12 has ${SOURCE_NEED##*:} in bookworm-security;" \
+            "or set FCLAB_KERNEL_SOURCE to a Linux 6.12 tree or tarball"
     fi
     require_packages "${needs[@]}" "${guest_needs[@]}"
     if [[ ${1-} == --test ]]; then

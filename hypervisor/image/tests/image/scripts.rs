@@ -26,7 +26,7 @@ const PRESENT: [&str; 12] = [
 
 /// Both swallow stdin and write to stdout, which the scripts must keep from the caller.
 const APT_GET: &str = r#"echo "${*: -1}" >>"$HOME/apt"; cat; echo noise
-[[ $1 == update ]] || [[ ${*: -1} != qemu* ]] && ln -sf true "$HOME/bin/${*: -1}""#;
+[[ ${*: -1} != qemu* ]] && ln -sf true "$HOME/bin/${*: -1}""#;
 const CARGO: &str = r#"
 [[ $1 == --version ]] && { echo "cargo ${RUSTUP_TOOLCHAIN:-$(<"$HOME/version")}.0"
     [[ -z $RUSTUP_TOOLCHAIN || -e $HOME/rustup ]]; exit; }
@@ -108,7 +108,7 @@ fn root_installs_what_is_missing_without_touching_stdin_or_stdout() {
     host.0.remove("bin/flex");
     let (status, stdout, _) = host.run("fclab", &["x"]);
     assert_eq!((status, stdout), (Some(7), format!("{}\n<x>input", host.0.dir.display())));
-    assert_eq!(host.0.read("apt"), "-q\nflex\n");
+    assert_eq!(host.0.read("apt"), "update\nflex\n");
 }
 
 #[test]
