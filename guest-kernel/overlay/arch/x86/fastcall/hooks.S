@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* Macros that entry_64.S includes, to hand over to entry.S. */
+#include <uapi/linux/fastcall.h>
+#include <asm/alternative.h>
+#include <asm/cpufeatures.h>
+#include <asm/fastcall_layout.h>
+#include <asm/ptrace-abi.h>
+
+/*
+ * For the very start of entry_SYSCALL_64. Only EAX counts, as for any system
+ * call. fastcall.nr= rewrites the immediate at boot.
+ */
+.macro FASTCALL_ENTRY
+#ifdef CONFIG_FASTCALL
+SYM_INNER_LABEL(fastcall_entry_branch, SYM_L_GLOBAL)
+	ANNOTATE_NOENDBR
+	ALTERNATIVE "", __stringify(cmpl $FASTCALL_NR_DEFAULT, %eax; je fastcall_dispatch), \
+		    X86_FEATURE_FASTCALL
+#endif
+.endm
+
+/* Set ZF if \field of the frame points into the mapped part of the space. */
+.macro FASTCALL_TEST_ADDRESS field:req
+	ALTERNATIVE __stringify(cmpl $(FASTCALL_BASE_L4 >> 32), \field + 4-ORIG_RAX(%rsp)), \
+		    __stringify(cmpl $(FASTCALL_BASE_L5 >> 32), \field + 4-ORIG_RAX(%rsp)), \
+		    X86_FEATURE_LA57
+.endm
+
+/*
+ * For exception entries, with RSP at the error code and all registers live.
+ *
+ * An exception in a fastcall has a kernel CS but the user's GS base and CR3,
+ * so it must leave before any code concludes from CS that those are the
+ * kernel's. RSP gives away a wild jump, and a stack overflow in this very
+ * entry code; RIP gives away the rest.
+ *
+ * User space can aim RSP at fastcall space and enter the kernel, but until
+ * the stack is switched only NMI, #DB and #MC can happen. They do not come
+ * here: their paranoid entry copes with any GS base and CR3, and resumes.
+ */
+.macro FASTCALL_CATCH_EXCEPTION vector:req
+#ifdef CONFIG_FASTCALL
+	.if \vector < NUM_EXCEPTION_VECTORS
+	ALTERNATIVE "jmp .Lnot_fastcall_\@", "", X86_FEATURE_FASTCALL
+	testb	$3, CS-ORIG_RAX(%rsp)
+	jnz	.Lnot_fastcall_\@
+
+	FASTCALL_TEST_ADDRESS RIP
+	je	.Lfastcall_\@
+	FASTCALL_TEST_ADDRESS RSP
+	je	.Lfastcall_\@
+	cmpq	$fastcall_dispatch, RIP-ORIG_RAX(%rsp)
+	jb	.Lnot_fastcall_\@
+	cmpq	$fastcall_dispatch_end, RIP-ORIG_RAX(%rsp)
+	jae	.Lnot_fastcall_\@
+.Lfastcall_\@:
+	movl	$\vector, %edi
+	jmp	fastcall_exception
+.Lnot_fastcall_\@:
+	.endif
+#endif
+.endm

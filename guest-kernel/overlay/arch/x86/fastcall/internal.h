@@ -1,0 +1,185 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef _X86_FASTCALL_INTERNAL_H
+#define _X86_FASTCALL_INTERNAL_H
+
+#include <linux/cpufeature.h>
+#include <linux/fastcall.h>
+#include <linux/gfp.h>
+#include <linux/mm_types.h>
+#include <linux/mutex.h>
+#include <linux/pgtable.h>
+
+/* At its cgroup's limit a registration fails, and nobody is killed for it. */
+#define GFP_FASTCALL \
+	(GFP_KERNEL_ACCOUNT | __GFP_ZERO | __GFP_RETRY_MAYFAIL | __GFP_NOWARN)
+
+/**
+ * struct fastcall_entry - one slot of the table
+ * @function: what the dispatcher calls; in an empty slot, a stub that fails
+ * @constants: what the function's first parameter points at
+ */
+struct fastcall_entry {
+	unsigned long function;
+	u64 constants[FASTCALL_CONSTANTS_SIZE / sizeof(u64)];
+};
+
+/**
+ * struct fastcall_table - the start of fastcall space
+ * @limit: The dispatcher refuses an index that is not below this. It is 0 in
+ *	the shared empty tree, which therefore needs no other page.
+ * @entries: the slots
+ */
+struct fastcall_table {
+	unsigned long limit;
+	struct fastcall_entry entries[FASTCALL_MAX] __aligned(PAGE_SIZE);
+};
+
+/**
+ * struct fastcall_caller - what the dispatcher saves of the current call
+ * @sp: the user's RSP
+ * @ip: the user's RIP, from RCX
+ * @flags: the user's RFLAGS, from R11
+ * @index: the slot that was called
+ */
+struct fastcall_caller {
+	unsigned long sp;
+	unsigned long ip;
+	unsigned long flags;
+	unsigned long index;
+};
+
+/**
+ * struct fastcall_tree - the page tables below one top-level entry
+ * @root: the highest of them
+ * @pages: all of them. None is freed before the rest, so no CPU can be walking
+ *	a freed one while the process lives.
+ */
+struct fastcall_tree {
+	pteval_t *root;
+	struct list_head pages;
+};
+
+/**
+ * struct fastcall_cpu - the kernel's addresses of one CPU's pages
+ * @stack: the lowest byte of its stack
+ * @caller: its saved registers
+ */
+struct fastcall_cpu {
+	void *stack;
+	struct fastcall_caller *caller;
+};
+
+/**
+ * struct fastcall_space - the fastcalls of one mm
+ * @lock: guards all below
+ * @mm: whose they are
+ * @tree: its page tables
+ * @regions: the regions that belong to no one fastcall
+ * @table: the kernel's, writable, address of the table
+ * @slots: the fastcalls by index; the exception path reads this under RCU
+ * @cpus: by CPU number; filled for all possible CPUs, so hot-plug needs no work
+ */
+struct fastcall_space {
+	struct mutex lock; /* nests outside the mmap lock */
+	struct mm_struct *mm;
+	struct fastcall_tree tree;
+	struct list_head regions;
+	struct fastcall_table *table;
+	struct fastcall __rcu *slots[FASTCALL_MAX];
+	struct fastcall_cpu cpus[];
+};
+
+/**
+ * struct fastcall - one registered instance of a function
+ * @space: where it lives
+ * @index: its slot
+ * @handle: &fastcall_handle.addr
+ * @name: the function's name
+ * @provider_name: the provider's name
+ * @provider: the provider, whose module it pins
+ * @data: for &fastcall_provider.release
+ * @text: where its copy of the blob starts
+ * @text_size: bytes in the blob
+ * @function: where in that copy it is entered
+ * @regions: its regions by address, the text first
+ * @next_addr: where the next region would go
+ * @rcu: for freeing
+ */
+struct fastcall {
+	struct fastcall_space *space;
+	unsigned int index;
+	unsigned long handle;
+	char name[FASTCALL_NAME_LEN];
+	char provider_name[FASTCALL_NAME_LEN];
+	const struct fastcall_provider *provider;
+	void *data;
+	unsigned long text;
+	size_t text_size;
+	unsigned long function;
+	struct list_head regions;
+	unsigned long next_addr;
+	struct rcu_head rcu;
+};
+
+static inline bool fastcall_enabled(void)
+{
+	return cpu_feature_enabled(X86_FEATURE_FASTCALL);
+}
+
+static inline unsigned long fastcall_base(void)
+{
+	return pgtable_l5_enabled() ? FASTCALL_BASE_L5 : FASTCALL_BASE_L4;
+}
+
+static inline unsigned long fastcall_empty_function(void)
+{
+	return fastcall_base() + FASTCALL_EMPTY_TEXT_OFFSET;
+}
+
+static inline struct fastcall_space *fastcall_space_of(struct mm_struct *mm)
+{
+	/* Pairs with the release in fastcall_space_get(). */
+	return smp_load_acquire(&mm->context.fastcall);
+}
+
+static inline struct fastcall *fastcall_slot(struct fastcall_space *space,
+					     unsigned int index)
+{
+	return rcu_dereference_protected(space->slots[index],
+					 lockdep_is_held(&space->lock));
+}
+
+/* entry.S and entry_64.S */
+extern u8 fastcall_entry_branch[];
+extern const u8 fastcall_empty_text[], fastcall_empty_text_end[];
+
+/* exception.c */
+__visible void fastcall_handle_exception(struct pt_regs *regs, unsigned int vector);
+
+/* instance.c */
+void fastcall_remove_all(struct fastcall_space *space);
+
+/* pgtable.c */
+int fastcall_tree_init(struct fastcall_tree *tree);
+void fastcall_tree_free(struct fastcall_tree *tree);
+void fastcall_tree_install(struct fastcall_tree *tree, struct mm_struct *mm);
+int fastcall_tree_map(struct fastcall_tree *tree, const struct fastcall_region *region);
+void fastcall_tree_unmap(struct fastcall_tree *tree, const struct fastcall_region *region);
+pgprot_t fastcall_role_prot(enum fastcall_role role);
+
+/* region.c */
+void *fastcall_space_add(struct fastcall_space *space, unsigned long offset,
+			 size_t size, enum fastcall_role role);
+int fastcall_add_text(struct fastcall *fc, const struct fastcall_function *function);
+void fastcall_copy_text(void *text, const void *code, size_t size);
+void fastcall_free_regions(struct list_head *regions);
+
+/* space.c */
+int fastcall_init_empty_tree(void);
+struct fastcall_space *fastcall_space_get(struct mm_struct *mm);
+
+/* view.c */
+int fastcall_view_map(struct fastcall_region *region);
+void fastcall_view_unmap(struct fastcall_region *region, struct mm_struct *mm);
+
+#endif /* _X86_FASTCALL_INTERNAL_H */

@@ -1,0 +1,199 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Regions: the memory behind fastcall space, and where it goes. */
+#include <linux/export.h>
+#include <linux/file.h>
+#include <linux/ioport.h>
+#include <linux/mm.h>
+#include <linux/slab.h>
+#include <asm/memtype.h>
+#include <asm/text-patching.h>
+
+#include "internal.h"
+
+static int reserve_mmio(phys_addr_t phys, size_t size)
+{
+	enum page_cache_mode mode = _PAGE_CACHE_MODE_UC;
+
+	if (region_intersects(phys, size, IORESOURCE_SYSTEM_RAM,
+			      IORES_DESC_NONE) != REGION_DISJOINT)
+		return -EINVAL;
+
+	/* Aliases that disagree about caching are undefined behaviour. */
+	if (memtype_reserve_io(phys, phys + size, &mode))
+		return -EBUSY;
+
+	if (mode != _PAGE_CACHE_MODE_UC && mode != _PAGE_CACHE_MODE_UC_MINUS) {
+		memtype_free_io(phys, phys + size);
+		return -EBUSY;
+	}
+
+	return 0;
+}
+
+static int get_frames(struct fastcall_region *region)
+{
+	if (region->role == FASTCALL_ROLE_MMIO)
+		return reserve_mmio(region->phys, region->size);
+	if (region->role == FASTCALL_ROLE_DEVICE)
+		return 0;
+
+	region->mem = alloc_pages_exact(region->size, GFP_FASTCALL);
+	if (!region->mem)
+		return -ENOMEM;
+
+	region->phys = __pa(region->mem);
+	return 0;
+}
+
+static void put_frames(struct fastcall_region *region)
+{
+	if (region->role == FASTCALL_ROLE_MMIO)
+		memtype_free_io(region->phys, region->phys + region->size);
+	else if (region->mem)
+		free_pages_exact(region->mem, region->size);
+}
+
+/* @phys counts only for the roles whose frames are not allocated here. */
+static struct fastcall_region *create_region(struct fastcall_space *space,
+					     unsigned long addr, size_t size,
+					     enum fastcall_role role, phys_addr_t phys)
+{
+	struct fastcall_region *region;
+	int err;
+
+	region = kzalloc(sizeof(*region), GFP_FASTCALL);
+	if (!region)
+		return ERR_PTR(-ENOMEM);
+
+	region->addr = (void *)addr;
+	region->size = PAGE_ALIGN(size);
+	region->role = role;
+	region->phys = phys;
+
+	err = get_frames(region);
+	if (err)
+		goto free_region;
+
+	err = fastcall_tree_map(&space->tree, region);
+	if (err)
+		goto put_frames;
+
+	return region;
+
+put_frames:
+	put_frames(region);
+free_region:
+	kfree(region);
+	return ERR_PTR(err);
+}
+
+/* No CPU may be able to reach the regions any more. */
+void fastcall_free_regions(struct list_head *regions)
+{
+	struct fastcall_region *region, *next;
+
+	list_for_each_entry_safe(region, next, regions, node) {
+		list_del(&region->node);
+		if (region->view)
+			fput(region->view);
+		put_frames(region);
+		kfree(region);
+	}
+}
+
+/* Add a region at a fixed place. Returns its kernel address, or NULL. */
+void *fastcall_space_add(struct fastcall_space *space, unsigned long offset,
+			 size_t size, enum fastcall_role role)
+{
+	struct fastcall_region *region;
+
+	region = create_region(space, fastcall_base() + offset, size, role, 0);
+	if (IS_ERR(region))
+		return NULL;
+
+	list_add_tail(&region->node, &space->regions);
+	return region->mem;
+}
+
+static struct fastcall_region *add_region(struct fastcall *fc, size_t size,
+					  enum fastcall_role role, phys_addr_t phys)
+{
+	size_t room = fc->text + FASTCALL_SLOT_SIZE - fc->next_addr;
+	struct fastcall_region *region;
+
+	lockdep_assert_held(&fc->space->lock);
+
+	if (!size)
+		return ERR_PTR(-EINVAL);
+
+	/* Each region is followed by a guard page. */
+	if (size >= room || PAGE_ALIGN(size) >= room)
+		return ERR_PTR(-E2BIG);
+
+	if (!PAGE_ALIGNED(phys) || phys > BIT_ULL(boot_cpu_data.x86_phys_bits) - size)
+		return ERR_PTR(-EINVAL);
+
+	region = create_region(fc->space, fc->next_addr, size, role, phys);
+	if (IS_ERR(region))
+		return region;
+
+	list_add_tail(&region->node, &fc->regions);
+	fc->next_addr += region->size + PAGE_SIZE;
+	return region;
+}
+
+/* Running off the end of the code traps at once. */
+void fastcall_copy_text(void *text, const void *code, size_t size)
+{
+	memcpy_and_pad(text, PAGE_ALIGN(size), code, size, INT3_INSN_OPCODE);
+}
+
+/* Must be the first region of @fc. */
+int fastcall_add_text(struct fastcall *fc, const struct fastcall_function *function)
+{
+	struct fastcall_region *region;
+
+	region = add_region(fc, function->size, FASTCALL_ROLE_TEXT, 0);
+	if (IS_ERR(region))
+		return PTR_ERR(region);
+
+	fastcall_copy_text(region->mem, function->code, function->size);
+	return 0;
+}
+
+struct fastcall_region *fastcall_add_private(struct fastcall *fc, size_t size)
+{
+	return add_region(fc, size, FASTCALL_ROLE_PRIVATE, 0);
+}
+EXPORT_SYMBOL_GPL(fastcall_add_private);
+
+struct fastcall_region *fastcall_add_shared(struct fastcall *fc, size_t size,
+					    bool writable)
+{
+	struct fastcall_region *region;
+	int err;
+
+	region = add_region(fc, size,
+			    writable ? FASTCALL_ROLE_SHARED : FASTCALL_ROLE_SHARED_RO, 0);
+	if (IS_ERR(region))
+		return region;
+
+	/* On failure the region stays on the list and goes with the instance. */
+	err = fastcall_view_map(region);
+	return err ? ERR_PTR(err) : region;
+}
+EXPORT_SYMBOL_GPL(fastcall_add_shared);
+
+struct fastcall_region *fastcall_add_mmio(struct fastcall *fc, phys_addr_t phys,
+					  size_t size)
+{
+	return add_region(fc, size, FASTCALL_ROLE_MMIO, phys);
+}
+EXPORT_SYMBOL_GPL(fastcall_add_mmio);
+
+struct fastcall_region *fastcall_add_device(struct fastcall *fc, phys_addr_t phys,
+					    size_t size)
+{
+	return add_region(fc, size, FASTCALL_ROLE_DEVICE, phys);
+}
+EXPORT_SYMBOL_GPL(fastcall_add_device);

@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Boot: whether there are fastcalls, and under which system call number. */
+#define pr_fmt(fmt) "fastcall: " fmt
+
+#include <linux/cc_platform.h>
+#include <linux/init.h>
+#include <linux/kobject.h>
+#include <linux/kstrtox.h>
+#include <linux/memory.h>
+#include <linux/sysfs.h>
+#include <asm/fastcall.h>
+#include <asm/text-patching.h>
+#include <asm/unistd.h>
+
+#include "internal.h"
+
+/* Above every system call, those of x32 included, with room for new ones. */
+#define LOWEST_FREE_NR	1024
+
+static bool fastcall_requested __initdata;
+static u32 fastcall_nr __ro_after_init = FASTCALL_NR_DEFAULT;
+
+static int __init parse_switch(char *arg)
+{
+	return kstrtobool(arg, &fastcall_requested);
+}
+early_param("fastcall", parse_switch);
+
+static int __init parse_nr(char *arg)
+{
+	u32 nr;
+
+	if (arg && !kstrtou32(arg, 0, &nr) &&
+	    (nr == FASTCALL_NR_ORIGINAL || (nr >= LOWEST_FREE_NR && nr < __X32_SYSCALL_BIT)))
+		fastcall_nr = nr;
+	else
+		pr_warn("ignoring fastcall.nr=%s: it must be %d, or from %d to %#lx\n", arg ?: "",
+			FASTCALL_NR_ORIGINAL, LOWEST_FREE_NR, __X32_SYSCALL_BIT - 1UL);
+
+	return 0;
+}
+early_param("fastcall.nr", parse_nr);
+
+static const char * __init unsupported_setup(void)
+{
+	/* SYSCALL does not go through entry_SYSCALL_64. */
+	if (cpu_feature_enabled(X86_FEATURE_FRED))
+		return "FRED";
+
+	/* The kernel is not in ring 0, and the slot is the hypervisor's. */
+	if (cpu_feature_enabled(X86_FEATURE_XENPV))
+		return "Xen PV";
+
+	/* #VC and #VE can interrupt a correct function, and need the kernel. */
+	if (cpu_feature_enabled(X86_FEATURE_TDX_GUEST))
+		return "TDX";
+	if (cc_platform_has(CC_ATTR_GUEST_STATE_ENCRYPT))
+		return "SEV-ES";
+
+	return NULL;
+}
+
+/* Runs once the CPU is identified, and before alternatives are applied. */
+void __init fastcall_setup(void)
+{
+	const char *unsupported = unsupported_setup();
+
+	if (!fastcall_requested)
+		return;
+
+	if (unsupported) {
+		pr_warn("off: not supported with %s\n", unsupported);
+		return;
+	}
+
+	if (fastcall_init_empty_tree()) {
+		pr_warn("off: out of memory\n");
+		return;
+	}
+
+	setup_force_cpu_cap(X86_FEATURE_FASTCALL);
+	pr_warn("on, as system call %u; fastcalls skip the Meltdown, MDS, Spectre v2 and BHI mitigations\n",
+		fastcall_nr);
+
+	if (fastcall_nr == FASTCALL_NR_ORIGINAL)
+		pr_warn("mount_setattr() is hidden from 64-bit programs\n");
+}
+
+static ssize_t nr_show(struct kobject *kobj, struct kobj_attribute *attr, char *buf)
+{
+	return sysfs_emit(buf, "%u\n", fastcall_nr);
+}
+
+static struct kobj_attribute nr_attr = __ATTR_RO(nr);
+
+static struct attribute *fastcall_attrs[] = {
+	&nr_attr.attr,
+	NULL
+};
+
+static const struct attribute_group fastcall_group = {
+	.name = "fastcall",
+	.attrs = fastcall_attrs,
+};
+
+/* Runs before the first user process, so no CPU is in the entry code. */
+static int __init fastcall_publish_nr(void)
+{
+	if (!fastcall_enabled())
+		return 0;
+
+	/* The immediate of "cmpl $imm32, %eax" follows a one-byte opcode. */
+	scoped_guard(mutex, &text_mutex)
+		text_poke(fastcall_entry_branch + 1, &fastcall_nr, sizeof(fastcall_nr));
+	text_poke_sync();
+
+	return sysfs_create_group(kernel_kobj, &fastcall_group);
+}
+arch_initcall(fastcall_publish_nr);

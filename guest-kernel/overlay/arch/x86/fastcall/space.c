@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* The life of a fastcall space: made on first use, freed with the mm. */
+#include <linux/mmu_context.h>
+#include <linux/slab.h>
+#include <asm/tlbflush.h>
+
+#include "internal.h"
+
+/* What the dispatcher takes for granted. */
+static_assert(offsetof(struct fastcall_table, limit) == 0);
+static_assert(offsetof(struct fastcall_table, entries) == FASTCALL_ENTRIES_OFFSET);
+static_assert(offsetof(struct fastcall_entry, constants) == 8);
+static_assert(sizeof(struct fastcall_entry) == 1 << FASTCALL_ENTRY_SHIFT);
+static_assert(offsetof(struct fastcall_caller, sp) == FASTCALL_CALLER_SP);
+static_assert(offsetof(struct fastcall_caller, ip) == FASTCALL_CALLER_IP);
+static_assert(offsetof(struct fastcall_caller, flags) == FASTCALL_CALLER_FLAGS);
+static_assert(offsetof(struct fastcall_caller, index) == FASTCALL_CALLER_INDEX);
+static_assert(FASTCALL_CPU_SHIFT + VDSO_CPUNODE_BITS == 32);
+static_assert((FASTCALL_MAX & (FASTCALL_MAX - 1)) == 0);
+
+/* Shared by all processes without fastcalls, so that fork allocates nothing. */
+static struct fastcall_tree fastcall_empty_tree __ro_after_init;
+
+int __init fastcall_init_empty_tree(void)
+{
+	struct fastcall_region header = {
+		.addr = (void *)fastcall_base(),
+		.size = PAGE_SIZE,
+		.role = FASTCALL_ROLE_TABLE,
+		.phys = __pa_symbol(empty_zero_page),
+	};
+
+	return fastcall_tree_init(&fastcall_empty_tree) ?:
+	       fastcall_tree_map(&fastcall_empty_tree, &header);
+}
+
+static int add_table(struct fastcall_space *space)
+{
+	size_t size = fastcall_empty_text_end - fastcall_empty_text;
+	unsigned int index;
+	void *text;
+
+	space->table = fastcall_space_add(space, 0, sizeof(*space->table),
+					  FASTCALL_ROLE_TABLE);
+	if (!space->table)
+		return -ENOMEM;
+
+	text = fastcall_space_add(space, FASTCALL_EMPTY_TEXT_OFFSET, size,
+				  FASTCALL_ROLE_TEXT);
+	if (!text)
+		return -ENOMEM;
+
+	fastcall_copy_text(text, fastcall_empty_text, size);
+	for (index = 0; index < FASTCALL_MAX; index++)
+		space->table->entries[index].function = fastcall_empty_function();
+
+	return 0;
+}
+
+static int add_stacks(struct fastcall_space *space)
+{
+	unsigned int n;
+
+	for_each_possible_cpu(n) {
+		unsigned long offset = (unsigned long)n << FASTCALL_CPU_SHIFT;
+		unsigned long bottom = offset + FASTCALL_STACK_TOP - FASTCALL_STACK_SIZE;
+		struct fastcall_cpu *cpu = &space->cpus[n];
+
+		cpu->stack = fastcall_space_add(space, bottom, FASTCALL_STACK_SIZE,
+						FASTCALL_ROLE_STACK);
+		if (!cpu->stack)
+			return -ENOMEM;
+
+		cpu->caller = fastcall_space_add(space, offset + FASTCALL_CALLER_OFFSET,
+						 sizeof(*cpu->caller), FASTCALL_ROLE_CALLER);
+		if (!cpu->caller)
+			return -ENOMEM;
+	}
+
+	return 0;
+}
+
+static void free_space(struct fastcall_space *space)
+{
+	fastcall_free_regions(&space->regions);
+	fastcall_tree_free(&space->tree);
+	mutex_destroy(&space->lock);
+	kfree(space);
+}
+
+static struct fastcall_space *create_space(struct mm_struct *mm)
+{
+	struct fastcall_space *space;
+
+	space = kzalloc(struct_size(space, cpus, nr_cpu_ids), GFP_FASTCALL);
+	if (!space)
+		return NULL;
+
+	mutex_init(&space->lock);
+	INIT_LIST_HEAD(&space->regions);
+	space->mm = mm;
+
+	if (fastcall_tree_init(&space->tree) || add_table(space) || add_stacks(space)) {
+		free_space(space);
+		return NULL;
+	}
+
+	/*
+	 * Until the flush, another thread may see the new limit and yet miss
+	 * the stacks through a cached entry of the empty tree. So the limit
+	 * stays 0 until then.
+	 */
+	fastcall_tree_install(&space->tree, mm);
+	flush_tlb_mm(mm);
+	WRITE_ONCE(space->table->limit, FASTCALL_MAX);
+
+	return space;
+}
+
+/* The space of @mm, made if need be. Returns NULL if memory is short. */
+struct fastcall_space *fastcall_space_get(struct mm_struct *mm)
+{
+	struct fastcall_space *space;
+
+	guard(mutex)(&mm->context.lock);
+
+	space = mm->context.fastcall;
+	if (!space) {
+		space = create_space(mm);
+		/* Pairs with the acquire in fastcall_space_of(). */
+		smp_store_release(&mm->context.fastcall, space);
+	}
+
+	return space;
+}
+
+/*
+ * For fork and exec. A child starts empty: a copy of private pages could hold
+ * a taken lock, and a right to a device is not the parent's to pass on.
+ */
+void fastcall_init_mm(struct mm_struct *mm)
+{
+	mm->context.fastcall = NULL;
+
+	/* pgd_ctor() copies the kernel half only from PAGE_OFFSET up. */
+	if (fastcall_enabled())
+		fastcall_tree_install(&fastcall_empty_tree, mm);
+}
+
+/* The last user of @mm is gone, so no call is in flight and none can start. */
+void fastcall_exit_mm(struct mm_struct *mm)
+{
+	struct fastcall_space *space = mm->context.fastcall;
+
+	if (!space)
+		return;
+
+	/* A CPU in lazy TLB mode may still walk the tree speculatively. */
+	fastcall_tree_install(&fastcall_empty_tree, mm);
+	flush_tlb_mm(mm);
+	mm->context.fastcall = NULL;
+
+	fastcall_remove_all(space);
+	free_space(space);
+}
