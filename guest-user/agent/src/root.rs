@@ -19,8 +19,12 @@ use crate::{AgentError, Context, open_port};
 const NEW_ROOT: &str = "/new";
 const KERNEL_FILE_SYSTEMS: [(&str, &str); 3] =
     [("devtmpfs", "/dev"), ("proc", "/proc"), ("sysfs", "/sys")];
-/// The largest transfer that the virtio transport takes.
-const MESSAGE_SIZE: usize = 512_000;
+/// Not the most that 9p could carry, since Linux clears this much for each directory that it lists.
+const MESSAGE_SIZE: usize = 256 << 10;
+const ROOT_OPTIONS: &str = "cache=loose,access=any";
+/// `directio` sends each write to the host at once, so a crash loses none. `cache=mmap` is still
+/// needed for shared mappings.
+const WRITABLE_OPTIONS: &str = "cache=mmap,directio,access=client";
 
 /// Mounts /dev, /proc and /sys.
 pub fn mount_kernel_file_systems() -> Result<(), AgentError> {
@@ -29,7 +33,7 @@ pub fn mount_kernel_file_systems() -> Result<(), AgentError> {
 
 /// Mounts the new root and moves this process into it.
 pub fn enter(setup: &Setup) -> Result<(), AgentError> {
-    mount_share(setup.transport, ROOT_SHARE, "/host", "cache=loose,noxattr,access=any")?;
+    mount_share(setup.transport, ROOT_SHARE, "/host", ROOT_OPTIONS)?;
     mount("tmpfs", "tmpfs", "/scratch", "")?;
     for folder in ["/scratch/upper", "/scratch/work"] {
         fs::create_dir(folder).doing(format!("create {folder}"))?;
@@ -38,7 +42,7 @@ pub fn enter(setup: &Setup) -> Result<(), AgentError> {
     mount("overlay", "overlay", NEW_ROOT, layers)?;
 
     if !setup.writable.is_empty() {
-        mount_share(setup.transport, WRITABLE_SHARE, "/writable", "cache=mmap,access=client")?;
+        mount_share(setup.transport, WRITABLE_SHARE, "/writable", WRITABLE_OPTIONS)?;
     }
     for folder in setup.writable.iter().map(Path::new) {
         let under = |root| Path::new(root).join(folder.strip_prefix("/").unwrap_or(folder));
@@ -81,7 +85,7 @@ fn mount_share(
     path: &str,
     options: &str,
 ) -> Result<(), AgentError> {
-    let options = format!("version=9p2000.L,msize={MESSAGE_SIZE},{options}");
+    let options = format!("version=9p2000.L,noxattr,msize={MESSAGE_SIZE},{options}");
     match transport {
         ShareTransport::Device => mount("9p", name, path, &format!("trans=virtio,{options}")),
         ShareTransport::Port => {

@@ -87,6 +87,13 @@ impl Image {
         self.built
     }
 
+    /// The image that `file` is part of, if it is in a cache.
+    pub fn holding(file: &Path) -> Option<Self> {
+        let file = file.canonicalize().ok()?;
+        let dir = file.parent()?;
+        Self::find(&Store(dir.parent()?.into()), dir.file_name()?.to_str()?)
+    }
+
     pub(crate) fn find(store: &Store, key: &str) -> Option<Self> {
         store.get(key).map(|entry| Self { entry, key: key.to_owned(), built: false })
     }

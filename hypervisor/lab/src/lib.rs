@@ -1,1 +1,46 @@
-//! x
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Boots a guest on one of three engines, and runs host commands in it.
+//!
+//! The program that uses this crate is also the guest's init and the VMM process, so its `main`
+//! must start with [`take_hidden_role`].
+//!
+//! ```no_run
+//! use fclab_lab::{GuestCommand, Plan, Vm, VmOptions};
+//!
+//! fclab_lab::take_hidden_role();
+//! let vm = Vm::boot(Plan::new(&VmOptions::default())?)?;
+//! let output = vm.output(&GuestCommand::new(["uname", "-r"]))?;
+//! println!("{}", String::from_utf8_lossy(&output.stdout));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod cmdline;
+mod command;
+mod console;
+pub mod doctor;
+mod engine;
+mod error;
+mod initramfs;
+mod job;
+mod kernel;
+mod options;
+mod outcome;
+mod plan;
+mod role;
+mod stdio;
+mod supervisor;
+pub mod text;
+mod vm;
+mod watchdog;
+
+pub use command::{GuestCommand, OWN_EXECUTABLE, User};
+pub use engine::Engine;
+pub use error::LabError;
+pub use fclab_agent::protocol::Exit;
+pub use fclab_vmm::{CpuFeatures, MAX_CPUS};
+pub use options::VmOptions;
+pub use outcome::{Failure, Outcome, exit_status};
+pub use plan::Plan;
+pub use role::take_hidden_role;
+pub use vm::{BootRecord, Output, Vm};

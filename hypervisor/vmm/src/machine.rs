@@ -72,8 +72,8 @@ impl Machine {
         Ok(Self { _vcpus: VcpuThreads::spawn(vcpus, &board)?, board })
     }
 
-    /// Queues `bytes` for the guest to read from a console port. The queue has no limit, so the
-    /// protocol on the port must have one.
+    /// Queues `bytes` for the guest to read from a console port. If 16 MiB pile up, the device
+    /// fails, so the protocol on the port needs flow control.
     pub fn write_port(&self, port: usize, bytes: &[u8]) {
         self.board.write_port(port, bytes);
     }

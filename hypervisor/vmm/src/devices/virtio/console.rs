@@ -15,6 +15,9 @@ const F_MULTIPORT: u64 = 1 << 1;
 const CONTROL_RECEIVE: usize = 2;
 const CONTROL_TRANSMIT: usize = 3;
 
+/// A guest that leaves more than this unread on a port has stopped listening.
+const UNREAD_MAX: usize = 16 << 20;
+
 const DEVICE_READY: u16 = 0;
 const DEVICE_ADD: u16 = 1;
 const PORT_READY: u16 = 3;
@@ -49,6 +52,10 @@ impl Console {
         bytes: &[u8],
     ) -> Result<(), DriverError> {
         if let Some(port) = self.ports.get_mut(port) {
+            if port.input.len() + bytes.len() > UNREAD_MAX {
+                port.input.clear();
+                return Err(DriverError);
+            }
             port.input.extend(bytes);
         }
         self.deliver(queues, port)

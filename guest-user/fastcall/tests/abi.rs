@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Holds the bindings to the kernel's headers, by compiling a C program that compares them.
+
+use std::mem::offset_of;
+use std::path::Path;
+use std::process::Command;
+use std::{format as f, fs};
+
+use fastcall::abi::*;
+
+macro_rules! numbers {
+    ($($name:ident),*) => { [$(f!("{} == {}ul", stringify!($name), $name)),*] };
+}
+
+macro_rules! strings {
+    ($($name:ident),*) => { [$(f!("!__builtin_strcmp({}, {:?})", stringify!($name), $name)),*] };
+}
+
+macro_rules! layout {
+    ($name:ident { $($field:ident),* }) => {{
+        let $name { $($field),* } = $name::default();
+        let name = stringify!($name);
+        [
+            f!("sizeof(struct {name}) == {}", size_of::<$name>()),
+            $(f!(
+                "__builtin_offsetof(struct {name}, {0}) == {1} && sizeof(((struct {name} *)0)->{0}) == {2}",
+                stringify!($field), offset_of!($name, $field), size_of_val(&$field),
+            )),*
+        ]
+    }};
+}
+
+#[test]
+fn the_bindings_match_the_headers() {
+    let facts = [
+        &numbers!(FASTCALL_NR_DEFAULT, FASTCALL_NR_ORIGINAL, FASTCALL_MAX, FASTCALL_HANDLE_LEN)[..],
+        &numbers!(FASTCALL_EXAMPLES_SLOTS, FASTCALL_EXAMPLES_SLOT_SIZE, FASTCALL_EXAMPLES_CS),
+        &numbers!(FASTCALL_EXAMPLES_NOOP, FASTCALL_EXAMPLES_STACK, FASTCALL_EXAMPLES_PRIVATE),
+        &numbers!(FASTCALL_EXAMPLES_ARRAY, FASTCALL_EXAMPLES_ARRAY_NT),
+        &strings!(FASTCALL_NR_PATH, FASTCALL_EXAMPLES_PATH),
+        &layout!(fastcall_examples_args { fn_addr, fn_len, index, reserved }),
+        &layout!(fastcall_examples_array_args { fn_addr, fn_len, shared_addr, index, reserved }),
+    ]
+    .concat();
+    let bindings = include_str!("../src/abi.rs").lines();
+    for name in bindings.filter_map(|line| line.strip_prefix("pub const ")?.split(':').next()) {
+        assert!(facts.iter().any(|fact| fact.contains(name)), "{name} is not checked");
+    }
+
+    let folder = tempfile::tempdir().unwrap();
+    let source = folder.path().join("check.c");
+    let checks: Vec<_> = facts.iter().map(|fact| f!("_Static_assert({fact}, {fact:?});")).collect();
+    fs::write(&source, checks.join("\n")).unwrap();
+    let uapi =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("../../guest-kernel/overlay/include/uapi");
+    let compiler = Command::new("gcc")
+        .args(["-fsyntax-only", "-include", "linux/fastcall.h"])
+        .args(["-include", "linux/fastcall_examples.h", "-I"])
+        .args([uapi, source])
+        .output()
+        .unwrap();
+    assert!(compiler.status.success(), "{}", String::from_utf8_lossy(&compiler.stderr));
+}

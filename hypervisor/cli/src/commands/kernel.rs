@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! `fclab kernel`.
+
+use std::path::{Path, PathBuf};
+
+use fclab_image::{Cache, Error, Recipe};
+use fclab_lab::text::notice;
+use serde_json::json;
+
+use crate::output::{self, status};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Build the guest kernel, if need be, and print the image's path
+    Build {
+        /// A Linux 6.12 tree or tarball [default: $FCLAB_KERNEL_SOURCE, else Debian's]
+        #[arg(long, value_name = "PATH")]
+        source: Option<PathBuf>,
+        /// Add lockdep, KASAN and kmemleak; boot the result with -k
+        #[arg(long)]
+        debug: bool,
+        /// Print every file of the image, and the tree that it was built in, as JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+pub fn main(command: &Command) -> u8 {
+    let Command::Build { source, debug, json } = command;
+    match build(&Recipe { source: source.clone(), debug: *debug }, *json) {
+        Ok(report) => {
+            output::line(report);
+            status::OK
+        }
+        Err(error) => {
+            notice(&error);
+            if matches!(error, Error::BadSource { .. }) { status::USAGE } else { status::FAILED }
+        }
+    }
+}
+
+fn build(recipe: &Recipe, as_json: bool) -> Result<String, Error> {
+    let text = |path: &Path| path.display().to_string();
+    let cache = Cache::locate()?;
+    let image = cache.kernel(recipe)?;
+    if !as_json {
+        return Ok(text(&image.bzimage()));
+    }
+    let tree = cache.work_tree(recipe)?;
+    let report = json!({
+        "release": image.release(),
+        "key": image.key(),
+        "built": image.was_built(),
+        "image": text(&image.bzimage()),
+        "vmlinux": text(&image.vmlinux()),
+        "config": text(&image.config()),
+        "providers": image.providers().iter().map(|path| text(path)).collect::<Vec<_>>(),
+        "source_dir": text(&tree.source_dir()),
+        "build_dir": text(&tree.build_dir()),
+        "providers_dir": text(&tree.providers_dir()),
+    });
+    Ok(output::json("kernel", report))
+}

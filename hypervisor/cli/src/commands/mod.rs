@@ -1,0 +1,8 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! One module for each command.
+
+pub mod doctor;
+pub mod kernel;
+pub mod run;
+pub mod selftest;

@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! `fclab demo`. This half boots the guest and prints what the other half found there.
+
+pub mod guest;
+
+use fclab_lab::text::{notice, printable};
+use fclab_lab::{Engine, Exit, Failure, GuestCommand, OWN_EXECUTABLE, Vm};
+use serde::{Deserialize, Serialize};
+
+use crate::output::{self, line, status};
+use crate::session;
+use crate::vm_args::VmArgs;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print what happened as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    vm: VmArgs,
+}
+
+/// What the guest found.
+#[derive(Serialize, Deserialize)]
+struct Findings {
+    release: String,
+    page_table_isolation: bool,
+    syscall_number: u64,
+    calls: Vec<Call>,
+    /// The kernel's own list, while the examples were registered.
+    table: Vec<String>,
+    costs: Vec<Cost>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Call {
+    name: String,
+    index: u64,
+    args: Vec<u64>,
+    result: String,
+    expected: String,
+    shows: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Cost {
+    name: String,
+    time_ns: f64,
+    /// The fewest that one call took, beyond the `syscall` instruction's own.
+    tsc_ticks: u64,
+}
+
+#[derive(Serialize)]
+struct Report {
+    ok: bool,
+    engine: Engine,
+    emulated: bool,
+    /// If so, a TSC tick is an instruction.
+    icount: bool,
+    #[serde(flatten)]
+    findings: Findings,
+}
+
+pub fn main(args: &Args) -> u8 {
+    session::with_guest(&args.vm, status::USAGE, |vm, engine| {
+        let Some(findings) = ask(vm)? else { return Ok(Exit::Code(status::CHECK_FAILED)) };
+        let ok = findings.calls.iter().all(|call| call.result == call.expected);
+        let (emulated, icount) = (engine.is_emulated(), args.vm.icount);
+        let report = Report { ok, engine, emulated, icount, findings };
+        if args.json {
+            line(output::json("demo", &report));
+        } else {
+            report.text().iter().for_each(|text| line(printable(text)));
+        }
+        Ok(Exit::Code(status::of_check(ok)))
+    })
+}
+
+/// Gives `None` if the guest could make no fastcalls, having said why.
+fn ask(vm: &Vm) -> Result<Option<Findings>, Failure> {
+    let output = vm.output(&GuestCommand::new([OWN_EXECUTABLE, "guest-demo"]))?;
+    match output.exit {
+        Exit::Code(0) => serde_json::from_slice(&output.stdout).map(Some).map_err(|error| {
+            Failure::engine(format!(
+                "the guest's report is damaged: {}",
+                printable(error.to_string())
+            ))
+        }),
+        Exit::Code(status::CHECK_FAILED) => {
+            notice(printable(output.stderr.trim_ascii()));
+            Ok(None)
+        }
+        Exit::CannotExecute(libc::EACCES) => {
+            Err(Failure::engine("the demo needs root; leave --user out"))
+        }
+        exit => Err(Failure::engine(format!(
+            "the demo ended in the guest with {exit:?}; -v shows the kernel's messages"
+        ))),
+    }
+}
+
+impl Report {
+    fn text(&self) -> Vec<String> {
+        let Findings { release, page_table_isolation, syscall_number, calls, table, .. } =
+            &self.findings;
+        let isolation = if *page_table_isolation { "on" } else { "off" };
+        let mut text = vec![
+            format!(
+                "Booted Linux {release} on {}, with page-table isolation {isolation}.",
+                self.engine
+            ),
+            String::new(),
+            "A process registered these fastcalls (/proc/self/fastcalls):".into(),
+        ];
+        text.extend(table.iter().map(|row| format!("  {row}")));
+        text.extend([
+            String::new(),
+            format!("It called them by `syscall` with rax = {syscall_number:#x}:"),
+        ]);
+        for Call { name, args, result, expected, shows, .. } in calls {
+            let args: Vec<_> = args.iter().map(u64::to_string).collect();
+            let call = format!("{name}({})", args.join(", "));
+            let verdict =
+                if result == expected { "ok".into() } else { format!("WRONG, not {expected}") };
+            text.push(format!("  {call:<16} = {result:<7} {verdict}  {shows}"));
+        }
+        text.push(String::new());
+        text.extend(self.costs());
+        text
+    }
+
+    fn costs(&self) -> Vec<String> {
+        let heading = match (self.icount, self.emulated) {
+            (true, _) => "Instructions in ring 0, for one call:",
+            (false, true) => "Emulated time for one call, which says nothing about hardware:",
+            (false, false) => "Time for one call:",
+        };
+        let rows = self.findings.costs.iter().map(|Cost { name, time_ns, tsc_ticks }| {
+            if self.icount {
+                format!("  {name:<16}{tsc_ticks:>8}")
+            } else {
+                format!("  {name:<16}{time_ns:>8.0} ns")
+            }
+        });
+        let hint =
+            (!self.icount).then(|| "`fclab demo --icount` counts instructions exactly.".into());
+        [heading.into()].into_iter().chain(rows).chain(hint).collect()
+    }
+}

@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The `fclab` command: arguments and printing.
+
+mod commands;
+mod demo;
+mod output;
+mod session;
+mod values;
+mod vm_args;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::commands::{doctor, kernel, run, selftest};
+use crate::output::status;
+
+/// Develop, trace and measure fastcalls in a VM.
+///
+/// A fastcall is a small trusted function that runs in ring 0 straight from the `syscall` entry.
+/// fclab boots a Linux that has them, with the host's files inside. Start with `fclab demo`.
+#[derive(Parser)]
+#[command(name = "fclab", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Boot the guest, make real fastcalls and show what happened
+    Demo(demo::Args),
+    /// Run a host command in the guest, or a shell
+    #[command(after_help = run::STATUSES)]
+    Run(run::Args),
+    /// Run the guest kernel's selftests, with TAP output
+    Selftest(selftest::Args),
+    /// Say which engines work here, why the others don't, and the fix
+    Doctor(doctor::Args),
+    /// Work on the guest kernel
+    #[command(subcommand)]
+    Kernel(kernel::Command),
+    /// The half of the demo that runs in the guest
+    #[command(hide = true)]
+    GuestDemo,
+}
+
+fn main() -> ExitCode {
+    fclab_lab::take_hidden_role();
+    let command = match Cli::try_parse() {
+        Ok(cli) => cli.command,
+        Err(error) => return refuse(&error).into(),
+    };
+    ExitCode::from(match command {
+        Command::Demo(args) => demo::main(&args),
+        Command::Run(args) => run::main(&args),
+        Command::Selftest(args) => selftest::main(&args),
+        Command::Doctor(args) => doctor::main(&args),
+        Command::Kernel(command) => kernel::main(&command),
+        Command::GuestDemo => demo::guest::main(),
+    })
+}
+
+fn refuse(error: &clap::Error) -> u8 {
+    let _ = error.print();
+    if !error.use_stderr() {
+        status::OK
+    } else if std::env::args_os().nth(1).is_some_and(|command| command == "run") {
+        // A 2 could be the guest command's own.
+        status::FAILED
+    } else {
+        status::USAGE
+    }
+}

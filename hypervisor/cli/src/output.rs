@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Results on stdout, and exit statuses.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process;
+
+use fclab_lab::text::notice;
+use serde::Serialize;
+
+/// The statuses that are fclab's own. Those of a guest's end come from `fclab_lab`.
+pub mod status {
+    pub const OK: u8 = 0;
+    pub const CHECK_FAILED: u8 = 1;
+    pub const USAGE: u8 = 2;
+    pub const FAILED: u8 = 125;
+    /// What a shell reports for a program that `SIGPIPE` ended.
+    pub const BROKEN_PIPE: u8 = 141;
+
+    pub fn of_check(passed: bool) -> u8 {
+        if passed { OK } else { CHECK_FAILED }
+    }
+}
+
+/// Raised only for a change that is more than a new key.
+const SCHEMA: u32 = 1;
+
+/// Prints a line of the result. If nobody can get it, there is no point in going on.
+pub fn line(text: impl Display) {
+    match writeln!(io::stdout(), "{text}") {
+        Ok(()) => {}
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+            process::exit(status::BROKEN_PIPE.into())
+        }
+        Err(error) => {
+            notice(format_args!("cannot write to stdout: {error}"));
+            process::exit(status::FAILED.into())
+        }
+    }
+}
+
+/// A JSON report of the given kind, whose other keys are those of `body`.
+pub fn json(kind: &str, body: impl Serialize) -> String {
+    #[derive(Serialize)]
+    struct Document<'a, T> {
+        schema: u32,
+        kind: &'a str,
+        #[serde(flatten)]
+        body: T,
+    }
+    serde_json::to_string_pretty(&Document { schema: SCHEMA, kind, body })
+        .expect("reports have only string keys and UTF-8 strings")
+}

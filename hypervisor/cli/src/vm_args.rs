@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The options of every command that boots a guest.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use fclab_lab::{CpuFeatures, Engine, MAX_CPUS, User, VmOptions};
+
+use crate::values;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Guest options", args_override_self = true)]
+pub struct VmArgs {
+    /// What runs the guest [default: $FCLAB_ENGINE, else auto]
+    #[arg(long, value_parser = values::engine_or_auto())]
+    engine: Option<String>,
+    /// The number of vCPUs [default: 2]
+    #[arg(long, value_name = "N", value_parser = cpu_count())]
+    cpus: Option<u8>,
+    /// The CPUs of the emulated host beneath emulated-kvm; races between vCPUs need 2
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = cpu_count())]
+    outer_cpus: u8,
+    /// CPU features to hide or to insist on, as in -la57,+rdpid
+    #[arg(long, value_name = "LIST", allow_hyphen_values = true)]
+    cpu_features: Option<CpuFeatures>,
+    /// The guest's memory, as in 512, 512M, 2g or 2GiB [default: 512M]
+    #[arg(short, long, value_name = "SIZE", value_parser = values::size)]
+    memory: Option<u64>,
+    /// More kernel arguments
+    #[arg(short, long, value_name = "ARGS", allow_hyphen_values = true)]
+    append: Vec<String>,
+    /// A bzImage, a vmlinux or a built kernel tree, in place of the bundled kernel
+    #[arg(short, long, value_name = "PATH")]
+    kernel: Option<PathBuf>,
+    /// A module to load, or a folder to build one from
+    #[arg(long, value_name = "KO|DIR")]
+    module: Vec<PathBuf>,
+    /// Do not load the bundled providers
+    #[arg(long)]
+    no_providers: bool,
+    /// A host folder that the guest may change
+    #[arg(long, value_name = "DIR")]
+    rwdir: Vec<PathBuf>,
+    /// An environment variable for the guest's command; K alone passes it on from here
+    #[arg(long, value_name = "K=V", value_parser = OsStringValueParser::new().try_map(values::variable))]
+    pub env: Vec<(OsString, OsString)>,
+    /// Who runs the guest's command, by name or number [default: root]
+    #[arg(long, value_name = "NAME", value_parser = User::find)]
+    user: Option<User>,
+    /// End the guest after this time, as in 30, 30s or 2m; builds do not count, and 0 is never
+    #[arg(long, value_name = "TIME", value_parser = values::time)]
+    timeout: Option<Duration>,
+    /// The VM's name and host name
+    #[arg(long)]
+    name: Option<String>,
+    /// Write the kernel's console to a file
+    #[arg(long, value_name = "FILE")]
+    console_log: Option<PathBuf>,
+    /// Write the console, the engine's log, the kernel's arguments and the result to a folder
+    #[arg(long, value_name = "DIR")]
+    pub artifacts: Option<PathBuf>,
+    /// Show the kernel's console on stderr
+    #[arg(short, long)]
+    verbose: bool,
+    /// Make the guest's TSC count instructions; implies the qemu engine and one CPU
+    #[arg(long)]
+    pub icount: bool,
+    /// Write how the guest ended to a file, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub result: Option<PathBuf>,
+}
+
+fn cpu_count() -> impl TypedValueParser<Value = u8> {
+    clap::value_parser!(u8).range(1..=i64::from(MAX_CPUS))
+}
+
+impl VmArgs {
+    pub fn options(&self) -> Result<VmOptions, String> {
+        let mut options = VmOptions::default();
+        options.engine = self.engine()?;
+        options.cpus = self.cpus;
+        options.outer_cpus = self.outer_cpus;
+        options.cpu_features = self.cpu_features.clone().unwrap_or_default();
+        options.memory_bytes = self.memory.unwrap_or(options.memory_bytes);
+        options.append = self.append.clone();
+        options.kernel = self.kernel.clone();
+        options.providers = !self.no_providers;
+        options.modules = self.module.clone();
+        options.writable = self.rwdir.clone();
+        options.user = self.user.clone();
+        options.timeout = self.timeout.filter(|limit| !limit.is_zero());
+        options.name = self.name.clone();
+        options.console_log = self.console_log.clone();
+        options.artifacts = self.artifacts.clone();
+        options.verbose = self.verbose;
+        options.icount = self.icount;
+        Ok(options)
+    }
+
+    /// `--icount` overrules the environment, but not `--engine`.
+    fn engine(&self) -> Result<Option<Engine>, String> {
+        let ambient = env::var_os("FCLAB_ENGINE").filter(|name| !name.is_empty() && !self.icount);
+        match self.engine.clone().or(ambient.map(|name| name.to_string_lossy().into())) {
+            Some(name) if name != values::AUTO => {
+                values::find_engine(&name).map(Some).ok_or_else(|| {
+                    format!("FCLAB_ENGINE is {name:?}; set it to auto, kvm, emulated-kvm or qemu")
+                })
+            }
+            _ => Ok(None),
+        }
+    }
+}

@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! A console's output, as lines that are safe to show.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::Write;
+use std::mem;
+
+use crate::text::{notice, printable, stderr_line};
+
+/// Enough for an oops with its registers and call trace, and the panic after it.
+const LINES_KEPT: usize = 100;
+const LINE_MAX: usize = 2048;
+
+/// Keeps the last lines, and copies each to files and to stderr if asked.
+pub struct Log {
+    unfinished: Vec<u8>,
+    last: VecDeque<String>,
+    files: Vec<File>,
+    echo: bool,
+}
+
+impl Log {
+    pub fn new(echo: bool) -> Self {
+        Self { unfinished: Vec::new(), last: VecDeque::new(), files: Vec::new(), echo }
+    }
+
+    pub fn copy_to(&mut self, file: File) {
+        self.files.push(file);
+    }
+
+    /// Takes more output, and shows each line that it completes to `watch`.
+    pub fn push(&mut self, bytes: &[u8], mut watch: impl FnMut(&str)) {
+        for &byte in bytes {
+            if byte != b'\n' && byte != b'\r' {
+                self.unfinished.push(byte);
+            }
+            if byte == b'\n' || self.unfinished.len() == LINE_MAX {
+                self.end_line(&mut watch);
+            }
+        }
+    }
+
+    /// Ends the line that the writer broke off.
+    pub fn flush(&mut self) {
+        if !self.unfinished.is_empty() {
+            self.end_line(|_| {});
+        }
+    }
+
+    /// The text of the line that is still being written.
+    pub fn unfinished(&self) -> String {
+        printable(&self.unfinished)
+    }
+
+    fn end_line(&mut self, mut watch: impl FnMut(&str)) {
+        let line = printable(mem::take(&mut self.unfinished));
+        watch(&line);
+        if self.echo {
+            stderr_line(&line);
+        }
+        self.files.retain_mut(|file| {
+            let written = file.write_all(format!("{line}\n").as_bytes());
+            written.map_err(|error| notice(format_args!("a log file ends early: {error}"))).is_ok()
+        });
+        if self.last.len() == LINES_KEPT {
+            self.last.pop_front();
+        }
+        self.last.push_back(line);
+    }
+
+    /// The last lines that the user has not seen.
+    pub fn unseen(&self) -> Vec<String> {
+        self.last.iter().filter(|line| !self.echo && !line.is_empty()).cloned().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_keeps_only_the_end() {
+        let mut log = Log::new(false);
+        log.push(&vec![b'x'; 500 * LINE_MAX], |_| {});
+        log.push(b"one\r\ntw", |_| {});
+        log.push(b"o\x1b", |_| {});
+        log.flush();
+        let lines = log.unseen();
+        assert_eq!(lines.len(), LINES_KEPT);
+        assert_eq!(lines[LINES_KEPT - 2..], ["one", "two\\u{1b}"]);
+    }
+}

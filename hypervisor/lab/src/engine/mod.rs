@@ -1,0 +1,173 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The three ways to run a guest. Each is one child process, and looks the same from above.
+
+mod direct;
+pub mod outer;
+mod process;
+pub mod qemu;
+mod tsc;
+mod vmm_client;
+pub mod vmm_process;
+
+use std::sync::mpsc::{self, SyncSender};
+use std::{fmt, io, thread};
+
+use fclab_agent::protocol::{ShareTransport, ToGuest};
+use fclab_agent::wire;
+use fclab_share::Export;
+use fclab_vmm::{Host, HostError, KernelImage, MachineConfig};
+use serde::Serialize;
+
+use self::outer::Outer;
+use self::process::Process;
+use crate::supervisor::News;
+use crate::text::notice;
+use crate::{LabError, VmOptions};
+
+/// How many messages may wait for a guest that is slow to read them.
+const AGENT_BACKLOG: usize = 64;
+
+/// What runs the guest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Engine {
+    /// Our VMM on the host's KVM.
+    Kvm,
+    /// Our VMM on the KVM of a Linux that QEMU emulates.
+    EmulatedKvm,
+    /// QEMU's emulator alone.
+    Qemu,
+}
+
+impl Engine {
+    /// Every engine, the best first.
+    pub const ALL: [Self; 3] = [Self::Kvm, Self::EmulatedKvm, Self::Qemu];
+
+    /// Its name on the command line.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Kvm => "kvm",
+            Self::EmulatedKvm => "emulated-kvm",
+            Self::Qemu => "qemu",
+        }
+    }
+
+    /// Whether times in its guests say nothing about hardware.
+    pub fn is_emulated(self) -> bool {
+        self != Self::Kvm
+    }
+
+    /// Checks, in milliseconds, that the host has what the engine needs.
+    pub fn check(self) -> Result<(), LabError> {
+        match self {
+            Self::Kvm => Ok(check_kvm()?),
+            Self::EmulatedKvm | Self::Qemu => qemu::find().map(drop),
+        }
+    }
+
+    pub(crate) fn choose(options: &VmOptions) -> Result<Self, LabError> {
+        let engine = match (options.engine, options.icount) {
+            (None | Some(Self::Qemu), true) => Self::Qemu,
+            (Some(_), true) => return Err(LabError::Icount("--engine")),
+            (Some(engine), false) => engine,
+            (None, false) => return Self::best(),
+        };
+        engine.check().map(|()| engine)
+    }
+
+    fn best() -> Result<Self, LabError> {
+        let Err(kvm) = check_kvm() else { return Ok(Self::Kvm) };
+        if let Err(qemu) = Self::EmulatedKvm.check() {
+            return Err(LabError::NoEngine { kvm, qemu: Box::new(qemu) });
+        }
+        notice(format_args!("falling back to emulated-kvm, so times are emulated: {kvm}"));
+        Ok(Self::EmulatedKvm)
+    }
+
+    pub(crate) fn kernel_arguments(self, options: &VmOptions) -> String {
+        if self == Self::Qemu { qemu::kernel_arguments(options.icount) } else { String::new() }
+    }
+
+    pub(crate) fn share_transport(self) -> ShareTransport {
+        if self == Self::Qemu { ShareTransport::Port } else { ShareTransport::Device }
+    }
+}
+
+fn check_kvm() -> Result<(), HostError> {
+    Host::open()?.check_ring0()
+}
+
+impl fmt::Display for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// An engine with what only it needs.
+pub enum Stack {
+    Kvm,
+    EmulatedKvm(Box<Outer>),
+    Qemu { icount: bool },
+}
+
+impl Stack {
+    pub fn engine(&self) -> Engine {
+        match self {
+            Self::Kvm => Engine::Kvm,
+            Self::EmulatedKvm(_) => Engine::EmulatedKvm,
+            Self::Qemu { .. } => Engine::Qemu,
+        }
+    }
+}
+
+/// All that an engine needs to boot a guest.
+pub struct Blueprint {
+    pub stack: Stack,
+    pub machine: MachineConfig,
+    pub kernel: KernelImage,
+    pub initramfs: Vec<u8>,
+    pub cmdline: String,
+    pub export: Export,
+}
+
+/// An engine at work.
+pub struct Running {
+    pub process: Process,
+    pub agent: AgentLink,
+}
+
+impl Blueprint {
+    /// Starts the engine, whose threads report to `news`.
+    pub fn launch(&self, news: &SyncSender<News>) -> io::Result<Running> {
+        match &self.stack {
+            Stack::Kvm => vmm_process::launch(self, news),
+            Stack::EmulatedKvm(outer) => outer.launch(self, news),
+            Stack::Qemu { icount } => direct::launch(self, *icount, news),
+        }
+    }
+}
+
+/// The way to the guest's agent.
+#[derive(Clone)]
+pub struct AgentLink(SyncSender<Vec<u8>>);
+
+impl AgentLink {
+    /// Starts a thread that passes each message to `write`, which may block.
+    fn new(write: impl FnMut(Vec<u8>) -> io::Result<()> + Send + 'static) -> io::Result<Self> {
+        let (link, frames) = mpsc::sync_channel(AGENT_BACKLOG);
+        thread::Builder::new().spawn(move || frames.into_iter().try_for_each(write))?;
+        Ok(Self(link))
+    }
+
+    /// Waits for room in the backlog. Fails only if the message is too long: the supervisor is the
+    /// one to report a guest that is gone.
+    pub fn send(&self, message: &ToGuest) -> io::Result<()> {
+        wire::encode(message).map(|frame| drop(self.0.send(frame)))
+    }
+
+    /// Sends `message` if that takes no waiting.
+    pub fn offer(&self, message: &ToGuest) {
+        let _ = wire::encode(message).map(|frame| self.0.try_send(frame));
+    }
+}

@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! QEMU's `microvm`, as both engines that use it need it.
+
+use std::env;
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::mpsc::SyncSender;
+
+use fclab_vmm::{CpuFeatures, MIB};
+use rustix::fs::{Access, access};
+
+use super::process::Launcher;
+use super::tsc;
+use crate::LabError;
+use crate::supervisor::News;
+
+const PROGRAM: &str = "qemu-system-x86_64";
+/// With `-icount shift=0`, an instruction takes a nanosecond and the TSC counts nanoseconds.
+const ICOUNT_TSC_KHZ: u128 = 1_000_000;
+
+/// Finds QEMU: `FCLAB_QEMU`, or else the one on `PATH`.
+pub fn find() -> Result<PathBuf, LabError> {
+    let program = env::var_os("FCLAB_QEMU").filter(|name| !name.is_empty());
+    let program = Path::new(program.as_deref().unwrap_or(OsStr::new(PROGRAM)));
+    let candidates = if program.components().count() > 1 {
+        vec![program.to_owned()]
+    } else {
+        env::split_paths(&env::var_os("PATH").unwrap_or_default())
+            .map(|dir| dir.join(program))
+            .collect()
+    };
+    let runs = |path: &PathBuf| path.is_file() && access(path, Access::EXEC_OK).is_ok();
+    candidates.into_iter().find(runs).ok_or_else(|| LabError::NoQemu {
+        program: program.display().to_string(),
+        install: fclab_image::install_command(&["qemu-system-x86"]),
+    })
+}
+
+/// The first line of `--version`.
+pub fn version() -> Option<String> {
+    let output = Command::new(find().ok()?).arg("--version").stdin(Stdio::null()).output().ok()?;
+    String::from_utf8_lossy(&output.stdout).lines().next().map(Into::into)
+}
+
+/// What Linux needs to keep time on an emulated CPU.
+///
+/// Calibrating the TSC against QEMU's timers can hang, and on a busy host the watchdog would
+/// declare it unstable. A KVM in that Linux must not try to scale it either: without the tolerance,
+/// the timer of about one nested guest in seven never fires.
+pub fn kernel_arguments(icount: bool) -> String {
+    let khz = if icount { ICOUNT_TSC_KHZ } else { *tsc::KHZ };
+    format!("tsc_early_khz={khz} tsc=reliable no_timer_check kvm.tsc_tolerance_ppm=20000")
+}
+
+/// The machine to emulate.
+pub struct Microvm<'a> {
+    pub cpus: u8,
+    pub memory_bytes: u64,
+    pub cpu_features: &'a CpuFeatures,
+    pub kernel: &'a [u8],
+    pub initramfs: &'a [u8],
+    pub cmdline: &'a str,
+    /// The kind of news that the serial port's output is.
+    pub console: fn(Vec<u8>) -> News,
+}
+
+/// QEMU's command line while it is put together.
+pub struct Qemu {
+    pub launcher: Launcher,
+}
+
+impl Qemu {
+    pub fn new(machine: &Microvm<'_>, news: &SyncSender<News>) -> io::Result<Self> {
+        let mut command = Command::new(find().map_err(io::Error::other)?);
+        command.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
+        command.args(["-machine", "microvm,acpi=on,rtc=on", "-accel", "tcg"]);
+        command.args(["-cpu", &cpu_model(machine.cpu_features), "-smp", &machine.cpus.to_string()]);
+        command.args(["-m", &format!("{}M", machine.memory_bytes / MIB)]);
+        command.args(["-global", "virtio-mmio.force-legacy=false"]);
+        command.args(["-device", "virtio-serial-device,max_ports=4"]);
+        command.args(["-append", machine.cmdline]);
+
+        let mut qemu = Self { launcher: Launcher::new("QEMU", command, news) };
+        for (option, contents) in [("-kernel", machine.kernel), ("-initrd", machine.initramfs)] {
+            let (_, path) = qemu.launcher.file(contents)?;
+            qemu.args([option, &path]);
+        }
+        let serial = qemu.chardev("serial")?;
+        qemu.args(["-serial", "chardev:serial"]);
+        qemu.launcher.listen(serial, machine.console)?;
+        Ok(qemu)
+    }
+
+    pub fn args<const N: usize>(&mut self, arguments: [&str; N]) {
+        self.launcher.command.args(arguments);
+    }
+
+    /// Adds a character device called `id`, and returns its other end.
+    pub fn chardev(&mut self, id: &str) -> io::Result<UnixStream> {
+        let (ours, number) = self.launcher.socket()?;
+        self.args(["-chardev", &format!("socket,id={id},fd={number}")]);
+        Ok(ours)
+    }
+
+    /// Adds a virtio port called `name`, and returns its other end.
+    pub fn port(&mut self, name: &str) -> io::Result<UnixStream> {
+        let ours = self.chardev(name)?;
+        self.args(["-device", &format!("virtserialport,chardev={name},name={name}")]);
+        Ok(ours)
+    }
+}
+
+fn cpu_model(features: &CpuFeatures) -> String {
+    let switch = |(name, wanted)| format!(",{name}={}", if wanted { "on" } else { "off" });
+    // QEMU runs `rep movsb` a byte at a time. Without ERMS, Linux copies eight.
+    let mut model = String::from("max,erms=off");
+    model.extend(features.iter().map(switch));
+    // Otherwise QEMU only warns of a feature that it cannot emulate.
+    if features.iter().any(|(_, wanted)| wanted) {
+        model.push_str(",enforce");
+    }
+    model
+}

@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The front end's side of the stream to the VMM.
+
+use std::io::{self, BufReader};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
+use std::thread;
+
+use fclab_agent::wire;
+use fclab_share::Server;
+use fclab_vmm::Event;
+use parking_lot::Mutex;
+
+use super::process::Launcher;
+use super::vmm_process::{Boot, FromVmm, ToVmm};
+use super::{AgentLink, Blueprint};
+use crate::supervisor::News;
+use crate::watchdog::Sign;
+
+/// The machine has one console port.
+const AGENT_PORT: usize = 0;
+
+type Output = Arc<Mutex<UnixStream>>;
+
+/// Serves the VMM that `launcher` will start. `files` are the kernel and the initramfs, by the
+/// paths that the VMM has for them.
+pub fn connect(
+    launcher: &mut Launcher,
+    stream: UnixStream,
+    blueprint: &Blueprint,
+    files: [PathBuf; 2],
+) -> io::Result<AgentLink> {
+    let output = Arc::new(Mutex::new(stream.try_clone()?));
+    let shares = (0..blueprint.machine.shares.len())
+        .map(|share| serve_share(share, Server::new(blueprint.export.clone()), Arc::clone(&output)))
+        .collect::<io::Result<Vec<_>>>()?;
+    let [kernel, initramfs] = files;
+    let (machine, cmdline) = (blueprint.machine.clone(), blueprint.cmdline.clone());
+    let boot = Boot { machine, kernel, initramfs, cmdline };
+
+    let greeting = Arc::clone(&output);
+    launcher.read_with(move |news| {
+        let mut input = BufReader::new(stream);
+        while let Ok(message) = wire::receive(&mut input) {
+            let message = match message {
+                FromVmm::Hello => match wire::send(&*greeting.lock(), &boot) {
+                    Ok(()) => News::MachineUp,
+                    Err(_) => return,
+                },
+                FromVmm::Failed(reason) => News::EngineFailed(reason),
+                FromVmm::Event(Event::Serial(bytes)) => News::Console(bytes),
+                FromVmm::Event(Event::Port { bytes, .. }) => News::Agent(bytes),
+                FromVmm::Event(Event::Panicked) => News::Suspect(Sign::Panicked),
+                FromVmm::Event(Event::Stopped(stop)) => News::Stopped(stop),
+                FromVmm::Event(Event::ShareRequest { share, ticket, bytes }) => {
+                    let _ = shares.get(share).map(|server| server.send((ticket, bytes)));
+                    continue;
+                }
+            };
+            if news.send(message).is_err() {
+                return;
+            }
+        }
+    })?;
+    AgentLink::new(move |bytes| {
+        wire::send(&*output.lock(), &ToVmm::Port { port: AGENT_PORT, bytes })
+    })
+}
+
+/// Answers one device's requests on a thread. The device limits how many can be waiting.
+fn serve_share(
+    share: usize,
+    mut server: Server,
+    output: Output,
+) -> io::Result<Sender<(u64, Vec<u8>)>> {
+    let (sender, requests) = mpsc::channel::<(u64, Vec<u8>)>();
+    thread::Builder::new().spawn(move || {
+        requests.into_iter().try_for_each(|(ticket, request)| {
+            let answer = ToVmm::ShareAnswer { share, ticket, bytes: server.handle(&request) };
+            wire::send(&*output.lock(), &answer)
+        })
+    })?;
+    Ok(sender)
+}

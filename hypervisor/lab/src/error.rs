@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Why a guest cannot be booted.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use fclab_vmm::{BootError, HostError, ImageError, MAX_CPUS};
+
+/// Something that stops a guest before it boots. Each message gives the cause and the fix.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum LabError {
+    #[error(transparent)]
+    Kvm(#[from] HostError),
+    #[error("{program} is not installed; run `{install}`, or set FCLAB_QEMU to its path")]
+    NoQemu { program: String, install: String },
+    #[error("no engine works: {qemu} (kvm is out too: {kvm})")]
+    NoEngine { kvm: HostError, qemu: Box<LabError> },
+    #[error(transparent)]
+    Build(#[from] fclab_image::Error),
+    #[error("cannot pack fclab into the guest's initramfs: {0}; check that its files are readable")]
+    Initramfs(io::Error),
+
+    #[error(transparent)]
+    Kernel(#[from] ImageError),
+    #[error("{0:?} holds no built kernel; run `make bzImage` there, or name the build folder")]
+    UnbuiltTree(PathBuf),
+    #[error("QEMU cannot enter {0:?}, a vmlinux without CONFIG_PVH; give its bzImage")]
+    NoPvh(PathBuf),
+    #[error("cannot load {path:?}: {cause}; give a .ko file, or a folder with its source")]
+    Module { path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Boot(#[from] BootError),
+    #[error("the kernel's arguments hold a control character; remove it from --append")]
+    ControlInCmdline,
+    #[error("{given_mib} MiB is too little memory for this guest; give at least -m {needed_mib}M")]
+    TooLittleMemory { given_mib: u64, needed_mib: u64 },
+    #[error("{given_mib} MiB is more memory than this host has; give at most -m {host_mib}M")]
+    TooMuchMemory { given_mib: u64, host_mib: u64 },
+    #[error("a guest cannot have {0} CPUs; give from 1 to {MAX_CPUS}")]
+    CpuCount(u8),
+    #[error("--icount needs the qemu engine and one CPU; leave {0} out")]
+    Icount(&'static str),
+    #[error("{0:?} is not a valid name; use up to 63 letters, digits, - and _")]
+    Name(String),
+    #[error("there is no user {0:?} on this host; give a name that `id` knows, or a number")]
+    UnknownUser(String),
+    #[error("{name} is {value:?}; set it to a number of seconds, or unset it")]
+    Patience { name: &'static str, value: String },
+    #[error(transparent)]
+    Share(#[from] fclab_share::ExportError),
+    #[error("cannot find the working directory: {0}; run from another folder")]
+    WorkingDirectory(io::Error),
+    #[error("cannot write {path:?}: {cause}; choose another place")]
+    Output { path: PathBuf, cause: io::Error },
+}
+
+impl LabError {
+    /// For `map_err`, when `path` could not be written.
+    pub fn output(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Output { path: path.into(), cause }
+    }
+
+    /// Whether the request is at fault, and not the host or fclab.
+    pub fn is_usage(&self) -> bool {
+        !matches!(
+            self,
+            Self::Kvm(_)
+                | Self::NoQemu { .. }
+                | Self::NoEngine { .. }
+                | Self::Build(_)
+                | Self::Initramfs(_)
+        )
+    }
+}

@@ -1,0 +1,227 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The host's side of one guest command.
+//!
+//! Whatever can block, such as a full pipe or a guest that does not listen, has a thread of its
+//! own. So the loop in [`Job::wait`] can always act on a crash, a timeout or a signal.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use fclab_agent::protocol::{Command, FromJob, JobId, Stream, ToGuest, ToJob};
+use fclab_agent::window::{WINDOW, Window};
+use parking_lot::Mutex;
+
+use crate::engine::AgentLink;
+use crate::supervisor::{Jobs, News, garbled};
+use crate::watchdog::Sign;
+use crate::{Exit, Failure, Outcome};
+
+const EVENT_BACKLOG: usize = 64;
+/// How long output that nobody reads may hold up a timeout.
+const FLUSH_AFTER_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a command on a terminal gets to act on a signal, which an interactive shell ignores.
+const HANG_UP_AFTER: Duration = Duration::from_secs(2);
+
+pub type Sink = Box<dyn Write + Send>;
+
+pub enum JobEvent {
+    Guest(FromJob),
+    /// The guest is gone.
+    Lost(Failure),
+    /// This process got a signal that asks it to end. It is on its way to the command.
+    Signalled(u8),
+    /// An output's writer has finished.
+    Flushed(Stream, io::Result<()>),
+}
+
+/// How a command ended.
+pub struct JobEnd {
+    pub exit: Exit,
+    pub input_read: u64,
+}
+
+/// What other threads may do to a job. Sending blocks while the guest does not listen.
+#[derive(Clone)]
+pub struct Remote {
+    id: JobId,
+    link: AgentLink,
+    news: SyncSender<News>,
+    events: SyncSender<JobEvent>,
+    pub input_window: Arc<Window>,
+}
+
+impl Remote {
+    pub fn send(&self, message: ToJob) {
+        // If the guest is gone, the job hears of it.
+        let _ = self.link.send(&ToGuest::Job(self.id, message));
+    }
+
+    pub fn end_input(&self) {
+        self.send(ToJob::EndOfInput);
+    }
+
+    /// Delivers a signal by which the user wants to end the command.
+    pub fn terminate(&self, signal: u8) {
+        let _ = self.events.send(JobEvent::Signalled(signal));
+        let _ = self.news.send(News::Suspect(Sign::Signalled));
+        self.send(ToJob::Signal(signal.into()));
+    }
+}
+
+struct Writer {
+    chunks: Sender<Vec<u8>>,
+    in_flight: Arc<AtomicUsize>,
+}
+
+pub struct Job {
+    remote: Remote,
+    events: Receiver<JobEvent>,
+    jobs: Arc<Mutex<Jobs>>,
+    writers: [Option<Writer>; 2],
+    has_terminal: bool,
+}
+
+impl Job {
+    pub fn new(
+        id: JobId,
+        link: AgentLink,
+        news: SyncSender<News>,
+        jobs: Arc<Mutex<Jobs>>,
+    ) -> Result<Self, Failure> {
+        let (listener, events) = mpsc::sync_channel(EVENT_BACKLOG);
+        match &mut *jobs.lock() {
+            Jobs { failure: Some(failure), .. } => return Err(failure.clone()),
+            Jobs { listeners, .. } => listeners.insert(id, listener.clone()),
+        };
+        let remote = Remote { id, link, news, events: listener, input_window: Arc::default() };
+        Ok(Self { remote, events, jobs, writers: [None, None], has_terminal: false })
+    }
+
+    pub fn remote(&self) -> Remote {
+        self.remote.clone()
+    }
+
+    /// Starts the command. Without a sink of its own, its stderr is merged into its stdout.
+    pub fn start(
+        &mut self,
+        command: Command,
+        stdout: Sink,
+        stderr: Option<Sink>,
+    ) -> Result<(), Failure> {
+        let command = Command { merge_stderr: stderr.is_none(), ..command };
+        self.has_terminal = command.terminal.is_some();
+        self.writers = [
+            Some(self.writer(Stream::Stdout, stdout)?),
+            stderr.map(|sink| self.writer(Stream::Stderr, sink)).transpose()?,
+        ];
+        (self.remote.link.send(&ToGuest::Start(self.remote.id, command)))
+            .map_err(|error| Failure::engine(format!("cannot send the command: {error}")))
+    }
+
+    fn writer(&self, stream: Stream, mut sink: Sink) -> Result<Writer, Failure> {
+        let (chunks, queue) = mpsc::channel::<Vec<u8>>();
+        let in_flight = Arc::<AtomicUsize>::default();
+        let (remote, counter) = (self.remote(), Arc::clone(&in_flight));
+        let write = move || {
+            let result = queue.iter().try_for_each(|chunk| {
+                sink.write_all(&chunk)?;
+                counter.fetch_sub(chunk.len(), Ordering::Relaxed);
+                remote.send(ToJob::Acknowledge(stream, chunk.len()));
+                Ok(())
+            });
+            drop(sink);
+            if result.is_err() {
+                remote.send(ToJob::Close(stream));
+            }
+            let _ = remote.events.send(JobEvent::Flushed(stream, result));
+        };
+        thread::Builder::new().spawn(write).map_err(Failure::engine)?;
+        Ok(Writer { chunks, in_flight })
+    }
+
+    /// Waits until the command has ended and its output is written.
+    pub fn wait(mut self, mut on_start: impl FnMut()) -> Result<JobEnd, Failure> {
+        let mut unflushed = self.writers.iter().flatten().count();
+        let mut end: Option<Result<JobEnd, Failure>> = None;
+        let mut write_failure = None;
+        // When to stop waiting, and the end to report then.
+        let mut ultimatum: Option<(Instant, Result<JobEnd, Failure>)> = None;
+        let by_signal = |signal| Ok(JobEnd { exit: Exit::Signal(signal), input_read: 0 });
+
+        loop {
+            if let Some(end) = end.take_if(|_| unflushed == 0) {
+                return end.and_then(|end| write_failure.map_or(Ok(end), Err));
+            }
+            if let Some((_, end)) = ultimatum.take_if(|(deadline, _)| *deadline <= Instant::now()) {
+                return end;
+            }
+            let patience = ultimatum.as_ref().map_or(Duration::MAX, |(deadline, _)| {
+                deadline.saturating_duration_since(Instant::now())
+            });
+            let Ok(event) = self.events.recv_timeout(patience) else { continue };
+            match event {
+                JobEvent::Guest(_) if end.is_some() => {}
+                JobEvent::Guest(FromJob::Started) => on_start(),
+                JobEvent::Guest(FromJob::Acknowledge(bytes)) => {
+                    self.remote.input_window.acknowledge(bytes);
+                }
+                JobEvent::Guest(FromJob::Output(stream, bytes)) => self.write(stream, bytes)?,
+                JobEvent::Guest(FromJob::Ended { exit, input_read }) => {
+                    end = Some(Ok(JobEnd { exit, input_read }));
+                }
+                JobEvent::Lost(failure) => {
+                    if failure.outcome == Outcome::TimedOut {
+                        ultimatum =
+                            Some((Instant::now() + FLUSH_AFTER_TIMEOUT, Err(failure.clone())));
+                    }
+                    end.get_or_insert(Err(failure));
+                }
+                // Only a reader that does not read can be holding things up now.
+                JobEvent::Signalled(signal) if end.is_some() => return by_signal(signal),
+                JobEvent::Signalled(signal) if self.has_terminal => {
+                    ultimatum.get_or_insert((Instant::now() + HANG_UP_AFTER, by_signal(signal)));
+                }
+                JobEvent::Signalled(_) => {}
+                JobEvent::Flushed(stream, result) => {
+                    unflushed -= 1;
+                    write_failure = write_failure.or(lost_output(stream, result));
+                }
+            }
+            if end.is_some() {
+                // Each writer finishes its queue, and then reports.
+                self.writers = [None, None];
+            }
+        }
+    }
+
+    fn write(&self, stream: Stream, bytes: Vec<u8>) -> Result<(), Failure> {
+        let writer = self.writers[stream as usize].as_ref();
+        let writer = writer.ok_or_else(|| garbled("output on a stream that does not exist"))?;
+        let before = writer.in_flight.fetch_add(bytes.len(), Ordering::Relaxed);
+        if bytes.is_empty() || before + bytes.len() > WINDOW {
+            return Err(garbled("output outside the window"));
+        }
+        // A writer that has failed takes no more.
+        let _ = writer.chunks.send(bytes);
+        Ok(())
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.remote.input_window.close();
+        self.jobs.lock().listeners.remove(&self.remote.id);
+    }
+}
+
+/// A closed pipe is the command's business. Any other error is lost output that it never saw.
+fn lost_output(stream: Stream, result: io::Result<()>) -> Option<Failure> {
+    let error = result.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe)?;
+    let name = if stream == Stream::Stdout { "stdout" } else { "stderr" };
+    Some(Failure::engine(format!("cannot write the command's {name}: {error}")))
+}

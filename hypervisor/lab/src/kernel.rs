@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Chooses the kernel and the modules that go with it.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use fclab_image::{Cache, Image, Recipe};
+use fclab_vmm::{KernelImage, MIB};
+
+use crate::text::notice;
+use crate::{LabError, VmOptions};
+
+/// Marks the release of a kernel with our configuration.
+const OUR_RELEASE: &str = "-fclab";
+const MODULE_MAX: u64 = 256 * MIB;
+
+/// A kernel that the user named.
+pub struct UserKernel {
+    pub image: KernelImage,
+    pub file: PathBuf,
+    tree: Option<PathBuf>,
+}
+
+impl UserKernel {
+    pub fn open(path: &Path) -> Result<Self, LabError> {
+        let tree = path.is_dir().then(|| path.to_owned());
+        let file = match &tree {
+            None => path.to_owned(),
+            Some(tree) => (["arch/x86/boot/bzImage", "vmlinux"].into_iter())
+                .map(|name| tree.join(name))
+                .find(|file| file.exists())
+                .ok_or_else(|| LabError::UnbuiltTree(tree.clone()))?,
+        };
+        Ok(Self { image: KernelImage::open(&file)?, file, tree })
+    }
+
+    /// The tree that it was built in, if that is known.
+    fn tree(&self) -> Option<PathBuf> {
+        let file = self.file.canonicalize().ok()?;
+        let built_in = file.ancestors().take(5).find(|dir| dir.join("Module.symvers").exists());
+        self.tree.clone().or(built_in.map(Into::into))
+    }
+
+    fn providers(&self, cache: &Cache) -> Result<Vec<PathBuf>, LabError> {
+        if let Some(image) = Image::holding(&self.file) {
+            return Ok(image.providers());
+        }
+        let Some(release) = self.image.release().filter(|text| text.contains(OUR_RELEASE)) else {
+            return Ok(Vec::new());
+        };
+        let bundled = cache.kernel(&Recipe::default())?;
+        if bundled.release() != release {
+            notice(format_args!(
+                "the bundled providers do not fit Linux {release}; leaving them out"
+            ));
+            return Ok(Vec::new());
+        }
+        Ok(bundled.providers())
+    }
+}
+
+/// A module, read and checked.
+pub struct ModuleFile {
+    pub name: String,
+    pub bytes: Vec<u8>,
+}
+
+impl ModuleFile {
+    fn read(path: &Path) -> Result<Self, LabError> {
+        let read = || {
+            let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+            let metadata = file.metadata()?;
+            if !metadata.is_file() || metadata.len() > MODULE_MAX {
+                let limit = MODULE_MAX / MIB;
+                return Err(io::Error::other(format!("it is not a file of up to {limit} MiB")));
+            }
+            let mut bytes = Vec::new();
+            file.take(MODULE_MAX).read_to_end(&mut bytes)?;
+            // The magic number of 64-bit ELF, then ET_REL and EM_X86_64.
+            if !bytes.starts_with(b"\x7fELF\x02") || bytes.get(16..20) != Some(&[1, 0, 62, 0]) {
+                return Err(io::Error::other("it is not an uncompressed x86-64 module"));
+            }
+            Ok(bytes)
+        };
+        let bytes = read().map_err(|cause| LabError::Module { path: path.into(), cause })?;
+        Ok(Self { name: path.file_name().unwrap_or_default().to_string_lossy().into(), bytes })
+    }
+}
+
+/// Refuses a bad `--module` before any build starts.
+pub fn check_modules(options: &VmOptions) -> Result<(), LabError> {
+    let mut files = options.modules.iter().filter(|path| fs::read_dir(path).is_err());
+    files.try_for_each(|path| ModuleFile::read(path).map(drop))
+}
+
+/// All modules to load, in order. One of the user's replaces the provider of the same name.
+pub fn modules(
+    options: &VmOptions,
+    cache: &Cache,
+    kernel: Option<&UserKernel>,
+) -> Result<Vec<ModuleFile>, LabError> {
+    let recipe = Recipe::default();
+    let mut users = Vec::new();
+    for path in &options.modules {
+        if path.is_dir() {
+            let tree = kernel.and_then(UserKernel::tree);
+            users.extend(cache.module(&recipe, tree.as_deref(), path)?);
+        } else {
+            users.push(path.clone());
+        }
+    }
+    let mut paths = match kernel {
+        _ if !options.providers => Vec::new(),
+        Some(kernel) => kernel.providers(cache)?,
+        None => cache.kernel(&recipe)?.providers(),
+    };
+    paths.retain(|provider| users.iter().all(|user| user.file_name() != provider.file_name()));
+    paths.iter().chain(&users).map(|path| ModuleFile::read(path)).collect()
+}

@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! What the user asks of a guest.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use fclab_vmm::{CpuFeatures, MIB};
+
+use crate::{Engine, User};
+
+/// How to boot a guest. Start from the default and change fields, since more will be added.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct VmOptions {
+    /// `None` picks `kvm` if it can run Linux, and else `emulated-kvm`.
+    pub engine: Option<Engine>,
+    /// The number of vCPUs. `None` is 2, or 1 with `icount`.
+    pub cpus: Option<u8>,
+    /// The number of CPUs of the emulated machine beneath `emulated-kvm`.
+    pub outer_cpus: u8,
+    /// Changes to the CPU's features.
+    pub cpu_features: CpuFeatures,
+    /// The size of the guest's RAM, which is rounded up to a mebibyte.
+    pub memory_bytes: u64,
+    /// More for the kernel's command line.
+    pub append: Vec<String>,
+    /// A bzImage, a vmlinux or a built tree. `None` is the bundled kernel.
+    pub kernel: Option<PathBuf>,
+    /// Whether to load the bundled providers into a kernel that they fit.
+    pub providers: bool,
+    /// Modules to load: `.ko` files, or folders to build.
+    pub modules: Vec<PathBuf>,
+    /// The host folders that the guest may change.
+    pub writable: Vec<PathBuf>,
+    /// Who runs commands. `None` is root.
+    pub user: Option<User>,
+    /// The longest that the guest may live, from the start of its boot.
+    pub timeout: Option<Duration>,
+    /// The VM's name, which is also its host name.
+    pub name: Option<String>,
+    /// A file for the whole kernel console.
+    pub console_log: Option<PathBuf>,
+    /// A folder for the console, the engine's log and the kernel's command line.
+    pub artifacts: Option<PathBuf>,
+    /// Whether to copy the whole kernel console to stderr.
+    pub verbose: bool,
+    /// Whether the guest's TSC counts instructions. Needs `qemu` and one CPU, and implies them.
+    pub icount: bool,
+}
+
+impl Default for VmOptions {
+    fn default() -> Self {
+        Self {
+            engine: None,
+            cpus: None,
+            outer_cpus: 1,
+            cpu_features: CpuFeatures::default(),
+            memory_bytes: 512 * MIB,
+            append: Vec::new(),
+            kernel: None,
+            providers: true,
+            modules: Vec::new(),
+            writable: Vec::new(),
+            user: None,
+            timeout: None,
+            name: None,
+            console_log: None,
+            artifacts: None,
+            verbose: false,
+            icount: false,
+        }
+    }
+}
+
+impl VmOptions {
+    /// Whether somebody will read the boot messages, which are slow to print under emulation.
+    pub(crate) fn wants_boot_log(&self) -> bool {
+        self.verbose || self.console_log.is_some() || self.artifacts.is_some()
+    }
+}

@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! How a run can end, and the exit status of each end.
+
+use serde::Serialize;
+
+use crate::{Exit, LabError};
+
+/// How a run ended, as result files spell it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Outcome {
+    /// The command ended with a status, or could not be executed.
+    Exited,
+    /// A signal ended the command.
+    Signalled,
+    /// The kernel panicked, reset or powered off.
+    GuestCrashed,
+    /// The kernel stopped answering.
+    GuestHung,
+    /// The timeout ran out.
+    TimedOut,
+    /// fclab or the engine failed.
+    EngineFailed,
+}
+
+/// The end of a guest before its command was done.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{reason}")]
+#[non_exhaustive]
+pub struct Failure {
+    /// The kind of end.
+    pub outcome: Outcome,
+    /// One line that says what happened.
+    pub reason: String,
+    /// The last lines of the log that explains it, safe to print.
+    pub last_messages: Vec<String>,
+}
+
+impl Failure {
+    pub(crate) fn new(outcome: Outcome, reason: impl ToString) -> Self {
+        Self { outcome, reason: reason.to_string(), last_messages: Vec::new() }
+    }
+
+    /// A failure of fclab or the engine.
+    pub fn engine(reason: impl ToString) -> Self {
+        Self::new(Outcome::EngineFailed, reason)
+    }
+
+    /// The exit status that stands for it.
+    pub fn status(&self) -> u8 {
+        match self.outcome {
+            Outcome::GuestCrashed | Outcome::GuestHung => 123,
+            Outcome::TimedOut => 124,
+            _ => 125,
+        }
+    }
+}
+
+impl From<LabError> for Failure {
+    fn from(error: LabError) -> Self {
+        Self::engine(error)
+    }
+}
+
+impl From<&Exit> for Outcome {
+    fn from(exit: &Exit) -> Self {
+        match exit {
+            Exit::Code(_) | Exit::CannotExecute(_) => Self::Exited,
+            Exit::Signal(_) => Self::Signalled,
+            Exit::CannotStart(_) => Self::EngineFailed,
+        }
+    }
+}
+
+/// The status that a shell would give for `exit`.
+pub fn exit_status(exit: &Exit) -> u8 {
+    match *exit {
+        Exit::Code(code) => code,
+        Exit::Signal(signal) => signal.saturating_add(128),
+        Exit::CannotExecute(libc::ENOENT) => 127,
+        Exit::CannotExecute(_) => 126,
+        Exit::CannotStart(_) => 125,
+    }
+}

@@ -1,0 +1,198 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Turns options into all that a boot needs. Cheap checks come before any build.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use fclab_agent::protocol::{Module, ROOT_SHARE, Setup, WRITABLE_SHARE};
+use fclab_image::{Cache, Recipe};
+use fclab_share::Export;
+use fclab_vmm::{KernelFormat, KernelImage, MAX_CPUS, MIB, MachineConfig};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::cmdline::Cmdline;
+use crate::command::Surroundings;
+use crate::console::Log;
+use crate::engine::outer::Outer;
+use crate::engine::{Blueprint, Stack};
+use crate::initramfs::Initramfs;
+use crate::kernel::{self, UserKernel};
+use crate::watchdog::Patience;
+use crate::{Engine, LabError, VmOptions, role};
+
+const DEFAULT_CPUS: u8 = 2;
+const NAME_MAX: usize = 63;
+/// What the bundled kernel and the agent need beyond their files, with a little to spare.
+const WORKING_MEMORY: u64 = 16 * MIB;
+const MEMORY_PER_CPU: u64 = MIB;
+
+/// A guest that is ready to boot: options checked, engine chosen, kernel and modules built.
+pub struct Plan {
+    pub(crate) blueprint: Blueprint,
+    pub(crate) setup: Setup,
+    pub(crate) surroundings: Surroundings,
+    pub(crate) console: Log,
+    pub(crate) engine_log: Log,
+    pub(crate) patience: Patience,
+    pub(crate) timeout: Option<Duration>,
+}
+
+impl Plan {
+    /// Prepares a guest. This may take minutes, with progress on stderr, if it builds the kernel.
+    pub fn new(options: &VmOptions) -> Result<Self, LabError> {
+        let name = name(options)?;
+        let cpus = cpus(options)?;
+        let memory_bytes = memory(options)?;
+        let patience = Patience::from_environment(options.icount)?;
+        let user_kernel = options.kernel.as_deref().map(UserKernel::open).transpose()?;
+        kernel::check_modules(options)?;
+        let export = export(options)?;
+        let cache = Cache::locate()?;
+        let surroundings = Surroundings::of_caller(options.user.as_ref(), cache.root())?;
+        let engine = Engine::choose(options)?;
+        let cmdline = Cmdline::new(options, &engine.kernel_arguments(options))?;
+        let (console, engine_log) = logs(options, &cmdline.text)?;
+        if let Some(kernel) = &user_kernel
+            && engine == Engine::Qemu
+            && kernel.image.format() == (KernelFormat::Vmlinux { pvh: false })
+        {
+            return Err(LabError::NoPvh(kernel.file.clone()));
+        }
+
+        let module_files = kernel::modules(options, &cache, user_kernel.as_ref())?;
+        let kernel = match user_kernel {
+            Some(kernel) => kernel.image,
+            None => KernelImage::open(&cache.kernel(&Recipe::default())?.bzimage())?,
+        };
+        kernel.check_cmdline(&cmdline.text)?;
+
+        let base =
+            Initramfs::with_self(&[role::AGENT, role::OUTER]).map_err(LabError::Initramfs)?;
+        let mut initramfs = base.clone();
+        let mut modules = Vec::new();
+        for (index, file) in module_files.into_iter().enumerate() {
+            let path = format!("/modules/{index}.ko");
+            initramfs.add_file(&path, &file.bytes).map_err(LabError::Initramfs)?;
+            modules.push(Module { path, label: file.name });
+        }
+        let initramfs = initramfs.finish().map_err(LabError::Initramfs)?;
+        check_fit(memory_bytes, cpus, &kernel, &initramfs)?;
+
+        let stack = match engine {
+            Engine::Kvm => Stack::Kvm,
+            Engine::Qemu => Stack::Qemu { icount: options.icount },
+            Engine::EmulatedKvm => Stack::EmulatedKvm(Box::new(Outer {
+                kernel: KernelImage::open(&cache.kernel(&Recipe::default())?.boot_elf())?,
+                initramfs: base,
+                cpus: options.outer_cpus,
+            })),
+        };
+        let has_writable = !export.writable().is_empty();
+        let shares = [Some(ROOT_SHARE), has_writable.then_some(WRITABLE_SHARE)];
+        let machine = MachineConfig {
+            cpus,
+            memory_bytes,
+            cpu_features: options.cpu_features.clone(),
+            ports: vec![fclab_agent::protocol::AGENT_PORT.into()],
+            shares: shares.into_iter().flatten().map(Into::into).collect(),
+        };
+        let setup = Setup {
+            clock: now(),
+            hostname: name,
+            transport: engine.share_transport(),
+            writable: export.writable().iter().map(Into::into).collect(),
+            modules,
+            raise_log_level: cmdline.is_hushed,
+        };
+        let blueprint =
+            Blueprint { stack, machine, kernel, initramfs, cmdline: cmdline.text, export };
+        let timeout = options.timeout;
+        Ok(Self { blueprint, setup, surroundings, console, engine_log, patience, timeout })
+    }
+
+    /// The engine that was chosen.
+    pub fn engine(&self) -> Engine {
+        self.blueprint.stack.engine()
+    }
+
+    /// The VM's name.
+    pub fn name(&self) -> &str {
+        &self.setup.hostname
+    }
+}
+
+/// The time since the Unix epoch.
+pub fn now() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+fn name(options: &VmOptions) -> Result<String, LabError> {
+    let name = options.name.clone().unwrap_or_else(|| format!("fclab-{}", std::process::id()));
+    let is_valid = name.len() <= NAME_MAX
+        && name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    if is_valid { Ok(name) } else { Err(LabError::Name(name)) }
+}
+
+fn cpus(options: &VmOptions) -> Result<u8, LabError> {
+    let cpus = options.cpus.unwrap_or(if options.icount { 1 } else { DEFAULT_CPUS });
+    match [cpus, options.outer_cpus].into_iter().find(|count| !(1..=MAX_CPUS).contains(count)) {
+        Some(count) => Err(LabError::CpuCount(count)),
+        None if options.icount && cpus > 1 => Err(LabError::Icount("--cpus")),
+        None => Ok(cpus),
+    }
+}
+
+fn memory(options: &VmOptions) -> Result<u64, LabError> {
+    let host = rustix::system::sysinfo();
+    let host_mib = (host.totalram + host.totalswap) * u64::from(host.mem_unit) / MIB;
+    match options.memory_bytes.div_ceil(MIB) {
+        given_mib if given_mib > host_mib => Err(LabError::TooMuchMemory { given_mib, host_mib }),
+        given_mib => Ok(given_mib * MIB),
+    }
+}
+
+/// A kernel that is short of memory hangs or panics in ways that do not name the cause.
+fn check_fit(
+    memory: u64,
+    cpus: u8,
+    kernel: &KernelImage,
+    initramfs: &[u8],
+) -> Result<(), LabError> {
+    // The archive and its unpacked files exist side by side for a moment.
+    let files = kernel.end() + 2 * initramfs.len() as u64;
+    let needed = files + WORKING_MEMORY + MEMORY_PER_CPU * u64::from(cpus);
+    if memory < needed {
+        let (given_mib, needed_mib) = (memory / MIB, needed.div_ceil(MIB));
+        return Err(LabError::TooLittleMemory { given_mib, needed_mib });
+    }
+    Ok(())
+}
+
+fn export(options: &VmOptions) -> Result<Export, LabError> {
+    // Each file that the guest holds open takes a descriptor here. The server keeps within the
+    // limit, whichever it is.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let owner = options.user.as_ref().map(|user| user.identity.clone()).unwrap_or_default();
+    Ok(Export::new(&options.writable)?.owned_by(owner.uid, owner.gid))
+}
+
+/// The logs of the guest's console and of the engine.
+fn logs(options: &VmOptions, cmdline: &str) -> Result<(Log, Log), LabError> {
+    let create = |path: &Path| File::create(path).map_err(LabError::output(path));
+    let (mut console, mut engine) = (Log::new(options.verbose), Log::new(false));
+    if let Some(folder) = &options.artifacts {
+        fs::create_dir_all(folder).map_err(LabError::output(folder))?;
+        let file = folder.join("cmdline.txt");
+        fs::write(&file, format!("{cmdline}\n")).map_err(LabError::output(&file))?;
+        console.copy_to(create(&folder.join("console.log"))?);
+        engine.copy_to(create(&folder.join("engine.log"))?);
+    }
+    if let Some(path) = &options.console_log {
+        console.copy_to(create(path)?);
+    }
+    Ok((console, engine))
+}

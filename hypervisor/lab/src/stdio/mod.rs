@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Makes a guest command behave as a local one.
+
+mod input;
+mod signals;
+mod terminal;
+
+use std::io::{self, Write};
+use std::os::fd::BorrowedFd;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::fstat;
+use rustix::io::Errno;
+use rustix::stdio::{stderr, stdout};
+
+use self::input::Input;
+use self::terminal::RawMode;
+use crate::command::Surroundings;
+use crate::job::{Job, Sink};
+use crate::{Exit, Failure, GuestCommand};
+
+/// What a program needs to know about a terminal.
+const TERMINAL_VARIABLES: &[&str] = &["TERM", "COLORTERM", "LANG", "LC_ALL", "LC_CTYPE"];
+
+pub fn run(
+    mut job: Job,
+    command: &GuestCommand,
+    surroundings: &Surroundings,
+) -> Result<Exit, Failure> {
+    let size = terminal::size().filter(|_| terminal::is_interactive());
+    let mut message =
+        command.message(surroundings, if size.is_some() { TERMINAL_VARIABLES } else { &[] });
+    message.terminal = size;
+    let stderr =
+        (!is_same_file(stdout(), stderr())).then(|| Box::new(Unbuffered(stderr())) as Sink);
+
+    let failed = |error| Failure::engine(format!("cannot attach to the command: {error}"));
+    let signals = signals::catch(size.is_some()).map_err(failed)?;
+    let raw_mode = size.map(|_| RawMode::prepare()).transpose().map_err(failed)?;
+    job.start(message, Box::new(Unbuffered(stdout())), stderr)?;
+    let _forwarder = signals::forward(signals, job.remote()).map_err(failed)?;
+
+    let mut input = Input::new(job.remote(), size.is_some());
+    let end = job.wait(|| {
+        raw_mode.iter().for_each(RawMode::enter);
+        input.start();
+    })?;
+    input.leave_unread(end.input_read);
+    Ok(end.exit)
+}
+
+fn is_same_file(one: BorrowedFd<'_>, other: BorrowedFd<'_>) -> bool {
+    let identity = |fd| fstat(fd).map(|stat| (stat.st_dev, stat.st_ino));
+    identity(one) == identity(other)
+}
+
+/// Writes straight to a descriptor, which another process may have made non-blocking.
+struct Unbuffered(BorrowedFd<'static>);
+
+impl Write for Unbuffered {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        loop {
+            match rustix::io::write(self.0, bytes) {
+                Err(Errno::AGAIN) => poll(&mut [PollFd::new(&self.0, PollFlags::OUT)], None)?,
+                result => return Ok(result?),
+            };
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Text for the user's terminal.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+
+/// Makes untrusted bytes safe to show: one line, with no control characters but tabs.
+pub fn printable(bytes: impl AsRef<[u8]>) -> String {
+    let mut text = String::new();
+    for chunk in bytes.as_ref().utf8_chunks() {
+        for character in chunk.valid().chars() {
+            let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+            if character != '\t' && (character.is_control() || reorders) {
+                text.extend(character.escape_default());
+            } else {
+                text.push(character);
+            }
+        }
+        text.push_str(&chunk.invalid().escape_ascii().to_string());
+    }
+    text
+}
+
+/// Writes a line to stderr. A closed stderr is no reason to fail.
+pub fn stderr_line(line: impl Display) {
+    // The terminal may be in raw mode.
+    let end = if io::stderr().is_terminal() { "\r\n" } else { "\n" };
+    let _ = io::stderr().write_all(format!("{line}{end}").as_bytes());
+}
+
+/// Tells the user something on stderr, under the program's name.
+pub fn notice(message: impl Display) {
+    stderr_line(format_args!("fclab: {message}"));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_sequences_become_text() {
+        assert_eq!(printable(b"a\x1b[2J\r\n\xff\tb"), "a\\u{1b}[2J\\r\\n\\xff\tb");
+        assert_eq!(printable("grüß \u{9b}\u{202e}"), "grüß \\u{9b}\\u{202e}");
+    }
+}
