@@ -2,6 +2,7 @@
 
 //! The host's KVM device.
 
+use std::arch::x86_64::__cpuid;
 use std::ffi::CString;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -82,4 +83,13 @@ impl Host {
             None => Ok(Self { kvm }),
         }
     }
+}
+
+/// Whether this process runs on a CPU that QEMU emulates, whatever KVM may be there.
+pub fn is_cpu_emulated() -> bool {
+    const HYPERVISOR_LEAF: u32 = 0x4000_0000;
+    #[allow(unused_unsafe, reason = "older compilers need it")]
+    // SAFETY: every x86-64 CPU has CPUID.
+    let leaf = unsafe { __cpuid(HYPERVISOR_LEAF) };
+    [leaf.ebx, leaf.ecx, leaf.edx].map(u32::to_le_bytes).as_flattened() == b"TCGTCGTCGTCG"
 }

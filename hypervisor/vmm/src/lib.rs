@@ -25,7 +25,7 @@ pub use config::{MAX_CPUS, MachineConfig, Payload};
 pub use cpu::CpuError;
 pub use cpu::features::{CpuFeatures, FeatureError};
 pub use event::{Event, EventSink, Stop};
-pub use host::{Host, HostError, KvmError};
+pub use host::{Host, HostError, KvmError, is_cpu_emulated};
 pub use layout::PANIC_PORT;
 pub use machine::{Machine, MachineError};
 

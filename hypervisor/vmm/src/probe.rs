@@ -7,6 +7,7 @@
 //! instructions of the same kind tell the difference at once.
 
 use std::arch::global_asm;
+use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use crate::{Event, Host, HostError, MIB, Machine, MachineConfig, Payload, Stop};
 
 /// Far more than the test needs, even under two levels of emulation on a loaded host.
 const PATIENCE: Duration = Duration::from_secs(20);
-/// An MSR that only PVM lists.
+/// An MSR that some releases of PVM list, and nothing else does.
 const MSR_PVM_VCPU_STRUCT: u32 = 0x4b56_4df1;
 const CR4_OSFXSR: u32 = 1 << 9;
 const ADDEND: u8 = 21;
@@ -87,5 +88,6 @@ impl Host {
     fn is_pvm(&self) -> bool {
         let msrs = self.kvm.get_msr_index_list();
         msrs.is_ok_and(|msrs| msrs.as_slice().contains(&MSR_PVM_VCPU_STRUCT))
+            || Path::new("/sys/module/kvm_pvm").exists()
     }
 }

@@ -55,7 +55,7 @@ impl Engine {
 
     /// Whether times in its guests say nothing about hardware.
     pub fn is_emulated(self) -> bool {
-        self != Self::Kvm
+        self != Self::Kvm || fclab_vmm::is_cpu_emulated()
     }
 
     /// Checks, in milliseconds, that the host has what the engine needs.

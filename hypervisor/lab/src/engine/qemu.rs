@@ -21,6 +21,7 @@ use crate::supervisor::News;
 const PROGRAM: &str = "qemu-system-x86_64";
 /// With `-icount shift=0`, an instruction takes a nanosecond and the TSC counts nanoseconds.
 const ICOUNT_TSC_KHZ: u128 = 1_000_000;
+const GUEST_HZ: u128 = 250;
 
 /// Finds QEMU: `FCLAB_QEMU`, or else the one on `PATH`.
 pub fn find() -> Result<PathBuf, LabError> {
@@ -53,7 +54,12 @@ pub fn version() -> Option<String> {
 /// the timer of about one nested guest in seven never fires.
 pub fn kernel_arguments(icount: bool) -> String {
     let khz = if icount { ICOUNT_TSC_KHZ } else { *tsc::KHZ };
-    format!("tsc_early_khz={khz} tsc=reliable no_timer_check kvm.tsc_tolerance_ppm=20000")
+    // Spares each further CPU its calibration. Delays only grow longer on a kernel with more HZ.
+    let loops_per_jiffy = khz * 1000 / GUEST_HZ;
+    format!(
+        "tsc_early_khz={khz} lpj={loops_per_jiffy} tsc=reliable no_timer_check \
+         kvm.tsc_tolerance_ppm=20000"
+    )
 }
 
 /// The machine to emulate.

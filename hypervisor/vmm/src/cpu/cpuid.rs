@@ -7,6 +7,7 @@ use kvm_bindings::{
 };
 use kvm_ioctls::Cap;
 
+use super::xstate;
 use crate::{CpuError, Host, KvmError, MachineConfig};
 
 const FEATURES: u32 = 1;
@@ -36,6 +37,7 @@ pub fn for_machine(host: &Host, config: &MachineConfig) -> Result<Vec<kvm_cpuid_
         }
     }
     config.cpu_features.apply(&mut leaves)?;
+    xstate::hide_components(&mut leaves, &config.cpu_features);
     Ok(leaves)
 }
 

@@ -5,6 +5,7 @@
 mod cpuid;
 pub mod features;
 pub mod thread;
+mod xstate;
 
 use std::sync::Arc;
 
@@ -60,6 +61,7 @@ impl Vcpu {
             let fd = vm.fd.create_vcpu(index.into()).map_err(KvmError::of("KVM_CREATE_VCPU"))?;
             fd.set_cpuid2(&cpuid::for_vcpu(&leaves, index, config.cpus)?)
                 .map_err(KvmError::of("KVM_SET_CPUID2"))?;
+            xstate::anticipate_xcr0(&fd, &leaves)?;
             // KVM stops at the first MSR that it refuses, and still reports success.
             let accepted = fd.set_msrs(&msrs).map_err(KvmError::of("KVM_SET_MSRS"))?;
             match BOOT_MSRS.get(accepted) {

@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Real fastcalls, in real guests.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+on_both_engines! {
+    the_examples_work_with_pti,
+    the_examples_work_without_pti,
+    the_switch_turns_fastcalls_off,
+}
+
+/// The expected values are spelt out here, and not taken from the demo's own.
+fn assert_examples(report: &Value) {
+    let calls = report["calls"].as_array().unwrap();
+    let calls: Vec<_> =
+        calls.iter().map(|it| json!([it["name"], it["args"], it["result"]])).collect();
+    let expected = json!([
+        ["noop", [], "0"],
+        ["stack", [1234], "1234"],
+        ["private", [41], "42"],
+        ["array", [3, 64], "0"],
+        ["array_nt", [3], "0"],
+        ["ring", [], "0"],
+        ["array", [64, 1], "EINVAL"],
+        ["bad_index", [], "EINVAL"],
+        ["removed", [], "EINVAL"],
+    ]);
+    assert_eq!(json!(calls), expected);
+    assert_eq!(json!([report["schema"], report["kind"], report["ok"]]), json!([1, "demo", true]));
+}
+
+fn examples(engine: &str, pti: &str) {
+    let report = fclab(&format!("demo --json --engine {engine} -a pti={pti}")).finish().json(0);
+    assert_examples(&report);
+    assert_eq!(report["engine"], engine);
+    assert_eq!(report["page_table_isolation"], pti == "on");
+}
+
+fn the_examples_work_with_pti(engine: &str) {
+    examples(engine, "on");
+}
+
+fn the_examples_work_without_pti(engine: &str) {
+    examples(engine, "off");
+}
+
+fn the_switch_turns_fastcalls_off(engine: &str) {
+    // A bare `syscall`, with no library to decide beforehand.
+    let script = r#"perl -e 'syscall(0xfca11, 0); print $! + 0'; exec "$1" guest-demo"#;
+    let output = run(engine, "-a fastcall=off").sh(script).arg(FCLAB).finish();
+    assert_eq!(output.expect(1), libc::ENOSYS.to_string());
+    assert_contains(&output.stderr(), "no fastcalls");
+}
+
+#[test]
+fn inside_a_guest_auto_picks_kvm() {
+    let output = run("qemu", "--cpus 1 -m 1g").args(["--", FCLAB, "demo", "--json"]).finish();
+    let report = output.json(0);
+    assert_examples(&report);
+    assert_eq!(report["engine"], "kvm");
+    assert_eq!(report["emulated"], true, "the CPU beneath this KVM is QEMU's");
+    assert_eq!(output.stderr(), "");
+}
+
+#[test]
+fn the_demo_marks_emulated_times_and_counts_instructions() {
+    let text = fclab("demo --engine qemu").finish().expect(0);
+    assert_contains(&text, "private(41)      = 42");
+    assert_contains(&text, "Emulated time");
+
+    // `--icount` overrules the environment.
+    let report = fclab("demo --icount --json").env("FCLAB_ENGINE", "kvm").finish().json(0);
+    let [fastcall, getppid] = [0, 1].map(|row| report["costs"][row]["tsc_ticks"].as_u64().unwrap());
+    assert!(0 < fastcall && fastcall < getppid, "{report}");
+}

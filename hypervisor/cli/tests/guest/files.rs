@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The guest sees the host's files, and changes only those in `--rwdir`.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::Command;
+
+use tempfile::tempdir;
+
+use crate::support::*;
+
+on_both_engines! {
+    a_guest_cannot_write_outside_rwdir,
+    writes_inside_rwdir_reach_the_host,
+}
+
+/// Names, types, modes, owners, sizes, link counts, times and contents.
+fn describe(folder: &Path) -> String {
+    let mut find = Command::new("find");
+    find.arg(folder).args(["-printf", r"%p %M %U %s %n %T@ %C@\n", "-type", "f"]);
+    find.args(["-exec", "cat", "{}", ";"]).finish().expect(0)
+}
+
+fn a_guest_cannot_write_outside_rwdir(engine: &str) {
+    let folder = tempdir().unwrap();
+    let top = folder.path().canonicalize().unwrap();
+    let (inside, outside) = (top.join("inside"), top.join("outside"));
+    fs::create_dir(&inside).unwrap();
+    fs::create_dir(&outside).unwrap();
+    fs::write(outside.join("file"), "precious\n").unwrap();
+    symlink(&outside, inside.join("hosts-link")).unwrap();
+    let raw_share = compile(&fixture("raw_share.c"), &top);
+    let before = describe(&outside);
+
+    // The first line shows that the script really writes through to the host.
+    let attempts = r#"cd "$1/inside" && echo "$2" >>proof || exit
+        ln -sfn ../outside guests-link
+        for to in "$1/outside" ../outside hosts-link guests-link; do
+            for try in 'echo x >$0/file' 'echo x >>$0/file' 'echo x >$0/new' 'rm $0/file' \
+                'chmod 777 $0/file' 'touch $0/file' 'mkdir $0/dir' 'ln $0/file hard' \
+                'ln -s x $0/link' 'mv $0/file $0/moved'; do
+                sh -c "$try" "$to" 2>&- && echo "$2: $try worked on $to"
+            done
+        done; true"#;
+    let script = r#"mount -o remount,rw / && mount -o remount,rw inside || exit
+        echo changed >inside/../outside/file && cat outside/file
+        for mount in /host /writable; do "$1" $mount sh -c "$2" sh "$PWD" $mount || exit; done"#;
+    let mut command = run(engine, "--rwdir inside");
+    let output = command.sh(script).arg(raw_share).arg(attempts).current_dir(&top).finish();
+
+    assert_eq!(output.expect(0), "changed\n", "only the overlay takes the write");
+    assert_eq!(fs::read_to_string(inside.join("proof")).unwrap(), "/host\n/writable\n");
+    assert_eq!(describe(&outside), before);
+}
+
+/// The guest panics in the end, so nothing depends on a clean unmount.
+fn writes_inside_rwdir_reach_the_host(engine: &str) {
+    let folder = tempdir().unwrap();
+    let top = folder.path().join("a b,c:d");
+    fs::create_dir(&top).unwrap();
+    fs::write(top.join("old"), "old\n").unwrap();
+    let script = "set -e; mkdir dir; seq 200000 >dir/numbers; echo more >>old; mv old new
+        ln -s new link; chmod 4750 new; exec 3>still-open; echo unsynced >&3
+        echo c >/proc/sysrq-trigger";
+    run(engine, "--rwdir .").sh(script).current_dir(&top).finish().expect(123);
+
+    let read = |name| fs::read_to_string(top.join(name)).unwrap();
+    assert!(read("dir/numbers").lines().eq((1..=200_000).map(|number| number.to_string())));
+    assert_eq!([read("link"), read("still-open")], ["old\nmore\n", "unsynced\n"]);
+    assert_contains(&describe(&top.join("new")), " -rwxr-x--- ");
+    assert!(!top.join("old").exists());
+}

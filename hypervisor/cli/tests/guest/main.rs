@@ -1,0 +1,21 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Tests of the `fclab` binary as a user runs it, with real guests.
+//!
+//! None of them skips. `emulated-kvm` and `qemu` need no hardware. With `FCLAB_TEST_ENGINE=kvm`, the
+//! tests for `emulated-kvm` run on `kvm` instead. Tests named `full_*` are for `scripts/test --full`.
+
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+#[macro_use]
+mod support;
+
+mod crashes;
+mod errors;
+mod fastcalls;
+mod files;
+mod machine;
+mod selftests;
+mod signals;
+mod streams;
+mod terminal;

@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Keeps the XSAVE state that CPUID describes, and that KVM switches, in step with the guest's.
+
+use kvm_bindings::{kvm_cpuid_entry2, kvm_xcr, kvm_xcrs};
+use kvm_ioctls::VcpuFd;
+
+use crate::{CpuFeatures, KvmError, is_cpu_emulated};
+
+const XSAVE_LEAF: (u32, u32) = (0xd, 0);
+/// The bits of XCR0 that are of no use without a feature.
+const COMPONENTS: [(&str, u32); 4] =
+    [("avx", 0b1110_0100), ("avx512f", 0b1110_0000), ("mpx", 0b1_1000), ("pku", 1 << 9)];
+
+fn is_xsave_leaf(leaf: &kvm_cpuid_entry2) -> bool {
+    (leaf.function, leaf.index) == XSAVE_LEAF
+}
+
+/// Hides the state of each feature that `features` hides.
+pub fn hide_components(leaves: &mut [kvm_cpuid_entry2], features: &CpuFeatures) {
+    let is_hidden = |name| features.iter().any(|feature| feature == (name, false));
+    for leaf in leaves.iter_mut().filter(|leaf| is_xsave_leaf(leaf)) {
+        for (_, bits) in COMPONENTS.into_iter().filter(|(name, _)| is_hidden(name)) {
+            leaf.eax &= !bits;
+        }
+    }
+}
+
+/// Under QEMU, tells KVM beforehand what the guest will put in XCR0.
+///
+/// QEMU 7.2 does not intercept XSETBV for a nested guest. KVM then goes on believing that only x87
+/// state is enabled: it reports that size in CPUID, and loads that XCR0 on every entry. Linux finds
+/// an "XSAVE consistency problem" and gives up AVX. It enables all that CPUID offers, so that is
+/// the value to set. INIT leaves XCR0 alone, so this holds for secondary CPUs too.
+pub fn anticipate_xcr0(vcpu: &VcpuFd, leaves: &[kvm_cpuid_entry2]) -> Result<(), KvmError> {
+    let Some(leaf) = leaves.iter().find(|leaf| is_xsave_leaf(leaf) && is_cpu_emulated()) else {
+        return Ok(());
+    };
+    let mut registers = kvm_xcrs { nr_xcrs: 1, ..Default::default() };
+    registers.xcrs[0] = kvm_xcr { xcr: 0, value: leaf.eax.into(), reserved: 0 };
+    vcpu.set_xcrs(&registers).map_err(KvmError::of("KVM_SET_XCRS"))
+}
