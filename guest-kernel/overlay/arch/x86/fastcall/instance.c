@@ -108,11 +108,18 @@ static void unmap_instance(struct fastcall *fc)
 	flush_tlb_mm_range(space->mm, fc->text, fc->next_addr, PAGE_SHIFT, false);
 }
 
+static void free_instance_rcu(struct rcu_head *rcu)
+{
+	kfree(container_of(rcu, struct fastcall, rcu));
+}
+
 static void free_instance(struct fastcall *fc)
 {
 	fastcall_free_regions(&fc->regions);
 	module_put(fc->provider->owner);
-	kfree_rcu(fc, rcu);
+
+	/* kfree_rcu() would keep it charged to the cgroup for seconds. */
+	call_rcu(&fc->rcu, free_instance_rcu);
 }
 
 /* Free an instance that was published, and that no CPU can reach any more. */
