@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+/* An exception in a fastcall kills its process, and is logged in one line. */
+#include <pthread.h>
+
+#include "selftest.h"
+
+#define ENDBR_SIZE 4
+
+struct fault {
+	const char *what;
+	const char *function;
+	const char *vector;
+	/* The argument: `arg`, plus the start of the region with this role. */
+	const char *role;
+	long arg;
+	/* Bytes from the function's entry to the logged RIP, if that is known. */
+	int offset;
+	bool wild;
+};
+
+static const struct fault faults[] = {
+	{ "#UD", "ud", "vector 6 (#UD)", .offset = ENDBR_SIZE },
+	{ "#GP", "gp", "vector 13 (#GP)", .offset = ENDBR_SIZE },
+	{ "#PF", "pf", "vector 14 (#PF)", .offset = ENDBR_SIZE },
+	{ "#DE", "de", "vector 0 (#DE)", .offset = ENDBR_SIZE },
+	{ "INT3", "int3", "vector 3 (#BP)", .offset = ENDBR_SIZE + 1 },
+	{ "stack overflow", "overflow", "vector 8 (#DF, stack overflow)", .offset = 0 },
+	{ "stack underflow", "underflow", "vector 14 (#PF)", .offset = ENDBR_SIZE },
+	{ "a write to the text", "poke", "vector 14 (#PF)", .role = "text" },
+	{ "a write to the table", "poke", "vector 14 (#PF)", .role = "table" },
+	{ "a read below a private page", "peek", "vector 14 (#PF)", "private", .arg = -8 },
+	{ "a read above a private page", "peek", "vector 14 (#PF)", "private", .arg = PAGE },
+	{ "a jump to NULL", "jump", "vector 14 (#PF)", .wild = true },
+	{ "a jump to a private page", "jump", "vector 14 (#PF)", "private", .wild = true },
+	{ "a jump to a shared page", "jump", "vector 14 (#PF)", "shared", .wild = true },
+	{ "a jump to the stack", "jump", "vector 14 (#PF)", "stack", .wild = true },
+};
+
+static struct report {
+	unsigned long entry_offset;
+	bool survived;
+} *report;
+
+static int kernel_log;
+
+static void on_signal(int signal)
+{
+	(void)signal;
+	report->survived = true;
+	_exit(0);
+}
+
+static unsigned long entry_offset(int index)
+{
+	char *line = read_file("/proc/self/fastcalls");
+	unsigned long function;
+
+	require(sscanf(line, "%*d %*s %*s %lx", &function) == 1);
+	return function - find_region(index, "text").start;
+}
+
+static void raise_fault(void *arg)
+{
+	struct fastcall_test_args fc = { .private_size = PAGE, .shared_size = PAGE };
+	const struct fault *fault = arg;
+	unsigned long value = fault->arg;
+
+	for (int number = 1; number < SIGRTMIN; number++)
+		signal(number, on_signal);
+
+	strcpy(fc.function, fault->function);
+	fc = add_test(fc);
+	report->entry_offset = entry_offset(fc.index);
+
+	if (fault->role) {
+		bool common = !strcmp(fault->role, "table") || !strcmp(fault->role, "stack");
+
+		value += find_region(common ? -1 : (int)fc.index, fault->role).start;
+	}
+
+	call(fc.index, value, 0);
+	report->survived = true;
+}
+
+static void use_fastcall(void *unused)
+{
+	(void)unused;
+	require(call(add_example(FASTCALL_EXAMPLES_PRIVATE).index, 1, 0) == 2);
+}
+
+static bool is_killed(const struct fault *fault)
+{
+	report->survived = false;
+	return killed_by(in_child(raise_fault, (void *)fault), SIGKILL) && !report->survived;
+}
+
+static void test(const struct fault *fault)
+{
+	char name[96], place[64] = "at offset", *log;
+
+	check(is_killed(fault), "%s kills the caller, past any handler", fault->what);
+
+	snprintf(name, sizeof(name), "test/%s (index 0) raised %s", fault->function, fault->vector);
+	if (fault->wild)
+		strcpy(place, "outside its text");
+	else if (fault->offset)
+		snprintf(place, sizeof(place), "at offset %#lx,", report->entry_offset + fault->offset);
+	else if (!fault->role)
+		/* The RIP that #DF saves is not architecturally defined. */
+		strcpy(place, "at ");
+
+	log = log_read(kernel_log);
+	if (!check(count_matches(log, "fastcall: ") == 1 && strstr(log, name) && strstr(log, place),
+		   "one line names the fastcall, vector and place"))
+		note("want \"%s\" and \"%s\" in:\n%s", name, place, log);
+	free(log);
+
+	check_eq(in_child(use_fastcall, NULL), 0, "the next process's fastcalls work");
+}
+
+/* With little room, the CPU or the entry code overflows while reporting #UD. */
+static void test_nearly_full_stack(void)
+{
+	struct fault fault = { .function = "deep" };
+	bool ok = true;
+
+	for (fault.arg = 0; fault.arg <= 128; fault.arg += 8)
+		ok &= is_killed(&fault);
+	check(ok, "#UD with 0 to 128 bytes of stack left kills the caller");
+}
+
+static void *fault_in_thread(void *unused)
+{
+	call(add_function("ud"), 0, 0);
+	return unused;
+}
+
+static void start_faulting_thread(void *unused)
+{
+	pthread_t thread;
+
+	require(pthread_create(&thread, NULL, fault_in_thread, unused) == 0);
+	pthread_join(thread, NULL);
+}
+
+int main(void)
+{
+	unsigned int own;
+
+	begin();
+	report = shared_memory(sizeof(*report));
+	kernel_log = log_open();
+	own = add_example(FASTCALL_EXAMPLES_PRIVATE).index;
+
+	for (size_t i = 0; i < COUNT(faults); i++) {
+		pin_to(nth_cpu(i % cpu_count()));
+		test(&faults[i]);
+	}
+	test_nearly_full_stack();
+
+	check(killed_by(in_child(start_faulting_thread, NULL), SIGKILL),
+	      "a fault in one thread kills the whole process");
+	check_eq(call(own, 1, 0), 2, "a bystander's fastcall still works");
+	check_eq(live_instances(), 0, "the dead left no instance behind");
+	return tap_end();
+}

@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+#include <sys/stat.h>
+
+#include "selftest.h"
+
+#define ROOT "/sys/fs/cgroup"
+
+/* Long enough for several RCU grace periods on a loaded emulator. */
+#define SETTLE_SECONDS 10
+
+static char dir[64];
+
+static void cgroup_remove(void)
+{
+	rmdir(dir);
+}
+
+void cgroup_create(void)
+{
+	mount_if_absent("cgroup2", ROOT, ROOT "/cgroup.controllers");
+	require(write_file("+memory", ROOT "/cgroup.subtree_control") == 0);
+
+	snprintf(dir, sizeof(dir), ROOT "/fastcall-%d", getpid());
+	require(mkdir(dir, 0755) == 0);
+	atexit(cgroup_remove);
+}
+
+void cgroup_enter(void)
+{
+	require(write_file("0", "%s/cgroup.procs", dir) == 0);
+}
+
+void cgroup_set_limit(long bytes)
+{
+	char text[32];
+
+	snprintf(text, sizeof(text), "%ld", bytes);
+	require(write_file(text, "%s/memory.max", dir) == 0);
+}
+
+long cgroup_usage(void)
+{
+	char *text;
+	long bytes;
+
+	/* Pressure gives back the page cache, and what each CPU charged ahead. */
+	require(write_file("0", "%s/memory.high", dir) == 0);
+	usleep(20000);
+	text = read_file("%s/memory.current", dir);
+	require(write_file("max", "%s/memory.high", dir) == 0);
+
+	bytes = atol(text);
+	free(text);
+	return bytes;
+}
+
+long cgroup_settle(long goal)
+{
+	double deadline = seconds() + SETTLE_SECONDS;
+	long bytes;
+
+	do
+		bytes = cgroup_usage();
+	while (bytes > goal && seconds() < deadline);
+	return bytes;
+}

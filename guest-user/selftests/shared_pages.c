@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+/* What a process does to its view of a shared page concerns only itself. */
+#include "selftest.h"
+
+static unsigned int peek, poke;
+
+struct view {
+	struct fastcall_test_args fc;
+	unsigned long alias;
+	volatile long *user;
+};
+
+static struct view add_view(long contents)
+{
+	struct view view = { .fc = add_with_all_regions(0) };
+
+	view.alias = find_region(view.fc.index, "shared").start;
+	view.user = (long *)view.fc.shared_addr;
+	*view.user = contents;
+	return view;
+}
+
+static void test_both_ways(void)
+{
+	struct view view = add_view(1);
+
+	check_eq(call(peek, view.alias, 8), 1, "a fastcall reads what the process wrote");
+	call(poke, view.alias, 2);
+	check_eq(*view.user, 2, "the process reads what a fastcall wrote");
+
+	require(madvise((void *)view.user, PAGE, MADV_DONTNEED) == 0);
+	check_eq(*view.user, 2, "MADV_DONTNEED loses nothing");
+
+	require(mprotect((void *)view.user, PAGE, PROT_NONE) == 0);
+	check(call(poke, view.alias, 3) == 0 && call(peek, view.alias, 8) == 3,
+	      "PROT_NONE on the view does not stop a fastcall");
+	check(mprotect((void *)view.user, PAGE, PROT_READ | PROT_EXEC), "the view cannot be executable");
+	check(mremap((void *)view.user, PAGE, 2 * PAGE, MREMAP_MAYMOVE) == MAP_FAILED,
+	      "the view cannot grow");
+
+	require(fastcall_remove(view.fc.handle) == 0);
+	check(msync((void *)view.user, PAGE, MS_ASYNC) && errno == ENOMEM, "removal unmaps the view");
+}
+
+static void test_read_only(void)
+{
+	struct fastcall_test_args fc = add_with_all_regions(0);
+	long *user = (long *)fc.shared_ro_addr, word = -1;
+	int mem = open("/proc/self/mem", O_RDWR);
+
+	require(mem >= 0);
+	call(poke, find_region(fc.index, "shared-ro").start, 7);
+
+	check_eq(try_access(fc.shared_ro_addr, WRITE), SIGSEGV, "a read-only view cannot be written");
+	check(mprotect(user, PAGE, PROT_READ | PROT_WRITE) && errno == EACCES, "nor made writable");
+	check(pwrite(mem, &word, sizeof(word), fc.shared_ro_addr) < 0, "nor written by force");
+	check_eq(*user, 7, "it shows what a fastcall wrote");
+}
+
+static void test_replaced(void)
+{
+	struct view view = add_view(1);
+
+	require(munmap((void *)view.user, PAGE) == 0);
+	check_eq(call(peek, view.alias, 8), 1, "the fastcall keeps its page when the view is unmapped");
+
+	require(mmap((void *)view.user, PAGE, PROT_READ | PROT_WRITE,
+		     MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == view.user);
+	*view.user = 2;
+	call(poke, view.alias, 3);
+	check(*view.user == 2 && call(peek, view.alias, 8) == 3, "and never sees a replacement");
+
+	require(fastcall_remove(view.fc.handle) == 0);
+	check(!try_access(view.fc.shared_addr, READ) && *view.user == 2,
+	      "removal leaves the replacement alone");
+}
+
+/* The page must not go back to the allocator while the process can write it. */
+static void test_moved(void)
+{
+	struct view view = add_view(1);
+	volatile long *moved = mremap((void *)view.user, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED,
+				      shared_memory(PAGE));
+	bool apart = true;
+
+	require(moved != MAP_FAILED);
+	require(fastcall_remove(view.fc.handle) == 0);
+
+	for (int i = 0; i < 32; i++) {
+		struct view next = add_view(2);
+
+		apart &= *moved == 1 && next.user[1] == 0;
+		moved[1] = -1;
+		apart &= next.user[1] == 0;
+	}
+	check(apart, "a moved view outlives its fastcall as plain memory");
+}
+
+static void touch_in_child(void *addr)
+{
+	require(try_access((unsigned long)addr, READ) == SIGSEGV);
+}
+
+int main(void)
+{
+	begin();
+	peek = add_function("peek");
+	poke = add_function("poke");
+
+	test_both_ways();
+	test_read_only();
+	test_replaced();
+	test_moved();
+	check_eq(in_child(touch_in_child, (void *)add_view(1).user), 0, "a child has no view");
+	return tap_end();
+}
