@@ -6,6 +6,7 @@
 #   set_up [--test]   installs what is missing, or exits with 125
 #   fclab_binary      builds fclab and prints its path
 #   repo_cargo ARGS   runs a recent enough cargo in the checkout
+#   step NAME COMMAND runs one of several checks; finish_steps then exits with 1 if any failed
 #
 # Nothing here reads stdin, or changes the caller's directory or exported variables.
 
@@ -234,3 +235,19 @@ fclab_binary() (
     [[ $messages =~ $executable ]] || die "cargo built no fclab binary; check the checkout"
     printf '%b\n' "${BASH_REMATCH[1]//\\\"/\"}"
 )
+
+# --- Steps
+
+failed_steps=()
+
+# step NAME COMMAND...: runs one check. A failure is noted, and does not keep the next from running.
+step() {
+    local started=$SECONDS verdict=passed
+    printf '\n== %s\n' "$1"
+    "${@:2}" || verdict=FAILED failed_steps+=("$1")
+    printf '== %s %s in %d s\n' "$1" "$verdict" $((SECONDS - started))
+}
+
+finish_steps() {
+    ((${#failed_steps[@]} == 0)) || { say "failed: ${failed_steps[*]}" && exit 1; }
+}

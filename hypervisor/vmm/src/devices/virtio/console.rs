@@ -137,7 +137,7 @@ impl Device for Console {
         let port = (queue / 2).saturating_sub(1);
         if queue == CONTROL_RECEIVE {
             return self.deliver_control(queues);
-        } else if queue % 2 == 0 {
+        } else if queue.is_multiple_of(2) {
             return self.deliver(queues, port);
         }
         // Another vCPU could refill the queue for ever. It would notify again.
