@@ -149,7 +149,8 @@ fn memory(options: &VmOptions) -> Result<u64, LabError> {
     let host = rustix::system::sysinfo();
     let host_mib = (host.totalram + host.totalswap) * u64::from(host.mem_unit) / MIB;
     match options.memory_bytes.div_ceil(MIB) {
-        given_mib if given_mib > host_mib => Err(LabError::TooMuchMemory { given_mib, host_mib }),
+        // Memory is taken only as it is used, so even a small host can run the default guest.
+        given_mib if given_mib > host_mib.max(VmOptions::default().memory_bytes / MIB) => Err(LabError::TooMuchMemory { given_mib, host_mib }),
         given_mib => Ok(given_mib * MIB),
     }
 }

@@ -122,7 +122,7 @@ fn wrong_options() {
         fclab(&format!("demo {options}")).finish().expect(2);
     }
     refusal(&fclab("demo").env("FCLAB_ENGINE", "xen").finish(), 2, "FCLAB_ENGINE", "emulated-kvm");
-    refusal(&fclab("kernel build --source /etc/passwd").finish(), 2, "/etc/passwd", "6.12");
+    refusal(&fclab("kernel build --source /etc").finish(), 2, "/etc", "6.12");
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 //! Real fastcalls, in real guests.
 
+use std::process::Command;
+
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -53,6 +55,35 @@ fn the_switch_turns_fastcalls_off(engine: &str) {
     let output = run(engine, "-a fastcall=off").sh(script).arg(FCLAB).finish();
     assert_eq!(output.expect(1), libc::ENOSYS.to_string());
     assert_contains(&output.stderr(), "no fastcalls");
+}
+
+#[test]
+fn the_client_examples_fall_back_to_a_system_call() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut make = Command::new("make");
+    make.arg("-C").arg(checkout("guest-user/examples")).arg(format!("O={}", folder.path().display()));
+    make.finish().expect(0);
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args("build --release -p fastcall --example fallback --message-format json".split(' '));
+    let messages = cargo.finish().expect(0);
+    let built = |line| Some(serde_json::from_str::<Value>(line).ok()?["executable"].as_str()?.to_owned());
+    let rust = messages.lines().find_map(built).unwrap();
+
+    let outcome = |options| {
+        let mut command = run("qemu", options);
+        command.sh(r#""$1" && "$2" short $(seq -s '' 40)"#).arg(folder.path().join("bin/fallback"));
+        command.arg(&rust).finish().expect(0)
+    };
+    let with_fastcalls = "slot 0: stored by fastcall\nslot 64: stored by system call\n\
+        5 bytes by fastcall\n71 bytes by system call (refused: invalid input parameter)\n";
+    assert_eq!(outcome(""), with_fastcalls);
+    assert_eq!(outcome("-a fastcall.nr=442"), with_fastcalls);
+    assert_eq!(
+        outcome("-a fastcall=off"),
+        "no fastcall: Function not implemented\n\
+         slot 0: stored by system call\nslot 64: stored by system call\n\
+         5 bytes by system call (no fastcalls)\n71 bytes by system call (no fastcalls)\n"
+    );
 }
 
 #[test]

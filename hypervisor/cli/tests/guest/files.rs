@@ -44,7 +44,7 @@ fn a_guest_cannot_write_outside_rwdir(engine: &str) {
                 sh -c "$try" "$to" 2>&- && echo "$2: $try worked on $to"
             done
         done; true"#;
-    let script = r#"mount -o remount,rw / && mount -o remount,rw inside || exit
+    let script = r#"for mount in / inside; do mount --options-mode ignore -o remount,rw $mount || exit; done
         echo changed >inside/../outside/file && cat outside/file
         for mount in /host /writable; do "$1" $mount sh -c "$2" sh "$PWD" $mount || exit; done"#;
     let mut command = run(engine, "--rwdir inside");
