@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* Where munmap() and procfs hand over to fastcall space. */
+/* Where mmput(), munmap() and procfs hand over to fastcall space. */
 #ifndef _LINUX_FASTCALL_MM_H
 #define _LINUX_FASTCALL_MM_H
 
 #include <linux/errno.h>
 #include <linux/types.h>
 
+struct mm_struct;
 struct pid;
 struct pid_namespace;
 struct seq_file;
@@ -13,6 +14,7 @@ struct task_struct;
 
 #ifdef CONFIG_FASTCALL
 
+void fastcall_exit_mm(struct mm_struct *mm);
 bool fastcall_is_handle(unsigned long addr);
 int fastcall_munmap(unsigned long addr, size_t len);
 
@@ -22,6 +24,10 @@ int proc_pid_fastcall_maps(struct seq_file *m, struct pid_namespace *ns,
 			   struct pid *pid, struct task_struct *task);
 
 #else
+
+static inline void fastcall_exit_mm(struct mm_struct *mm)
+{
+}
 
 static inline bool fastcall_is_handle(unsigned long addr)
 {

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* The life of a fastcall space: made on first use, freed with the mm. */
+#include <linux/fastcall_mm.h>
 #include <linux/mmu_context.h>
 #include <linux/slab.h>
 #include <asm/tlbflush.h>
