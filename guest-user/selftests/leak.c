@@ -8,6 +8,8 @@
 /* Less than the smallest allocation, leaked once in each round of a quick run. */
 #define SLACK (4 * (long)PAGE)
 
+#define RCU_PATIENCE_US 300000
+
 static void churn(long rounds)
 {
 	for (long round = 0; round < rounds; round++) {
@@ -52,11 +54,12 @@ int main(void)
 
 	/* Let RCU finish with the first rounds, or they would mask a leak. */
 	wait_for_stop(pid);
-	usleep(200000);
+	usleep(RCU_PATIENCE_US);
 	before = cgroup_usage();
 
 	kill(pid, SIGCONT);
 	wait_for_stop(pid);
+	usleep(RCU_PATIENCE_US);
 	after = cgroup_settle(before + SLACK);
 	note("%ld bytes before, %ld after", before, after);
 	check(before > 0 && after <= before + SLACK, "%ld rounds leak no memory", rounds);
