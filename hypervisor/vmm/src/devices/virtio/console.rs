@@ -135,10 +135,13 @@ impl Device for Console {
 
     fn notify(&mut self, queues: &mut Queues, queue: usize) -> Result<(), DriverError> {
         let port = (queue / 2).saturating_sub(1);
-        if queue == CONTROL_RECEIVE {
-            return self.deliver_control(queues);
-        } else if queue.is_multiple_of(2) {
-            return self.deliver(queues, port);
+        if queue.is_multiple_of(2) {
+            // Linux notifies for each buffer that it adds, and each time is an exit.
+            queues.mute(queue)?;
+            return match queue {
+                CONTROL_RECEIVE => self.deliver_control(queues),
+                _ => self.deliver(queues, port),
+            };
         }
         // Another vCPU could refill the queue for ever. It would notify again.
         for _ in 0..QUEUE_SIZE {

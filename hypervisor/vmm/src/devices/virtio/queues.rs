@@ -64,8 +64,8 @@ impl Queues {
         }
     }
 
-    /// Like [`pop`](Self::pop), for a queue of empty buffers. The driver is asked to notify only
-    /// once they run out, which saves it an exit for each buffer that it returns.
+    /// Like [`pop`](Self::pop), for a queue of empty buffers. If there is none, the driver is asked
+    /// to notify of the next.
     pub fn pop_empty(&mut self, queue: usize) -> Result<Option<Chain>, DriverError> {
         let Some(ring) = self.rings.get_mut(queue).filter(|ring| ring.ready()) else {
             return Ok(None);
@@ -75,10 +75,15 @@ impl Queues {
         if chain.is_none() && ring.enable_notification(&*self.ram)? {
             chain = ring.iter(self.ram.clone())?.next();
         }
-        if chain.is_some() {
-            ring.disable_notification(&*self.ram)?;
-        }
         Ok(chain)
+    }
+
+    /// Asks the driver not to notify of empty buffers until [`pop_empty`](Self::pop_empty) runs out.
+    pub fn mute(&mut self, queue: usize) -> Result<(), DriverError> {
+        match self.rings.get_mut(queue).filter(|ring| ring.ready()) {
+            Some(ring) => Ok(ring.disable_notification(&*self.ram)?),
+            None => Ok(()),
+        }
     }
 
     /// Copies what the driver wrote into `chain`.
