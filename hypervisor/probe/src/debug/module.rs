@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! A module's file, and the blobs that `scripts/Makefile.fastcall` embeds in it.
+
+use std::path::{Path, PathBuf};
+
+use super::elf::{Elf, Storage};
+use crate::bytes::text;
+use crate::{Error, Result, SourceLine};
+
+const BLOB_PREFIX: &str = ".debug_fastcall.";
+
+/// An unstripped `.ko` file.
+pub struct ModuleFile {
+    /// Where it is.
+    pub path: PathBuf,
+    /// What the kernel calls the module.
+    pub name: String,
+    /// The fastcall code that it holds.
+    pub blobs: Vec<Blob>,
+    pub(crate) elf: Elf,
+    /// The loaded sections, at the addresses that `elf` makes up for them.
+    pub(crate) sections: Vec<(String, u64)>,
+}
+
+/// The code of some fastcalls: an ELF file of its own, linked at address 0.
+///
+/// Each registered fastcall has a copy of a whole blob at [`Fastcall::text`](crate::Fastcall). So
+/// a debugger needs [`Blob::elf`] as a file, and that address as its offset.
+pub struct Blob {
+    /// The `.ko` file that holds it.
+    pub module: PathBuf,
+    /// The section of that file.
+    pub section: String,
+    /// What gets copied to fastcall space.
+    pub(crate) image: Vec<u8>,
+    /// How much of that is instructions. Constants follow.
+    pub code_size: u64,
+    pub(crate) file: Elf,
+}
+
+impl ModuleFile {
+    pub(super) fn open(path: &Path) -> Result<Self> {
+        let elf = Elf::open(path)?;
+        let name = elf.section(".modinfo").and_then(|info| {
+            info.split(|byte| *byte == 0).find_map(|line| line.strip_prefix(b"name=").map(text))
+        });
+        let name = name.ok_or_else(|| Error::unreadable(path, "it is not a kernel module"))?;
+        let (mut blobs, mut sections) = (Vec::new(), Vec::new());
+        for (section, address) in elf.sections() {
+            match address {
+                Some(address) => sections.push((section, address)),
+                None if section.starts_with(BLOB_PREFIX) => {
+                    blobs.extend(Blob::new(path, &elf, section));
+                }
+                None => {}
+            }
+        }
+        Ok(Self { path: path.into(), name, blobs, elf, sections })
+    }
+}
+
+impl Blob {
+    fn new(path: &Path, module: &Elf, section: String) -> Option<Self> {
+        /// The addresses that one fastcall has.
+        const SIZE_LIMIT: u64 = 16 << 20;
+
+        let file = Elf::new(Storage::Owned(module.section(&section)?.into())).ok()?;
+        let mut image = Vec::new();
+        for (name, address) in file.sections() {
+            if let Some(address) = address.filter(|address| *address < SIZE_LIMIT) {
+                image.resize(usize::try_from(address).ok()?, 0);
+                image.extend_from_slice(&file.section(&name)?);
+            }
+        }
+        let code_size = file.section(".text")?.len() as u64;
+        Some(Self { module: path.into(), section, image, code_size, file })
+    }
+
+    /// The whole ELF file, with its symbols and DWARF.
+    pub fn elf(&self) -> &[u8] {
+        self.file.bytes()
+    }
+
+    /// The name and offset of each of its symbols, static ones included.
+    pub fn symbols(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.file.symbols.iter().map(|symbol| (symbol.name.as_str(), symbol.address))
+    }
+
+    /// The source of the instruction at `offset`.
+    pub fn line(&self, offset: u64) -> Option<SourceLine> {
+        self.file.line(offset)
+    }
+}

@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! What stops the probe, and what only leaves a gap in its results.
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use crate::{TargetError, VirtAddr};
+
+/// Why the probe could not answer. The text may quote the guest, so clean it before showing it.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The machine could not be read.
+    #[error(transparent)]
+    Target(#[from] TargetError),
+    /// The page tables have no page there.
+    #[error("nothing is mapped at {0}")]
+    Unmapped(VirtAddr),
+    /// The guest's data makes no sense.
+    #[error("{0}")]
+    Damaged(String),
+    /// A file is not what it should be.
+    #[error("cannot read {}: {reason}", path.display())]
+    Unreadable {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// A file could not be written.
+    #[error("cannot write {}: {reason}", path.display())]
+    Unwritable {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        reason: String,
+    },
+    /// The debug information lacks this symbol, type or member.
+    #[error("the kernel's debug information has no {0}")]
+    Missing(String),
+    /// The debug information gives no types at all.
+    #[error(
+        "the kernel has neither DWARF nor BTF, so its data cannot be read; give its unstripped \
+         vmlinux with --vmlinux, or build it with CONFIG_DEBUG_INFO_DWARF5 or CONFIG_DEBUG_INFO_BTF"
+    )]
+    NoTypes,
+    /// The guest runs a kernel, but not the one that the debug information describes.
+    #[error(
+        "{origin} (build ID {build_id}) is not the kernel that the guest runs; give that kernel's \
+         own vmlinux with --vmlinux"
+    )]
+    WrongKernel {
+        /// Where the debug information is from.
+        origin: String,
+        /// Its build ID.
+        build_id: String,
+    },
+    /// No kernel was found, for this reason.
+    #[error("found no running kernel in the guest's memory: {0}")]
+    NoKernel(String),
+    /// The kernel was built without fastcalls.
+    #[error("the guest's kernel was built without CONFIG_FASTCALL")]
+    NoFastcalls,
+    /// What was asked for is not in this guest.
+    #[error("{0}")]
+    NotFound(String),
+}
+
+/// The result of most that the probe does.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    pub(crate) fn unreadable(path: &Path, reason: impl Display) -> Self {
+        Self::Unreadable { path: path.into(), reason: reason.to_string() }
+    }
+
+    /// Whether this concerns one spot in the guest, so that others may still be read.
+    fn is_local(&self) -> bool {
+        match self {
+            Self::Target(error) => !matches!(error, TargetError::Gone(_)),
+            other => matches!(other, Self::Unmapped(_) | Self::Damaged(_)),
+        }
+    }
+}
+
+/// What could not be read. Results that come with any of it are partial.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Damage(Vec<String>);
+
+impl Damage {
+    /// Ruined memory can give millions, and the first few tell the story.
+    const LIMIT: usize = 50;
+
+    /// Records a gap.
+    pub fn add(&mut self, what: impl Display) {
+        let line = match self.0.len() {
+            ..Self::LIMIT => what.to_string(),
+            Self::LIMIT => "there is more damage than is listed".into(),
+            _ => return,
+        };
+        if !self.0.contains(&line) {
+            self.0.push(line);
+        }
+    }
+
+    /// Records a failure to read `what`. Only one that rules out going on is passed up.
+    pub fn tolerate<T>(&mut self, what: impl Display, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Ok(value) => Ok(Some(value)),
+            Err(error) if error.is_local() => {
+                self.add(format_args!("{what}: {error}"));
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Takes over the gaps that were found in `what`.
+    pub fn absorb(&mut self, what: impl Display, other: Self) {
+        for line in other.0 {
+            self.add(format_args!("{what}: {line}"));
+        }
+    }
+
+    /// One line for each gap.
+    pub fn lines(&self) -> &[String] {
+        &self.0
+    }
+
+    /// Whether the results are whole.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}

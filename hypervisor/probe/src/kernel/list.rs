@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The kernel's circular, doubly linked lists, which may be broken or caught in mid-change.
+
+use std::collections::HashSet;
+
+use super::Kernel;
+use crate::bytes::words;
+use crate::{Damage, Error, Field, Result, VirtAddr};
+
+/// The `next` and `prev` of the node at an address.
+pub type Links<'a> = &'a dyn Fn(VirtAddr) -> Result<[VirtAddr; 2]>;
+
+/// The nodes of the list at `head`, at most `limit`. What lies behind a break is fetched from the
+/// other end.
+pub fn nodes(
+    links: Links,
+    what: &str,
+    head: VirtAddr,
+    limit: usize,
+    damage: &mut Damage,
+) -> Result<Vec<VirtAddr>> {
+    let mut seen = HashSet::new();
+    let (mut front, mut back) = (Vec::new(), Vec::new());
+    let forwards = follow(links, head, limit, &mut seen, &mut front);
+    if damage.tolerate(format_args!("{what} is broken"), forwards)?.is_none() {
+        let reversed = |node| links(node).map(|[next, previous]| [previous, next]);
+        let backwards = follow(&reversed, head, limit, &mut seen, &mut back);
+        // It ends at the same break, which is on record already.
+        Damage::default().tolerate(what, backwards)?;
+    }
+    front.extend(back.into_iter().rev());
+    Ok(front)
+}
+
+fn follow(
+    links: Links,
+    head: VirtAddr,
+    limit: usize,
+    seen: &mut HashSet<VirtAddr>,
+    nodes: &mut Vec<VirtAddr>,
+) -> Result<()> {
+    let broken = |reason| Err(Error::Damaged(reason));
+    let [mut node, _] = links(head)?;
+    let mut behind = [head; 2];
+    loop {
+        let [last, _] = behind;
+        if seen.contains(&node) {
+            return broken(format!("it loops from {last} back to {node}"));
+        }
+        let [next, previous] = links(node)?;
+        // Between the two stores of an insertion or a removal, `prev` skips one node.
+        if !behind.contains(&previous) {
+            return broken(format!("{last} leads to {node}, which does not lead back"));
+        }
+        if node == head {
+            return Ok(());
+        }
+        if seen.len() >= limit {
+            return broken(format!("it has more than {limit} entries"));
+        }
+        seen.insert(node);
+        nodes.push(node);
+        (behind, node) = ([node, last], next);
+    }
+}
+
+impl Kernel<'_> {
+    /// The structs that hang in the list at `head` by their `member`.
+    pub(super) fn list(
+        &self,
+        what: &str,
+        head: VirtAddr,
+        member: Field,
+        limit: usize,
+        damage: &mut Damage,
+    ) -> Result<Vec<VirtAddr>> {
+        let links = |node| {
+            let mut bytes = [0; 16];
+            self.read(node, &mut bytes)?;
+            let mut words = words(&bytes);
+            Ok([(); 2].map(|()| VirtAddr(words.next().unwrap_or(0))))
+        };
+        let nodes = nodes(&links, what, head, limit, damage)?;
+        Ok(nodes.into_iter().map(|node| node.plus(member.offset.wrapping_neg())).collect())
+    }
+}

@@ -1,0 +1,111 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! From addresses to names and source lines, and back.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::{Fastcall, Kernel, Module};
+use crate::debug::SECTION_SPAN;
+use crate::{ModuleFile, SourceLine, VirtAddr};
+
+/// What an address is called.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Location {
+    /// The symbol at or before it. In a module without a file, its section.
+    pub symbol: String,
+    /// How far behind the symbol it is.
+    #[serde(rename = "offset_bytes")]
+    pub offset: u64,
+    /// The module, or a fastcall's provider. `None` in the kernel itself.
+    pub owner: Option<String>,
+    /// Its source, if there is DWARF for it.
+    pub source: Option<SourceLine>,
+}
+
+impl Location {
+    /// The symbol and offset alone, such as `noop+0x4`.
+    pub fn label(&self) -> String {
+        match self.offset {
+            0 => self.symbol.clone(),
+            offset => format!("{}+{offset:#x}", self.symbol),
+        }
+    }
+}
+
+/// Such as `noop+0x4 [examples] (examples.fc.c:10)`.
+impl fmt::Display for Location {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.label())?;
+        if let Some(owner) = &self.owner {
+            write!(formatter, " [{owner}]")?;
+        }
+        self.source.iter().try_for_each(|source| write!(formatter, " ({source})"))
+    }
+}
+
+impl Kernel<'_> {
+    /// Names an address in the kernel's image or in one of `modules`. It reads nothing.
+    pub fn locate(&self, address: VirtAddr, modules: &[Module]) -> Option<Location> {
+        if address.offset_in(self.image.start, self.image.size).is_none() {
+            let module = modules.iter().find(|module| module.contains(address))?;
+            return self.locate_in_module(address, module);
+        }
+        let linked = address.0.wrapping_sub(self.kaslr_offset());
+        let (symbol, offset) = self.debug.symbols().before(linked)?;
+        let source = self.debug.line(linked);
+        Some(Location { symbol: symbol.name.clone(), offset, owner: None, source })
+    }
+
+    fn locate_in_module(&self, address: VirtAddr, module: &Module) -> Option<Location> {
+        let (section, start) = module.sections.iter().rfind(|(_, start)| *start <= address)?;
+        let offset = address.offset_in(*start, SECTION_SPAN)?;
+        let owner = Some(module.name.clone());
+        let mut location = Location { symbol: section.clone(), offset, owner, source: None };
+        if let Some(file) = self.file_of(module)
+            && let Some((_, base)) = file.sections.iter().find(|(name, _)| name == section)
+        {
+            let linked = base.wrapping_add(offset);
+            location.source = file.elf.line(linked);
+            let symbol = file.elf.symbols.before(linked).filter(|(_, into)| *into <= offset);
+            if let Some((symbol, into)) = symbol {
+                (location.symbol, location.offset) = (symbol.name.clone(), into);
+            }
+        }
+        Some(location)
+    }
+
+    /// Names an address in the text of a fastcall of `mm`.
+    pub fn locate_in_fastcall(
+        &self,
+        address: VirtAddr,
+        mm: VirtAddr,
+        fastcall: &Fastcall,
+    ) -> Option<Location> {
+        let at = address.offset_in(fastcall.text, fastcall.text_size)?;
+        let blob = self.blob(mm, fastcall);
+        let (symbol, offset) = match blob.and_then(|blob| blob.file.symbols.before(at)) {
+            Some((symbol, offset)) => (symbol.name.clone(), offset),
+            None => match address.0.checked_sub(fastcall.function.0) {
+                Some(offset) => (fastcall.name.clone(), offset),
+                None => (".text".into(), at),
+            },
+        };
+        let source = blob.and_then(|blob| blob.line(at));
+        Some(Location { symbol, offset, owner: Some(fastcall.provider.clone()), source })
+    }
+
+    /// Where a symbol of a loaded module is.
+    pub fn module_symbol(&self, module: &Module, name: &str) -> Option<VirtAddr> {
+        let file = self.file_of(module)?;
+        let linked = file.elf.symbols.named(name)?.address;
+        let offset = linked % SECTION_SPAN;
+        let (section, _) = file.sections.iter().find(|(_, base)| *base == linked - offset)?;
+        Some(module.section(section)?.plus(offset))
+    }
+
+    fn file_of(&self, module: &Module) -> Option<&ModuleFile> {
+        self.debug.modules().iter().find(|file| Some(&file.path) == module.file.as_ref())
+    }
+}
