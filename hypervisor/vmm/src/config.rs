@@ -22,13 +22,23 @@ pub struct MachineConfig {
     pub ports: Vec<String>,
     /// The mount tag of each virtio-9p device. Events number them in this order.
     pub shares: Vec<String>,
+    /// Whether the first vCPU to read a virtio device traps. By then a kernel has found its place
+    /// and patched itself, and it has run no user code.
+    pub trap_at_first_device: bool,
 }
 
 impl MachineConfig {
     /// A machine with no virtio devices and KVM's own CPU features.
     pub fn bare(cpus: u8, memory_bytes: u64) -> Self {
         let cpu_features = CpuFeatures::default();
-        Self { cpus, memory_bytes, cpu_features, ports: Vec::new(), shares: Vec::new() }
+        Self {
+            cpus,
+            memory_bytes,
+            cpu_features,
+            ports: Vec::new(),
+            shares: Vec::new(),
+            trap_at_first_device: false,
+        }
     }
 }
 

@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::CpuState;
+
 /// Receives a machine's events, on the machine's threads.
 ///
 /// It may block, which holds the guest back. It must not call into the [`Machine`](crate::Machine),
@@ -34,6 +36,14 @@ pub enum Event {
         /// The whole message.
         #[serde(with = "serde_bytes")]
         bytes: Vec<u8>,
+    },
+    /// A vCPU waits before a breakpoint, or at the stop that
+    /// [`MachineConfig::trap_at_first_device`](crate::MachineConfig::trap_at_first_device) asked for.
+    Trapped {
+        /// Its number.
+        cpu: usize,
+        /// Its registers.
+        state: Box<CpuState>,
     },
     /// The kernel reported a panic. It still runs, and may have more to say.
     Panicked,

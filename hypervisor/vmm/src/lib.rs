@@ -10,6 +10,7 @@
 mod boot;
 mod config;
 mod cpu;
+mod debug;
 mod devices;
 mod event;
 mod host;
@@ -24,10 +25,12 @@ pub use boot::image::{ImageError, KernelFormat, KernelImage};
 pub use config::{MAX_CPUS, MachineConfig, Payload};
 pub use cpu::CpuError;
 pub use cpu::features::{CpuFeatures, FeatureError};
+pub use debug::{Chunk, CpuState, DebugError, DebugReply, DebugRequest, READ_MAX};
 pub use event::{Event, EventSink, Stop};
 pub use host::{Host, HostError, KvmError, is_cpu_emulated};
 pub use layout::PANIC_PORT;
 pub use machine::{Machine, MachineError};
+pub use memory::ram_ranges;
 
 /// One mebibyte, in bytes.
 pub const MIB: u64 = 1 << 20;

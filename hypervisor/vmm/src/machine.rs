@@ -3,15 +3,17 @@
 //! Puts the board together and runs it.
 
 use std::io;
-use std::sync::Arc;
 
 use crate::cpu::Vcpu;
-use crate::cpu::thread::VcpuThreads;
+use crate::cpu::gate::Gate;
+use crate::cpu::thread::{Shared, VcpuThreads};
+use crate::debug::breakpoints::Breakpoints;
 use crate::devices::{Board, irq};
 use crate::layout::{self, KVM_TSS};
 use crate::memory::Vm;
 use crate::{
-    BootError, CpuError, EventSink, Host, KvmError, MAX_CPUS, MachineConfig, Payload, boot,
+    BootError, CpuError, DebugError, DebugReply, DebugRequest, EventSink, Host, KvmError, MAX_CPUS,
+    MachineConfig, Payload, boot,
 };
 
 /// Why a machine could not be started.
@@ -39,8 +41,7 @@ pub enum MachineError {
 /// Each vCPU has a thread, which is interrupted with `SIGRTMIN`. The crate installs an empty
 /// handler for that signal.
 pub struct Machine {
-    board: Arc<Board>,
-    _vcpus: VcpuThreads,
+    threads: VcpuThreads,
 }
 
 impl Machine {
@@ -68,18 +69,31 @@ impl Machine {
 
         let vcpus = Vcpu::create_all(host, &vm, config)?;
         vcpus[0].enter_long_mode(entry)?;
-        let board = Arc::new(Board::new(&vm, config, sink)?);
-        Ok(Self { _vcpus: VcpuThreads::spawn(vcpus, &board)?, board })
+        let threads = VcpuThreads::spawn(Shared {
+            board: Board::new(&vm, config, sink)?,
+            gate: Gate::new(vcpus.len()),
+            breakpoints: Breakpoints::new(&vm),
+            exits: 0.into(),
+            trap_at_first_device: config.trap_at_first_device.into(),
+            vcpus,
+        })?;
+        Ok(Self { threads })
+    }
+
+    /// Looks into the machine or steers it. Its memory and registers can be read even after
+    /// [`Event::Stopped`](crate::Event::Stopped).
+    pub fn debug(&mut self, request: DebugRequest) -> Result<DebugReply, DebugError> {
+        self.threads.debug(request)
     }
 
     /// Queues `bytes` for the guest to read from a console port. If 16 MiB pile up, the device
     /// fails, so the protocol on the port needs flow control.
     pub fn write_port(&self, port: usize, bytes: &[u8]) {
-        self.board.write_port(port, bytes);
+        self.threads.shared.board.write_port(port, bytes);
     }
 
     /// Answers an [`Event::ShareRequest`](crate::Event::ShareRequest).
     pub fn answer_share(&self, share: usize, ticket: u64, reply: &[u8]) {
-        self.board.answer_share(share, ticket, reply);
+        self.threads.shared.board.answer_share(share, ticket, reply);
     }
 }

@@ -2,6 +2,7 @@
 
 //! Guest RAM.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use kvm_bindings::kvm_userspace_memory_region;
@@ -42,6 +43,11 @@ impl Vm {
         }
         Ok(Arc::new(vm))
     }
+}
+
+/// The guest-physical ranges that are RAM in a machine with `size` bytes of it.
+pub fn ram_ranges(size: u64) -> Vec<Range<u64>> {
+    ranges(size).into_iter().map(|(start, length)| start.0..start.0 + length as u64).collect()
 }
 
 /// Lays `size` bytes out around the device hole.

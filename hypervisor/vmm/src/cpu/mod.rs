@@ -4,6 +4,7 @@
 
 mod cpuid;
 pub mod features;
+pub mod gate;
 pub mod thread;
 mod xstate;
 
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use kvm_bindings::{Msrs, kvm_msr_entry};
 use kvm_ioctls::VcpuFd;
+use parking_lot::Mutex;
 use vm_memory::GuestAddress;
 
 use crate::boot::long_mode;
@@ -24,6 +26,9 @@ const BOOT_MSRS: [(u32, u64); 2] = [
     // IA32_MTRR_DEF_TYPE: enabled and write-back. Without MTRRs, Linux also turns PAT off.
     (0x2ff, 1 << 11 | 6),
 ];
+
+/// AMD's HWCR with TscFreqSel, which Linux blames the firmware for lacking. Older KVMs refuse it.
+const OPTIONAL_MSR: (u32, u64) = (0xc001_0015, 1 << 24);
 
 /// Why a vCPU could not be set up.
 #[derive(Debug, thiserror::Error)]
@@ -41,8 +46,8 @@ pub enum CpuError {
 
 /// One vCPU that is ready to run.
 pub struct Vcpu {
-    index: u8,
-    fd: VcpuFd,
+    /// Its thread holds this during a turn.
+    pub fd: Mutex<VcpuFd>,
     /// Keeps the guest's RAM mapped while `fd` can run.
     _vm: Arc<Vm>,
 }
@@ -55,8 +60,9 @@ impl Vcpu {
         config: &MachineConfig,
     ) -> Result<Vec<Self>, CpuError> {
         let leaves = cpuid::for_machine(host, config)?;
-        let msrs = BOOT_MSRS.map(|(index, data)| kvm_msr_entry { index, data, reserved: 0 });
-        let msrs = Msrs::from_entries(&msrs)?;
+        let msrs = BOOT_MSRS.into_iter().chain([OPTIONAL_MSR]);
+        let msrs = msrs.map(|(index, data)| kvm_msr_entry { index, data, reserved: 0 });
+        let msrs = Msrs::from_entries(&msrs.collect::<Vec<_>>())?;
         let create = |index: u8| {
             let fd = vm.fd.create_vcpu(index.into()).map_err(KvmError::of("KVM_CREATE_VCPU"))?;
             fd.set_cpuid2(&cpuid::for_vcpu(&leaves, index, config.cpus)?)
@@ -66,7 +72,7 @@ impl Vcpu {
             let accepted = fd.set_msrs(&msrs).map_err(KvmError::of("KVM_SET_MSRS"))?;
             match BOOT_MSRS.get(accepted) {
                 Some(&(refused, _)) => Err(CpuError::Msr(refused)),
-                None => Ok(Self { index, fd, _vm: Arc::clone(vm) }),
+                None => Ok(Self { fd: Mutex::new(fd), _vm: Arc::clone(vm) }),
             }
         };
         (0..config.cpus).map(create).collect()
@@ -74,9 +80,10 @@ impl Vcpu {
 
     /// Makes this vCPU start at `entry` in long mode.
     pub fn enter_long_mode(&self, entry: GuestAddress) -> Result<(), KvmError> {
-        let reset = self.fd.get_sregs().map_err(KvmError::of("KVM_GET_SREGS"))?;
+        let fd = self.fd.lock();
+        let reset = fd.get_sregs().map_err(KvmError::of("KVM_GET_SREGS"))?;
         let special = long_mode::special_registers(reset);
-        self.fd.set_sregs(&special).map_err(KvmError::of("KVM_SET_SREGS"))?;
-        self.fd.set_regs(&long_mode::registers(entry)).map_err(KvmError::of("KVM_SET_REGS"))
+        fd.set_sregs(&special).map_err(KvmError::of("KVM_SET_SREGS"))?;
+        fd.set_regs(&long_mode::registers(entry)).map_err(KvmError::of("KVM_SET_REGS"))
     }
 }

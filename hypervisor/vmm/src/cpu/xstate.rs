@@ -11,13 +11,26 @@ const XSAVE_LEAF: (u32, u32) = (0xd, 0);
 /// The bits of XCR0 that are of no use without a feature.
 const COMPONENTS: [(&str, u32); 4] =
     [("avx", 0b1110_0100), ("avx512f", 0b1110_0000), ("mpx", 0b1_1000), ("pku", 1 << 9)];
+const AMX_COMPONENTS: u32 = 0b11 << 17;
+/// AMX-BF16, AMX-TILE and AMX-INT8.
+const AMX_FEATURES: u32 = 1 << 22 | 1 << 24 | 1 << 25;
 
 fn is_xsave_leaf(leaf: &kvm_cpuid_entry2) -> bool {
     (leaf.function, leaf.index) == XSAVE_LEAF
 }
 
-/// Hides the state of each feature that `features` hides.
+/// Hides the state of each feature that `features` hides, and AMX.
+///
+/// A guest gets AMX's tile data only if the VMM asks the host for it, which this one does not. Some
+/// hosts then still offer the other half, the tile configuration, and Linux dies enabling that alone.
 pub fn hide_components(leaves: &mut [kvm_cpuid_entry2], features: &CpuFeatures) {
+    for leaf in leaves.iter_mut() {
+        match (leaf.function, leaf.index) {
+            XSAVE_LEAF => leaf.eax &= !AMX_COMPONENTS,
+            (7, 0) => leaf.edx &= !AMX_FEATURES,
+            _ => {}
+        }
+    }
     let is_hidden = |name| features.iter().any(|feature| feature == (name, false));
     for leaf in leaves.iter_mut().filter(|leaf| is_xsave_leaf(leaf)) {
         for (_, bits) in COMPONENTS.into_iter().filter(|(name, _)| is_hidden(name)) {

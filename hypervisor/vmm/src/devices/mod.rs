@@ -80,18 +80,16 @@ impl Board {
         match power::write(port, *data.first()?)? {
             Request::Stop(stop) => Some(stop),
             Request::ReportPanic => {
-                self.serial.flush();
-                (self.sink)(Event::Panicked);
+                self.report(Event::Panicked);
                 None
             }
         }
     }
 
-    pub fn read(&self, address: u64, data: &mut [u8]) {
-        match self.slot_at(address) {
-            Some((device, offset)) => device.lock().read(offset, data),
-            None => data.fill(OPEN_BUS),
-        }
+    /// Says whether a device answered.
+    pub fn read(&self, address: u64, data: &mut [u8]) -> bool {
+        data.fill(OPEN_BUS);
+        self.slot_at(address).map(|(device, offset)| device.lock().read(offset, data)).is_some()
     }
 
     pub fn write(&self, address: u64, data: &[u8]) {
@@ -122,17 +120,17 @@ impl Board {
         self.halted.load(Ordering::Acquire)
     }
 
-    /// Halts without a report, and says whether the machine was still running.
-    pub fn halt(&self) -> bool {
-        !self.halted.swap(true, Ordering::AcqRel)
-    }
-
     /// Halts, and reports the reason if it is the first.
     pub fn stop(&self, reason: Stop) {
-        if self.halt() {
-            self.serial.flush();
-            (self.sink)(Event::Stopped(reason));
+        if !self.halted.swap(true, Ordering::AcqRel) {
+            self.report(Event::Stopped(reason));
         }
+    }
+
+    /// Sends an event, after all serial output that came before it.
+    pub fn report(&self, event: Event) {
+        self.serial.flush();
+        (self.sink)(event);
     }
 }
 

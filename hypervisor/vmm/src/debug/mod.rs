@@ -1,0 +1,186 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Looks into a machine and steers it. Requests are plain data, so they can come from afar.
+
+pub mod breakpoints;
+mod emulate;
+pub mod state;
+mod step;
+
+use std::sync::atomic::Ordering;
+
+use kvm_ioctls::VcpuFd;
+use parking_lot::MutexGuard;
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+pub use self::state::CpuState;
+use crate::KvmError;
+use crate::cpu::thread::VcpuThreads;
+
+/// The most bytes in one [`DebugRequest::Read`].
+pub const READ_MAX: usize = 2 << 20;
+
+/// Something to do to a machine. Addresses are guest-physical.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum DebugRequest {
+    /// Stops every vCPU, until a matching [`Resume`](Self::Resume).
+    Pause,
+    /// Undoes one [`Pause`](Self::Pause).
+    Resume,
+    /// Reads each (address, length), as if there were no breakpoints.
+    Read(Vec<(u64, usize)>),
+    /// Writes at an address, beneath any breakpoint.
+    Write(u64, ByteBuf),
+    /// Gives the state of every vCPU, all of which must be stopped.
+    States,
+    /// Sets the general registers, RIP and RFLAGS of a stopped vCPU.
+    SetState(usize, Box<CpuState>),
+    /// Puts a breakpoint on an instruction that runs only in ring 0.
+    SetBreakpoint(u64),
+    /// Takes one away.
+    ClearBreakpoint(u64),
+    /// Runs one instruction of a stopped vCPU, even beneath a breakpoint.
+    Step(usize),
+    /// Lets a vCPU go on from [`Event::Trapped`](crate::Event::Trapped), past any breakpoint.
+    Release(usize),
+    /// Clears every breakpoint, and releases every vCPU.
+    Detach,
+    /// Counts the exits that KVM has passed to the VMM.
+    Exits,
+}
+
+/// A piece of guest memory.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Chunk {
+    /// Its contents.
+    Bytes(ByteBuf),
+    /// It is all zero.
+    Zeros,
+    /// Not all of it is RAM.
+    NoRam,
+}
+
+impl Chunk {
+    /// The shortest way to say `bytes`.
+    pub fn of(bytes: Vec<u8>) -> Self {
+        // In words and without a branch, since the VMM may itself be emulated.
+        let (words, rest) = bytes.as_chunks();
+        let bits = words.iter().fold(0, |bits, word| bits | u64::from_ne_bytes(*word));
+        if bits == 0 && rest.iter().all(|&byte| byte == 0) {
+            Self::Zeros
+        } else {
+            Self::Bytes(bytes.into())
+        }
+    }
+}
+
+/// The answer to the [`DebugRequest`] of the same name.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the requests say it")]
+pub enum DebugReply {
+    /// For the requests that give nothing.
+    Done,
+    Read(Vec<Chunk>),
+    States(Vec<CpuState>),
+    Step {
+        state: Box<CpuState>,
+        /// The CPU lost the trap flag, and ran on to a breakpoint or for a moment.
+        overran: bool,
+    },
+    Exits(u64),
+}
+
+/// Why a request was refused.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum DebugError {
+    #[error("there is no vCPU {0}")]
+    NoSuchCpu(usize),
+    #[error("vCPU {0} is running; pause the VM first")]
+    Running(usize),
+    #[error("vCPU {0} cannot run: it was never started, or the machine has stopped for good")]
+    CannotRun(usize),
+    #[error("there is no RAM at {0:#x}")]
+    NoRam(u64),
+    #[error("a read is limited to {READ_MAX} bytes")]
+    TooLong,
+    #[error(transparent)]
+    Kvm(#[from] KvmError),
+}
+
+impl VcpuThreads {
+    pub fn debug(&self, request: DebugRequest) -> Result<DebugReply, DebugError> {
+        let (shared, breakpoints) = (&self.shared, &self.shared.breakpoints);
+        match request {
+            DebugRequest::Pause => {
+                self.pause();
+                // Keeps Linux from taking the gap for a lock-up. It fails until kvmclock is set up.
+                for vcpu in &shared.vcpus {
+                    let _ = vcpu.fd.lock().kvmclock_ctrl();
+                }
+            }
+            DebugRequest::Resume => self.resume(),
+            DebugRequest::Read(ranges) => return self.read(&ranges).map(DebugReply::Read),
+            DebugRequest::Write(address, bytes) => breakpoints.write(address, &bytes)?,
+            DebugRequest::States => {
+                let states =
+                    (0..shared.vcpus.len()).map(|cpu| Ok(state::read(&*self.stopped(cpu)?)?));
+                return states.collect::<Result<_, _>>().map(DebugReply::States);
+            }
+            DebugRequest::SetState(cpu, new) => state::write(&*self.stopped(cpu)?, &new)?,
+            DebugRequest::SetBreakpoint(address) => self.alone(|| breakpoints.set(address))?,
+            DebugRequest::ClearBreakpoint(address) => self.alone(|| breakpoints.clear(address)),
+            DebugRequest::Step(cpu) => {
+                let overran = self.step(cpu)?;
+                let state = Box::new(state::read(&*self.stopped(cpu)?)?);
+                return Ok(DebugReply::Step { state, overran });
+            }
+            DebugRequest::Release(cpu) => {
+                if breakpoints.hit(&*self.stopped(cpu)?).is_some() {
+                    self.step(cpu)?;
+                }
+                shared.gate.update(|state| state.seats[cpu].is_trapped = false);
+            }
+            DebugRequest::Detach => self.alone(|| {
+                breakpoints.clear_all();
+                shared
+                    .gate
+                    .update(|it| it.seats.iter_mut().for_each(|seat| seat.is_trapped = false));
+            }),
+            DebugRequest::Exits => {
+                return Ok(DebugReply::Exits(shared.exits.load(Ordering::Relaxed)));
+            }
+        }
+        Ok(DebugReply::Done)
+    }
+
+    /// Does `work` while no vCPU runs. Code must not change under a CPU that may be fetching it.
+    fn alone<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.pause();
+        let result = work();
+        self.resume();
+        result
+    }
+
+    /// The descriptor of a vCPU that is parked and will stay so.
+    fn stopped(&self, cpu: usize) -> Result<MutexGuard<'_, VcpuFd>, DebugError> {
+        let vcpu = self.shared.vcpus.get(cpu).ok_or(DebugError::NoSuchCpu(cpu))?;
+        if !self.shared.gate.is_held(cpu) {
+            return Err(DebugError::Running(cpu));
+        }
+        Ok(vcpu.fd.lock())
+    }
+
+    fn read(&self, ranges: &[(u64, usize)]) -> Result<Vec<Chunk>, DebugError> {
+        if ranges.iter().fold(0, |sum: usize, &(_, length)| sum.saturating_add(length)) > READ_MAX {
+            return Err(DebugError::TooLong);
+        }
+        let read = |&(address, length): &(u64, usize)| {
+            let mut bytes = vec![0; length];
+            let found = self.shared.breakpoints.read(address, &mut bytes);
+            found.map_or(Chunk::NoRam, |()| Chunk::of(bytes))
+        };
+        Ok(ranges.iter().map(read).collect())
+    }
+}

@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! A vCPU's registers.
+
+use kvm_bindings::kvm_regs;
+use kvm_ioctls::VcpuFd;
+use serde::{Deserialize, Serialize};
+
+use crate::KvmError;
+
+/// The registers that a debugger needs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "they are the architecture's names")]
+pub struct CpuState {
+    /// In the order in which instructions number them: RAX, RCX, RDX, RBX, RSP, RBP, RSI, RDI, R8...
+    pub general: [u64; 16],
+    pub rip: u64,
+    pub rflags: u64,
+    /// CS, SS, DS, ES, FS and GS.
+    pub selectors: [u16; 6],
+    pub fs_base: u64,
+    pub gs_base: u64,
+    pub idt_base: u64,
+    /// CR0, CR2, CR3 and CR4.
+    pub control: [u64; 4],
+    pub efer: u64,
+}
+
+/// In the order of [`CpuState::general`].
+pub fn general(regs: &mut kvm_regs) -> [&mut u64; 16] {
+    let kvm_regs {
+        rax,
+        rcx,
+        rdx,
+        rbx,
+        rsp,
+        rbp,
+        rsi,
+        rdi,
+        r8,
+        r9,
+        r10,
+        r11,
+        r12,
+        r13,
+        r14,
+        r15,
+        ..
+    } = regs;
+    [rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15]
+}
+
+pub fn read(fd: &VcpuFd) -> Result<CpuState, KvmError> {
+    let mut regs = fd.get_regs().map_err(KvmError::of("KVM_GET_REGS"))?;
+    let it = fd.get_sregs().map_err(KvmError::of("KVM_GET_SREGS"))?;
+    Ok(CpuState {
+        general: general(&mut regs).map(|register| *register),
+        rip: regs.rip,
+        rflags: regs.rflags,
+        selectors: [it.cs, it.ss, it.ds, it.es, it.fs, it.gs].map(|segment| segment.selector),
+        fs_base: it.fs.base,
+        gs_base: it.gs.base,
+        idt_base: it.idt.base,
+        control: [it.cr0, it.cr2, it.cr3, it.cr4],
+        efer: it.efer,
+    })
+}
+
+/// Sets the general registers, RIP and RFLAGS.
+pub fn write(fd: &VcpuFd, state: &CpuState) -> Result<(), KvmError> {
+    let mut regs = kvm_regs { rip: state.rip, rflags: state.rflags, ..Default::default() };
+    general(&mut regs)
+        .into_iter()
+        .zip(state.general)
+        .for_each(|(register, value)| *register = value);
+    fd.set_regs(&regs).map_err(KvmError::of("KVM_SET_REGS"))
+}
+
+/// The physical address behind `address`, as the vCPU's page tables have it now.
+pub fn translate(fd: &VcpuFd, address: u64) -> Option<u64> {
+    let translation = fd.translate_gva(address).ok()?;
+    (translation.valid != 0).then_some(translation.physical_address)
+}
