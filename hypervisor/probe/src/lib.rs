@@ -11,7 +11,9 @@ mod error;
 mod kernel;
 mod paging;
 mod places;
+mod rendezvous;
 mod target;
+mod trace;
 
 pub use address::PAGE_SIZE;
 pub use debug::{Blob, DebugFiles, DebugInfo, Field, ModuleFile, SourceLine};
@@ -19,4 +21,6 @@ pub use error::{Damage, Error, Result};
 pub use kernel::{Caller, Fastcall, Kernel, Location, Module, Region, Role, Space, Task};
 pub use paging::{Access, Page, PageTables};
 pub use places::{Activity, Place, Point, places};
+pub use rendezvous::Rendezvous;
 pub use target::{Control, PhysAddr, Registers, Step, Target, TargetError, Trap, VirtAddr};
+pub use trace::{Call, CallEnd, CallKind, Condition, Filter, Instruction, TraceOptions, Tracer};

@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Waits for any vCPU to reach one of some functions, which need not be in the guest yet.
+
+use std::time::Duration;
+
+use crate::{Control, Damage, Error, Kernel, Result, Trap, VirtAddr};
+
+/// Linux calls this with a module in place, just before the module's own first instruction.
+const MODULE_HOOK: &str = "do_init_module";
+const DISPATCHER: &str = "fastcall_dispatch";
+/// Far more instructions than any dispatcher has.
+const DISPATCH_STEPS_MAX: usize = 200;
+
+/// Breakpoints by name in the kernel, in modules and in fastcalls.
+pub struct Rendezvous<'a> {
+    kernel: &'a Kernel<'a>,
+    control: &'a dyn Control,
+    placed: Vec<(VirtAddr, &'a str)>,
+    in_modules: Vec<&'a str>,
+    fastcalls: Vec<&'a str>,
+}
+
+impl<'a> Rendezvous<'a> {
+    /// Sets the breakpoints. A name is looked for among fastcalls, in the kernel, and in modules.
+    pub fn set(
+        kernel: &'a Kernel<'a>,
+        control: &'a dyn Control,
+        names: &'a [String],
+    ) -> Result<Self> {
+        let mut this = Self {
+            kernel,
+            control,
+            placed: Vec::new(),
+            in_modules: Vec::new(),
+            fastcalls: Vec::new(),
+        };
+        let modules = kernel.debug().modules();
+        // The kernel's other code runs only while it boots, and is then freed.
+        let text = kernel.symbol("_stext")?..kernel.symbol("_etext")?;
+        for name in names {
+            let mut blobs = modules.iter().flat_map(|module| &module.blobs);
+            if blobs.any(|blob| blob.symbols().any(|(symbol, _)| symbol == name)) {
+                this.fastcalls.push(name);
+                this.break_at(kernel.symbol(DISPATCHER)?)?;
+            } else if let Some(address) = kernel.symbol(name).ok().filter(|it| text.contains(it)) {
+                this.place(address, name)?;
+            } else if modules.iter().any(|module| module.elf.symbols.named(name).is_some()) {
+                this.in_modules.push(name);
+                this.break_at(kernel.symbol(MODULE_HOOK)?)?;
+            } else {
+                return Err(Error::NotFound(format!(
+                    "cannot break at {name:?}; name a fastcall, a function of a module, or one of \
+                     the kernel that is neither inlined nor __init"
+                )));
+            }
+        }
+        Ok(this)
+    }
+
+    fn break_at(&self, address: VirtAddr) -> Result<()> {
+        Ok(self.control.set_breakpoint(self.kernel.translate(address)?)?)
+    }
+
+    fn place(&mut self, address: VirtAddr, name: &'a str) -> Result<()> {
+        self.placed.push((address, name));
+        self.break_at(address)
+    }
+
+    /// Gives the name that was reached, and the vCPU that now waits before its first instruction.
+    pub fn wait(mut self) -> Result<(&'a str, usize)> {
+        loop {
+            let Some(trap) = self.control.wait(Duration::MAX)? else { continue };
+            if let Some(name) = self.reached(&trap)? {
+                return Ok((name, trap.cpu));
+            }
+            self.control.release(trap.cpu)?;
+        }
+    }
+
+    fn reached(&mut self, trap: &Trap) -> Result<Option<&'a str>> {
+        let rip = VirtAddr(trap.registers.rip);
+        if let Some(&(_, name)) = self.placed.iter().find(|(address, _)| *address == rip) {
+            return Ok(Some(name));
+        }
+        if self.kernel.symbol(DISPATCHER).is_ok_and(|dispatcher| dispatcher == rip) {
+            return self.enter_fastcall(trap);
+        }
+        let modules = self.kernel.modules(&mut Damage::default())?;
+        for name in self.in_modules.clone() {
+            let address = modules.iter().find_map(|module| self.kernel.module_symbol(module, name));
+            let is_code = |&address: &VirtAddr| {
+                self.kernel
+                    .tables()
+                    .page(self.kernel.target(), address)
+                    .is_ok_and(|it| it.access.executable)
+            };
+            if let Some(address) = address.filter(is_code) {
+                self.in_modules.retain(|other| *other != name);
+                self.place(address, name)?;
+            }
+        }
+        Ok(None)
+    }
+
+    /// Steps into a call if it is a wanted one. Fastcall text gets no breakpoint, since each
+    /// process has its own copy, which may be freed at any time.
+    fn enter_fastcall(&self, trap: &Trap) -> Result<Option<&'a str>> {
+        let Some(mm) = self.kernel.current_task(trap.cpu)?.mm else { return Ok(None) };
+        let Some(fastcall) = self.kernel.fastcall(mm, trap.registers.get("rdi"))? else {
+            return Ok(None);
+        };
+        let Some(&name) = self.fastcalls.iter().find(|name| **name == fastcall.name) else {
+            return Ok(None);
+        };
+        for _ in 0..DISPATCH_STEPS_MAX {
+            match self.control.step(trap.cpu)?.registers {
+                registers if registers.rip == fastcall.function.0 => return Ok(Some(name)),
+                registers if registers.ring() != 0 => break,
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+}
