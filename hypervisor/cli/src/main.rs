@@ -4,8 +4,10 @@
 
 mod commands;
 mod demo;
+mod detach;
 mod output;
 mod session;
+mod trace;
 mod values;
 mod vm_args;
 
@@ -13,7 +15,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{doctor, kernel, run, selftest};
+use crate::commands::{doctor, kernel, run, selftest, vms};
 use crate::output::status;
 
 /// Develop, trace and measure fastcalls in a VM.
@@ -34,6 +36,10 @@ enum Command {
     /// Run a host command in the guest, or a shell
     #[command(after_help = run::STATUSES)]
     Run(run::Args),
+    #[command(flatten)]
+    Vms(vms::Command),
+    /// Record fastcalls: those of a command, or those of a running VM
+    Trace(trace::Args),
     /// Run the guest kernel's selftests, with TAP output
     Selftest(selftest::Args),
     /// Say which engines work here, why the others don't, and the fix
@@ -55,6 +61,8 @@ fn main() -> ExitCode {
     ExitCode::from(match command {
         Command::Demo(args) => demo::main(&args),
         Command::Run(args) => run::main(&args),
+        Command::Vms(command) => vms::main(&command),
+        Command::Trace(args) => trace::main(&args),
         Command::Selftest(args) => selftest::main(&args),
         Command::Doctor(args) => doctor::main(&args),
         Command::Kernel(command) => kernel::main(&command),
@@ -66,10 +74,19 @@ fn refuse(error: &clap::Error) -> u8 {
     let _ = error.print();
     if !error.use_stderr() {
         status::OK
-    } else if std::env::args_os().nth(1).is_some_and(|command| command == "run") {
+    } else if passes_status_on() {
         // A 2 could be the guest command's own.
         status::FAILED
     } else {
         status::USAGE
+    }
+}
+
+fn passes_status_on() -> bool {
+    let mut arguments = std::env::args_os().skip(1);
+    match arguments.next().as_ref().and_then(|command| command.to_str()) {
+        Some("run" | "exec") => true,
+        Some("trace") => !arguments.any(|it| it.as_encoded_bytes().starts_with(b"--attach")),
+        _ => false,
     }
 }

@@ -24,7 +24,7 @@ pub mod status {
 }
 
 /// Raised only for a change that is more than a new key.
-const SCHEMA: u32 = 1;
+pub const SCHEMA: u32 = 1;
 
 /// Prints a line of the result. If nobody can get it, there is no point in going on.
 pub fn line(text: impl Display) {

@@ -22,6 +22,7 @@ struct Record {
     signal: Option<u8>,
     reason: Option<String>,
     last_messages: Vec<String>,
+    places: Vec<String>,
     name: Option<String>,
     engine: Option<Engine>,
     emulated: Option<bool>,
@@ -38,6 +39,18 @@ pub fn with_guest(
     usage: u8,
     work: impl FnOnce(&Vm, Engine) -> Result<Exit, Failure>,
 ) -> u8 {
+    with_booting_guest(args, usage, |vm| {
+        vm.await_boot()?;
+        work(vm, vm.info().engine)
+    })
+}
+
+/// The same, but `work` starts with the boot.
+pub fn with_booting_guest(
+    args: &VmArgs,
+    usage: u8,
+    work: impl FnOnce(&Vm) -> Result<Exit, Failure>,
+) -> u8 {
     // Created first: a bad path is refused before the boot, and no old result survives a kill.
     let files = match result_files(args) {
         Ok(files) => files,
@@ -47,18 +60,26 @@ pub fn with_guest(
         }
     };
     let mut record = Record::default();
-    match plan(args, usage) {
+    let vm = match plan(args, usage) {
         Ok(plan) => record.run(plan, work),
         Err((failure, status)) => {
             record.fail(failure);
             record.exit_status = status;
+            None
         }
-    }
+    };
     for (path, mut file) in files {
         if let Err(cause) = writeln!(file, "{}", output::json("run", &record)) {
             notice(LabError::output(&path)(cause));
             return status::FAILED;
         }
+    }
+    if let Some(vm) = vm.filter(Vm::is_kept) {
+        let name = vm.info().name;
+        notice(format_args!(
+            "{name} is kept for inspect, audit, dump and gdb; `fclab stop {name}` ends it"
+        ));
+        vm.idle();
     }
     record.exit_status
 }
@@ -66,9 +87,22 @@ pub fn with_guest(
 fn plan(args: &VmArgs, usage: u8) -> Result<Plan, (Failure, u8)> {
     let options = args.options().map_err(|reason| (Failure::engine(reason), usage))?;
     Plan::new(&options).map_err(|error| {
-        let status = if error.is_usage() { usage } else { status::FAILED };
+        let status = status_of(&error, usage);
         (error.into(), status)
     })
+}
+
+/// `usage` if the request is at fault.
+pub fn status_of(error: &LabError, usage: u8) -> u8 {
+    if error.is_usage() { usage } else { status::FAILED }
+}
+
+/// Reports a failure, and gives its status.
+pub fn show(failure: &Failure) -> u8 {
+    failure.last_messages.iter().for_each(stderr_line);
+    failure.places.iter().for_each(notice);
+    notice(failure);
+    failure.status()
 }
 
 fn result_files(args: &VmArgs) -> Result<Vec<(PathBuf, File)>, LabError> {
@@ -82,17 +116,17 @@ fn result_files(args: &VmArgs) -> Result<Vec<(PathBuf, File)>, LabError> {
 }
 
 impl Record {
-    fn run(&mut self, plan: Plan, work: impl FnOnce(&Vm, Engine) -> Result<Exit, Failure>) {
+    fn run(&mut self, plan: Plan, work: impl FnOnce(&Vm) -> Result<Exit, Failure>) -> Option<Vm> {
         let engine = plan.engine();
         self.name = Some(plan.name().into());
         (self.engine, self.emulated) = (Some(engine), Some(engine.is_emulated()));
         let started = Instant::now();
-        let end = Vm::boot(plan).and_then(|vm| {
-            self.boot_retries = Some(vm.boot_record().retries);
-            self.boot_time_ms = milliseconds(vm.boot_record().time);
-            work(&vm, engine)
-        });
+        let vm = Vm::start(plan).map_err(|failure| self.fail(failure)).ok()?;
+        let end = work(&vm);
         self.total_time_ms = milliseconds(started.elapsed());
+        if let Ok(boot) = vm.await_boot() {
+            (self.boot_retries, self.boot_time_ms) = (Some(boot.retries), milliseconds(boot.time));
+        }
         match end {
             Ok(exit) => {
                 (self.outcome, self.exit_status) = (Some((&exit).into()), exit_status(&exit));
@@ -100,13 +134,14 @@ impl Record {
             }
             Err(failure) => self.fail(failure),
         }
+        Some(vm)
     }
 
     fn fail(&mut self, failure: Failure) {
-        failure.last_messages.iter().for_each(stderr_line);
-        notice(&failure);
-        (self.outcome, self.exit_status) = (Some(failure.outcome), failure.status());
+        (self.outcome, self.exit_status, self.signal) =
+            (Some(failure.outcome), show(&failure), failure.signal);
         (self.reason, self.last_messages) = (Some(failure.reason), failure.last_messages);
+        self.places = failure.places;
     }
 }
 

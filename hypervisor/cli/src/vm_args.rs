@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use fclab_lab::{CpuFeatures, Engine, MAX_CPUS, User, VmOptions};
+use fclab_lab::{CpuFeatures, Engine, MAX_CPUS, OnCrash, User, VmOptions};
 
 use crate::values;
 
@@ -72,6 +72,25 @@ pub struct VmArgs {
     /// Write how the guest ended to a file, as JSON
     #[arg(long, value_name = "FILE")]
     pub result: Option<PathBuf>,
+    /// What to do with a guest that crashes or hangs
+    #[arg(long, value_name = "ACTION", default_value = "exit")]
+    on_crash: CrashAction,
+    /// Pause when a vCPU reaches this fastcall, or this function of the kernel or a module
+    #[arg(long = "break", value_name = "SYMBOL")]
+    break_at: Vec<String>,
+    /// Pause before the first user instruction, for `fclab gdb`
+    #[arg(long, conflicts_with = "break_at")]
+    wait_gdb: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum CrashAction {
+    /// Report it and end
+    Exit,
+    /// Keep it for inspect, audit, dump and gdb, until it is stopped
+    Pause,
+    /// Write NAME.core, among the artifacts if there are any
+    Dump,
 }
 
 fn cpu_count() -> impl TypedValueParser<Value = u8> {
@@ -98,6 +117,13 @@ impl VmArgs {
         options.artifacts = self.artifacts.clone();
         options.verbose = self.verbose;
         options.icount = self.icount;
+        options.on_crash = match self.on_crash {
+            CrashAction::Exit => OnCrash::Exit,
+            CrashAction::Pause => OnCrash::Pause,
+            CrashAction::Dump => OnCrash::Dump,
+        };
+        options.break_at = self.break_at.clone();
+        options.wait_for_debugger = self.wait_gdb;
         Ok(options)
     }
 

@@ -122,6 +122,11 @@ impl GuestCommand {
         self.argv.first().map_or(Path::new(""), Path::new)
     }
 
+    /// The program and its arguments, safe to print.
+    pub(crate) fn words(&self) -> Vec<String> {
+        self.argv.iter().map(|word| crate::text::printable(word.as_encoded_bytes())).collect()
+    }
+
     /// `inherited` names more of the caller's variables to pass on.
     pub(crate) fn message(&self, surroundings: &Surroundings, inherited: &[&str]) -> Command {
         let Surroundings { mut env, cwd, user, umask } = surroundings.clone();

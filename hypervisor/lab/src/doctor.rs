@@ -57,7 +57,7 @@ pub fn examine(engine: Engine, boot: bool) -> EngineReport {
         })?)?;
         match vm.output(&GuestCommand::new([OWN_EXECUTABLE, "--version"]))?.exit {
             Exit::Code(0) => {
-                let seconds = vm.boot_record().time.as_secs_f64();
+                let seconds = vm.await_boot()?.time.as_secs_f64();
                 let mark = if engine.is_emulated() { " (emulated)" } else { "" };
                 Ok((State::Works, format!("booted the guest in {seconds:.1} s{mark}")))
             }

@@ -22,6 +22,10 @@ pub enum LabError {
     Build(#[from] fclab_image::Error),
     #[error("cannot pack fclab into the guest's initramfs: {0}; check that its files are readable")]
     Initramfs(io::Error),
+    #[error("cannot keep the names of VMs in {path:?}: {cause}; set FCLAB_RUNTIME_DIR")]
+    Registry { path: PathBuf, cause: io::Error },
+    #[error("cannot reach the VM {name}: {cause}; `kill` its process if it is stuck")]
+    Unreachable { name: String, cause: io::Error },
 
     #[error(transparent)]
     Kernel(#[from] ImageError),
@@ -45,6 +49,15 @@ pub enum LabError {
     Icount(&'static str),
     #[error("{0:?} is not a valid name; use up to 63 letters, digits, - and _")]
     Name(String),
+    #[error("a VM called {0} is running; choose another name, or end it with `fclab stop {0}`")]
+    NameTaken(String),
+    #[error("no VM is called {name:?}; {}", match running.as_slice() {
+        [] => "none is running, and `fclab run --detach` starts one".into(),
+        names => format!("there are {}", names.join(", ")),
+    })]
+    NoSuchVm { name: String, running: Vec<String> },
+    #[error("{0} needs our VMM; use --engine emulated-kvm or kvm")]
+    NeedsVmm(&'static str),
     #[error("there is no user {0:?} on this host; give a name that `id` knows, or a number")]
     UnknownUser(String),
     #[error("{name} is {value:?}; set it to a number of seconds, or unset it")]
@@ -72,6 +85,8 @@ impl LabError {
                 | Self::NoEngine { .. }
                 | Self::Build(_)
                 | Self::Initramfs(_)
+                | Self::Registry { .. }
+                | Self::Unreachable { .. }
         )
     }
 }

@@ -5,6 +5,7 @@
 //! Whatever can block, such as a full pipe or a guest that does not listen, has a thread of its
 //! own. So the loop in [`Job::wait`] can always act on a crash, a timeout or a signal.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -17,12 +18,11 @@ use fclab_agent::window::{WINDOW, Window};
 use parking_lot::Mutex;
 
 use crate::engine::AgentLink;
-use crate::supervisor::{Jobs, News, garbled};
-use crate::watchdog::Sign;
+use crate::supervisor::{News, garbled};
 use crate::{Exit, Failure, Outcome};
 
 const EVENT_BACKLOG: usize = 64;
-/// How long output that nobody reads may hold up a timeout.
+/// How long output that nobody reads may hold up a timeout or a stop.
 const FLUSH_AFTER_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a command on a terminal gets to act on a signal, which an interactive shell ignores.
 const HANG_UP_AFTER: Duration = Duration::from_secs(2);
@@ -39,6 +39,60 @@ pub enum JobEvent {
     Flushed(Stream, io::Result<()>),
 }
 
+/// Where the news of a job goes.
+pub enum Listener {
+    Here(SyncSender<JobEvent>),
+    /// Must not wait. A client hears of the guest's end by other means.
+    Client(Box<dyn Fn(FromJob) + Send + Sync>),
+}
+
+/// The jobs of one guest, and the failure that later ones get.
+#[derive(Default)]
+pub struct Jobs {
+    listeners: HashMap<JobId, Arc<Listener>>,
+    next: JobId,
+    pub failure: Option<Failure>,
+}
+
+impl Jobs {
+    pub fn add(&mut self, listener: Listener) -> Result<JobId, Failure> {
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        self.listeners.insert(self.next, listener.into());
+        self.next += 1;
+        Ok(self.next - 1)
+    }
+
+    pub fn remove(&mut self, id: JobId) {
+        self.listeners.remove(&id);
+    }
+
+    /// A job whose owner has left may still be talking.
+    pub fn deliver(jobs: &Mutex<Self>, id: JobId, news: FromJob) {
+        let listener = jobs.lock().listeners.get(&id).cloned();
+        match listener.as_deref() {
+            Some(Listener::Here(events)) => drop(events.send(JobEvent::Guest(news))),
+            Some(Listener::Client(pass_on)) => pass_on(news),
+            None => {}
+        }
+    }
+
+    /// The first failure is the one that counts.
+    pub fn fail(jobs: &Mutex<Self>, failure: &Failure) {
+        let listeners = {
+            let mut jobs = jobs.lock();
+            jobs.failure.get_or_insert_with(|| failure.clone());
+            std::mem::take(&mut jobs.listeners)
+        };
+        for listener in listeners.values() {
+            if let Listener::Here(events) = &**listener {
+                let _ = events.send(JobEvent::Lost(failure.clone()));
+            }
+        }
+    }
+}
+
 /// How a command ended.
 pub struct JobEnd {
     pub exit: Exit,
@@ -50,7 +104,8 @@ pub struct JobEnd {
 pub struct Remote {
     id: JobId,
     link: AgentLink,
-    news: SyncSender<News>,
+    /// The supervisor, if the VM is this process's.
+    news: Option<SyncSender<News>>,
     events: SyncSender<JobEvent>,
     pub input_window: Arc<Window>,
 }
@@ -68,7 +123,7 @@ impl Remote {
     /// Delivers a signal by which the user wants to end the command.
     pub fn terminate(&self, signal: u8) {
         let _ = self.events.send(JobEvent::Signalled(signal));
-        let _ = self.news.send(News::Suspect(Sign::Signalled));
+        let _ = self.news.as_ref().map(|news| news.send(News::Signalled(signal)));
         self.send(ToJob::Signal(signal.into()));
     }
 }
@@ -88,16 +143,12 @@ pub struct Job {
 
 impl Job {
     pub fn new(
-        id: JobId,
         link: AgentLink,
-        news: SyncSender<News>,
+        news: Option<SyncSender<News>>,
         jobs: Arc<Mutex<Jobs>>,
     ) -> Result<Self, Failure> {
         let (listener, events) = mpsc::sync_channel(EVENT_BACKLOG);
-        match &mut *jobs.lock() {
-            Jobs { failure: Some(failure), .. } => return Err(failure.clone()),
-            Jobs { listeners, .. } => listeners.insert(id, listener.clone()),
-        };
+        let id = jobs.lock().add(Listener::Here(listener.clone()))?;
         let remote = Remote { id, link, news, events: listener, input_window: Arc::default() };
         Ok(Self { remote, events, jobs, writers: [None, None], has_terminal: false })
     }
@@ -175,7 +226,7 @@ impl Job {
                     end = Some(Ok(JobEnd { exit, input_read }));
                 }
                 JobEvent::Lost(failure) => {
-                    if failure.outcome == Outcome::TimedOut {
+                    if matches!(failure.outcome, Outcome::TimedOut | Outcome::Signalled) {
                         ultimatum =
                             Some((Instant::now() + FLUSH_AFTER_TIMEOUT, Err(failure.clone())));
                     }
@@ -215,7 +266,7 @@ impl Job {
 impl Drop for Job {
     fn drop(&mut self) {
         self.remote.input_window.close();
-        self.jobs.lock().listeners.remove(&self.remote.id);
+        self.jobs.lock().remove(self.remote.id);
     }
 }
 

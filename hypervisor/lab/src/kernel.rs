@@ -8,7 +8,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use fclab_image::{Cache, Image, Recipe};
-use fclab_vmm::{KernelImage, MIB};
+use fclab_vmm::{KernelFormat, KernelImage, MIB};
 
 use crate::text::notice;
 use crate::{LabError, VmOptions};
@@ -44,21 +44,34 @@ impl UserKernel {
         self.tree.clone().or(built_in.map(Into::into))
     }
 
-    fn providers(&self, cache: &Cache) -> Result<Vec<PathBuf>, LabError> {
+    /// The file with its symbols and debug information, if there is one.
+    pub fn vmlinux(&self) -> Option<PathBuf> {
+        let file = match Image::holding(&self.file) {
+            Some(image) => image.vmlinux(),
+            None if self.image.format() != KernelFormat::BzImage => self.file.clone(),
+            None => {
+                self.tree().map_or(self.file.with_file_name("vmlinux"), |it| it.join("vmlinux"))
+            }
+        };
+        file.canonicalize().ok()
+    }
+
+    /// The image whose providers fit it.
+    fn provider_image(&self, cache: &Cache) -> Result<Option<Image>, LabError> {
         if let Some(image) = Image::holding(&self.file) {
-            return Ok(image.providers());
+            return Ok(Some(image));
         }
         let Some(release) = self.image.release().filter(|text| text.contains(OUR_RELEASE)) else {
-            return Ok(Vec::new());
+            return Ok(None);
         };
         let bundled = cache.kernel(&Recipe::default())?;
         if bundled.release() != release {
             notice(format_args!(
                 "the bundled providers do not fit Linux {release}; leaving them out"
             ));
-            return Ok(Vec::new());
+            return Ok(None);
         }
-        Ok(bundled.providers())
+        Ok(Some(bundled))
     }
 }
 
@@ -66,6 +79,8 @@ impl UserKernel {
 pub struct ModuleFile {
     pub name: String,
     pub bytes: Vec<u8>,
+    /// The same module with its debug information.
+    pub unstripped: PathBuf,
 }
 
 impl ModuleFile {
@@ -86,7 +101,8 @@ impl ModuleFile {
             Ok(bytes)
         };
         let bytes = read().map_err(|cause| LabError::Module { path: path.into(), cause })?;
-        Ok(Self { name: path.file_name().unwrap_or_default().to_string_lossy().into(), bytes })
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into();
+        Ok(Self { name, bytes, unstripped: path.canonicalize().unwrap_or_else(|_| path.into()) })
     }
 }
 
@@ -112,11 +128,15 @@ pub fn modules(
             users.push(path.clone());
         }
     }
-    let mut paths = match kernel {
-        _ if !options.providers => Vec::new(),
-        Some(kernel) => kernel.providers(cache)?,
-        None => cache.kernel(&recipe)?.providers(),
+    let image = match kernel {
+        _ if !options.providers => None,
+        Some(kernel) => kernel.provider_image(cache)?,
+        None => Some(cache.kernel(&recipe)?),
     };
-    paths.retain(|provider| users.iter().all(|user| user.file_name() != provider.file_name()));
-    paths.iter().chain(&users).map(|path| ModuleFile::read(path)).collect()
+    let providers = (image
+        .iter()
+        .flat_map(|it| it.providers().into_iter().zip(it.unstripped_providers())))
+    .filter(|(provider, _)| users.iter().all(|user| user.file_name() != provider.file_name()))
+    .map(|(path, unstripped)| Ok(ModuleFile { unstripped, ..ModuleFile::read(&path)? }));
+    providers.chain(users.iter().map(|path| ModuleFile::read(path))).collect()
 }

@@ -18,7 +18,10 @@
 mod cmdline;
 mod command;
 mod console;
+mod control;
+mod crash;
 pub mod doctor;
+mod early_stop;
 mod engine;
 mod error;
 mod initramfs;
@@ -35,11 +38,13 @@ mod vm;
 mod watchdog;
 
 pub use command::{GuestCommand, OWN_EXECUTABLE, User};
+pub use control::protocol::{VmInfo, VmState};
+pub use control::{Connection, running_vms};
 pub use engine::Engine;
 pub use error::LabError;
 pub use fclab_agent::protocol::Exit;
 pub use fclab_vmm::{CpuFeatures, MAX_CPUS};
-pub use options::VmOptions;
+pub use options::{OnCrash, VmOptions};
 pub use outcome::{Failure, Outcome, exit_status};
 pub use plan::Plan;
 pub use role::take_hidden_role;

@@ -47,6 +47,24 @@ pub struct VmOptions {
     pub verbose: bool,
     /// Whether the guest's TSC counts instructions. Needs `qemu` and one CPU, and implies them.
     pub icount: bool,
+    /// What becomes of a guest that crashes or hangs.
+    pub on_crash: OnCrash,
+    /// Kernel symbols or fastcalls at the first of which the VM pauses.
+    pub break_at: Vec<String>,
+    /// Whether the VM pauses before its first user instruction.
+    pub wait_for_debugger: bool,
+}
+
+/// What becomes of a guest that crashes or hangs, once that is reported.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnCrash {
+    /// It ends.
+    #[default]
+    Exit,
+    /// It is kept for inspection, until it is stopped.
+    Pause,
+    /// A core is written, to the artifacts or else to `NAME.core`, and it ends.
+    Dump,
 }
 
 impl Default for VmOptions {
@@ -69,6 +87,9 @@ impl Default for VmOptions {
             artifacts: None,
             verbose: false,
             icount: false,
+            on_crash: OnCrash::Exit,
+            break_at: Vec::new(),
+            wait_for_debugger: false,
         }
     }
 }

@@ -2,12 +2,12 @@
 
 //! How a run can end, and the exit status of each end.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{Exit, LabError};
 
 /// How a run ended, as result files spell it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Outcome {
@@ -26,7 +26,7 @@ pub enum Outcome {
 }
 
 /// The end of a guest before its command was done.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
 #[error("{reason}")]
 #[non_exhaustive]
 pub struct Failure {
@@ -36,11 +36,21 @@ pub struct Failure {
     pub reason: String,
     /// The last lines of the log that explains it, safe to print.
     pub last_messages: Vec<String>,
+    /// For a crash or a hang, where each vCPU was, safe to print.
+    pub places: Vec<String>,
+    /// The signal that stands for the end of a VM that was stopped.
+    pub signal: Option<u8>,
 }
 
 impl Failure {
     pub(crate) fn new(outcome: Outcome, reason: impl ToString) -> Self {
-        Self { outcome, reason: reason.to_string(), last_messages: Vec::new() }
+        Self {
+            outcome,
+            reason: reason.to_string(),
+            last_messages: Vec::new(),
+            places: Vec::new(),
+            signal: None,
+        }
     }
 
     /// A failure of fclab or the engine.
@@ -48,12 +58,17 @@ impl Failure {
         Self::new(Outcome::EngineFailed, reason)
     }
 
+    /// The user has ended the VM, as if by `signal`.
+    pub(crate) fn stopped(signal: u8) -> Self {
+        Self { signal: Some(signal), ..Self::new(Outcome::Signalled, "the VM was stopped") }
+    }
+
     /// The exit status that stands for it.
     pub fn status(&self) -> u8 {
         match self.outcome {
             Outcome::GuestCrashed | Outcome::GuestHung => 123,
             Outcome::TimedOut => 124,
-            _ => 125,
+            _ => self.signal.map_or(125, |signal| exit_status(&Exit::Signal(signal))),
         }
     }
 }

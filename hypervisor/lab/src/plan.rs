@@ -15,15 +15,17 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use crate::cmdline::Cmdline;
 use crate::command::Surroundings;
 use crate::console::Log;
+use crate::control::registry::{self, Claim, Registry};
+use crate::crash::Aftermath;
+use crate::early_stop::EarlyStop;
 use crate::engine::outer::Outer;
 use crate::engine::{Blueprint, Stack};
 use crate::initramfs::Initramfs;
 use crate::kernel::{self, UserKernel};
 use crate::watchdog::Patience;
-use crate::{Engine, LabError, VmOptions, role};
+use crate::{Engine, LabError, VmInfo, VmOptions, VmState, role};
 
 const DEFAULT_CPUS: u8 = 2;
-const NAME_MAX: usize = 63;
 /// What the bundled kernel and the agent need beyond their files, with a little to spare.
 const WORKING_MEMORY: u64 = 16 * MIB;
 const MEMORY_PER_CPU: u64 = MIB;
@@ -37,12 +39,17 @@ pub struct Plan {
     pub(crate) engine_log: Log,
     pub(crate) patience: Patience,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) info: VmInfo,
+    pub(crate) claim: Option<Claim>,
+    pub(crate) aftermath: Aftermath,
+    pub(crate) early_stop: Option<EarlyStop>,
 }
 
 impl Plan {
     /// Prepares a guest. This may take minutes, with progress on stderr, if it builds the kernel.
     pub fn new(options: &VmOptions) -> Result<Self, LabError> {
-        let name = name(options)?;
+        let name = options.name.clone().unwrap_or_else(|| format!("fclab-{}", std::process::id()));
+        registry::check_name(&name)?;
         let cpus = cpus(options)?;
         let memory_bytes = memory(options)?;
         let patience = Patience::from_environment(options.icount)?;
@@ -52,6 +59,9 @@ impl Plan {
         let cache = Cache::locate()?;
         let surroundings = Surroundings::of_caller(options.user.as_ref(), cache.root())?;
         let engine = Engine::choose(options)?;
+        let early_stop = EarlyStop::new(options, engine)?;
+        // Before any file is written: a VM of this name may be using the same ones.
+        let claim = Some(Registry::open()?.claim(&name)?);
         let cmdline = Cmdline::new(options, &engine.kernel_arguments(options))?;
         let (console, engine_log) = logs(options, &cmdline.text)?;
         if let Some(kernel) = &user_kernel
@@ -62,10 +72,26 @@ impl Plan {
         }
 
         let module_files = kernel::modules(options, &cache, user_kernel.as_ref())?;
-        let kernel = match user_kernel {
-            Some(kernel) => kernel.image,
-            None => KernelImage::open(&cache.kernel(&Recipe::default())?.bzimage())?,
+        let (vmlinux, kernel) = match user_kernel {
+            Some(kernel) => (kernel.vmlinux(), kernel.image),
+            None => {
+                let bundled = cache.kernel(&Recipe::default())?;
+                (bundled.vmlinux().canonicalize().ok(), KernelImage::open(&bundled.bzimage())?)
+            }
         };
+        let info = VmInfo {
+            name: name.clone(),
+            pid: std::process::id(),
+            engine,
+            state: VmState::Booting,
+            cpus,
+            memory_bytes,
+            command: Vec::new(),
+            trapped_cpu: None,
+            vmlinux,
+            modules: module_files.iter().map(|module| module.unstripped.clone()).collect(),
+        };
+        let aftermath = Aftermath::new(options, &name);
         kernel.check_cmdline(&cmdline.text)?;
 
         let base =
@@ -97,6 +123,7 @@ impl Plan {
             cpu_features: options.cpu_features.clone(),
             ports: vec![fclab_agent::protocol::AGENT_PORT.into()],
             shares: shares.into_iter().flatten().map(Into::into).collect(),
+            trap_at_first_device: early_stop.is_some(),
         };
         let setup = Setup {
             clock: now(),
@@ -109,7 +136,19 @@ impl Plan {
         let blueprint =
             Blueprint { stack, machine, kernel, initramfs, cmdline: cmdline.text, export };
         let timeout = options.timeout;
-        Ok(Self { blueprint, setup, surroundings, console, engine_log, patience, timeout })
+        Ok(Self {
+            blueprint,
+            setup,
+            surroundings,
+            console,
+            engine_log,
+            patience,
+            timeout,
+            info,
+            claim,
+            aftermath,
+            early_stop,
+        })
     }
 
     /// The engine that was chosen.
@@ -128,14 +167,6 @@ pub fn now() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
-fn name(options: &VmOptions) -> Result<String, LabError> {
-    let name = options.name.clone().unwrap_or_else(|| format!("fclab-{}", std::process::id()));
-    let is_valid = name.len() <= NAME_MAX
-        && name.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-    if is_valid { Ok(name) } else { Err(LabError::Name(name)) }
-}
-
 fn cpus(options: &VmOptions) -> Result<u8, LabError> {
     let cpus = options.cpus.unwrap_or(if options.icount { 1 } else { DEFAULT_CPUS });
     match [cpus, options.outer_cpus].into_iter().find(|count| !(1..=MAX_CPUS).contains(count)) {
@@ -150,7 +181,9 @@ fn memory(options: &VmOptions) -> Result<u64, LabError> {
     let host_mib = (host.totalram + host.totalswap) * u64::from(host.mem_unit) / MIB;
     match options.memory_bytes.div_ceil(MIB) {
         // Memory is taken only as it is used, so even a small host can run the default guest.
-        given_mib if given_mib > host_mib.max(VmOptions::default().memory_bytes / MIB) => Err(LabError::TooMuchMemory { given_mib, host_mib }),
+        given_mib if given_mib > host_mib.max(VmOptions::default().memory_bytes / MIB) => {
+            Err(LabError::TooMuchMemory { given_mib, host_mib })
+        }
         given_mib => Ok(given_mib * MIB),
     }
 }

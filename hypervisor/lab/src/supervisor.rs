@@ -2,24 +2,25 @@
 
 //! The thread that starts an engine, watches over its guest, and ends it.
 
-use std::collections::HashMap;
 use std::mem;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, Sender, SyncSender};
+use std::sync::mpsc::{Receiver, Sender};
+use std::thread;
 use std::time::{Duration, Instant};
 
-use fclab_agent::protocol::{FromGuest, JobId, Setup, ToGuest};
+use fclab_agent::protocol::{FromGuest, Setup, ToGuest};
 use fclab_agent::wire::Decoder;
-use fclab_vmm::Stop;
-use parking_lot::Mutex;
+use fclab_vmm::{CpuState, Stop};
 
-use crate::engine::{AgentLink, Running};
-use crate::job::JobEvent;
+use crate::control::owner::{Holder, Owner};
+use crate::engine::Running;
+use crate::job::Jobs;
 use crate::text::{notice, printable};
 use crate::watchdog::{Alarm, Phase, Sign, Watchdog};
 use crate::{BootRecord, Engine, Failure, Outcome, Plan, plan};
 
+const MOMENT: Duration = Duration::from_millis(10);
 const TICK: Duration = Duration::from_millis(100);
 /// How long to wait for the last output of an engine that was killed.
 const LAST_WORDS: Duration = Duration::from_secs(5);
@@ -39,41 +40,38 @@ pub enum News {
     EngineFailed(String),
     /// The engine's process has closed all its streams. The last news of every engine.
     EngineGone,
+    /// A vCPU waits at a breakpoint.
+    Trapped(usize, Box<CpuState>),
+    /// This signal is on its way to the command, to end it.
+    Signalled(u8),
+    /// The user ends the VM, as if by this signal.
+    Stop(u8),
     /// The owner is done with the VM.
     Shutdown,
 }
 
-/// Who waits for news of which job, and the failure that later jobs get.
-#[derive(Default)]
-pub struct Jobs {
-    pub listeners: HashMap<JobId, SyncSender<JobEvent>>,
-    pub failure: Option<Failure>,
-}
-
 /// Why the watch ends.
 enum End {
-    Wanted,
+    /// Its reason says it all.
+    Plain(Failure),
     OuterHung,
     EngineGone,
     /// The guest's console explains it.
     Guest(Failure),
-    /// Its reason says it all.
-    Engine(Failure),
 }
 
 pub struct Supervisor {
     pub plan: Plan,
     pub news: Receiver<News>,
-    pub reporter: SyncSender<News>,
-    pub jobs: Arc<Mutex<Jobs>>,
-    /// Gets the way to the agent when the guest is ready. If it never is, `jobs` has the reason.
-    pub ready: Sender<(AgentLink, BootRecord)>,
+    pub owner: Arc<Owner>,
+    /// Gets the end of the boot.
+    pub booted: Sender<Result<BootRecord, Failure>>,
     pub started: Instant,
 }
 
 /// The state of one attempt to boot.
 struct Watch {
-    link: AgentLink,
+    running: Running,
     decoder: Decoder,
     dog: Watchdog,
     retries: u32,
@@ -85,41 +83,46 @@ impl Supervisor {
     /// Runs for as long as the guest does. The engine's process dies with the calling thread.
     pub fn run(mut self) {
         let failure = self.attempt(0);
-        let listeners = {
-            let mut jobs = self.jobs.lock();
-            jobs.failure = Some(failure.clone());
-            mem::take(&mut jobs.listeners)
-        };
-        for listener in listeners.into_values() {
-            let _ = listener.send(JobEvent::Lost(failure.clone()));
-        }
+        self.owner.attach(None);
+        self.plan.claim = None;
+        self.announce(&failure);
+        self.owner.close();
+    }
+
+    fn announce(&self, failure: &Failure) {
+        self.owner.announce(failure);
+        let _ = self.booted.send(Err(failure.clone()));
     }
 
     fn attempt(&mut self, retries: u32) -> Failure {
         let engine = self.plan.engine();
-        let mut running = match self.plan.blueprint.launch(&self.reporter) {
+        let running = match self.plan.blueprint.launch(&self.owner.news) {
             Ok(running) => running,
             Err(error) => {
                 return Failure::engine(format!("cannot start the {engine} engine: {error}"));
             }
         };
-        let phase = if engine == Engine::EmulatedKvm { Phase::OuterBoot } else { Phase::Boot };
-        let end = self.watch(Watch {
-            link: running.agent.clone(),
-            decoder: Decoder::default(),
-            dog: Watchdog::new(self.plan.patience, phase),
-            retries,
-            has_panicked: false,
-        });
-        let how = self.finish(&mut running, matches!(end, End::EngineGone));
+        let dog = Watchdog::new(self.plan.patience, Phase::OuterBoot);
+        let mut watch =
+            Watch { running, decoder: Decoder::default(), dog, retries, has_panicked: false };
+        if engine != Engine::EmulatedKvm {
+            self.machine_is_up(&mut watch);
+        }
+        let mut end = self.watch(&mut watch);
+        if let End::Guest(
+            failure @ Failure { outcome: Outcome::GuestCrashed | Outcome::GuestHung, .. },
+        ) = &mut end
+        {
+            self.post_mortem(failure);
+        }
+        let how = self.finish(&mut watch.running, matches!(end, End::EngineGone));
 
         let with_engine_log = |reason| Failure {
             last_messages: self.plan.engine_log.unseen(),
             ..Failure::engine(reason)
         };
         match end {
-            End::Wanted => Failure::engine("the VM was shut down"),
-            End::Engine(failure) => failure,
+            End::Plain(failure) => failure,
             End::Guest(failure) => Failure { last_messages: self.plan.console.unseen(), ..failure },
             End::EngineGone => with_engine_log(format!("{how}; `fclab doctor` checks this host")),
             End::OuterHung if retries > 0 => with_engine_log(
@@ -132,6 +135,55 @@ impl Supervisor {
                 self.attempt(retries + 1)
             }
         }
+    }
+
+    fn machine_is_up(&self, watch: &mut Watch) {
+        watch.dog.enter(Phase::Boot);
+        self.owner.attach(Some(Arc::clone(&watch.running.debuggee)));
+    }
+
+    /// Examines a guest that has died, and keeps it for as long as the user asked.
+    fn post_mortem(&mut self, failure: &mut Failure) {
+        let (owner, aftermath) = (Arc::clone(&self.owner), self.plan.aftermath.clone());
+        let mut is_wanted = true;
+        // The engine's answers queue up behind its other news, so that must still be read.
+        failure.places = thread::scope(|scope| {
+            let examiner = scope.spawn(|| aftermath.examine(&owner));
+            while !examiner.is_finished() {
+                is_wanted &= self.take_note(MOMENT);
+            }
+            examiner.join().unwrap_or_default()
+        });
+        if aftermath.keeps_guest() && self.owner.is_held_by(Holder::Crash) {
+            self.plan.console.flush();
+            self.announce(&Failure {
+                last_messages: self.plan.console.unseen(),
+                ..failure.clone()
+            });
+            while is_wanted && self.overdue().is_none() {
+                is_wanted = self.take_note(TICK);
+            }
+        }
+    }
+
+    /// Logs one piece of news about a dead guest, and says whether there is a point in keeping it.
+    fn take_note(&mut self, patience: Duration) -> bool {
+        match self.news.recv_timeout(patience) {
+            Ok(News::Console(bytes)) => self.plan.console.push(&bytes, |_| {}),
+            Ok(News::EngineLog(bytes)) => self.plan.engine_log.push(&bytes, |_| {}),
+            Ok(News::EngineGone) => {
+                // `finish` waits for it. There is room, since nothing else of the engine is left.
+                let _ = self.owner.news.try_send(News::EngineGone);
+                return false;
+            }
+            Ok(News::Stop(_) | News::Signalled(_) | News::Shutdown) => return false,
+            _ => {}
+        }
+        true
+    }
+
+    fn overdue(&self) -> Option<Duration> {
+        self.plan.timeout.filter(|&limit| self.started.elapsed() >= limit)
     }
 
     /// Kills the engine, logs its last words, and says how it ended.
@@ -150,16 +202,15 @@ impl Supervisor {
         how
     }
 
-    fn watch(&mut self, mut watch: Watch) -> End {
+    fn watch(&mut self, watch: &mut Watch) -> End {
         let mut last_tick = Instant::now();
         loop {
             if let Ok(news) = self.news.recv_timeout(TICK)
-                && let Break(end) = self.on_news(&mut watch, news)
+                && let Break(end) = self.on_news(watch, news)
             {
                 return end;
             }
-            if let Some(limit) = self.plan.timeout.filter(|&limit| self.started.elapsed() >= limit)
-            {
+            if let Some(limit) = self.overdue() {
                 let when =
                     if watch.dog.phase() == Phase::Running { "" } else { ", during the boot" };
                 let failure =
@@ -167,10 +218,10 @@ impl Supervisor {
                 return End::Guest(failure);
             }
             let elapsed = mem::replace(&mut last_tick, Instant::now()).elapsed();
-            match watch.dog.tick(elapsed) {
+            match watch.dog.tick(if self.owner.is_held() { Duration::ZERO } else { elapsed }) {
                 None => {}
                 Some(Alarm::Ping) if watch.has_panicked => {}
-                Some(Alarm::Ping) => watch.link.offer(&ToGuest::Ping),
+                Some(Alarm::Ping) => watch.running.agent.offer(&ToGuest::Ping),
                 Some(Alarm::OuterHung) => return End::OuterHung,
                 Some(Alarm::Dead(failure)) => return End::Guest(failure),
             }
@@ -197,15 +248,33 @@ impl Supervisor {
                     }
                 }
             }
-            News::MachineUp => watch.dog.enter(Phase::Boot),
+            News::MachineUp if watch.dog.phase() == Phase::OuterBoot => self.machine_is_up(watch),
+            News::MachineUp => {}
+            News::Trapped(cpu, state) => match self.plan.early_stop.take() {
+                Some(early_stop) => early_stop.begin(&self.owner, cpu),
+                None => self.owner.on_trap(cpu, state),
+            },
+            // A guest that is paused cannot act on the signal.
+            News::Signalled(signal) if self.owner.is_held_by(Holder::User) => {
+                return Break(End::Plain(Failure::stopped(signal)));
+            }
+            News::Signalled(_) => watch.dog.suspect(Sign::Signalled),
+            News::Stop(signal) => return Break(End::Plain(Failure::stopped(signal))),
             News::Suspect(sign) => {
                 watch.has_panicked |= sign == Sign::Panicked;
                 watch.dog.suspect(sign);
             }
+            News::Stopped(Stop::Reset) => {
+                // On `qemu`, the line that announces a panic comes by another socket.
+                while let Ok(news @ News::Console(_)) = self.news.recv_timeout(MOMENT) {
+                    self.on_news(watch, news)?;
+                }
+                return Break(End::Guest(stopped(Stop::Reset, &watch.dog)));
+            }
             News::Stopped(stop) => return Break(End::Guest(stopped(stop, &watch.dog))),
-            News::EngineFailed(reason) => return Break(End::Engine(Failure::engine(reason))),
+            News::EngineFailed(reason) => return Break(End::Plain(Failure::engine(reason))),
             News::EngineGone => return Break(End::EngineGone),
-            News::Shutdown => return Break(End::Wanted),
+            News::Shutdown => return Break(End::Plain(Failure::engine("the VM has ended"))),
         }
         Continue(())
     }
@@ -215,22 +284,19 @@ impl Supervisor {
         match (watch.dog.phase(), message) {
             (Phase::Boot, FromGuest::Hello) => {
                 let setup = Setup { clock: plan::now(), ..self.plan.setup.clone() };
-                watch.link.offer(&ToGuest::Setup(setup));
+                watch.running.agent.offer(&ToGuest::Setup(setup));
             }
             (Phase::Boot, FromGuest::Ready) => {
                 watch.dog.enter(Phase::Running);
                 let record = BootRecord { time: self.started.elapsed(), retries: watch.retries };
-                let _ = self.ready.send((watch.link.clone(), record));
+                self.owner.agent.get_or_init(|| watch.running.agent.clone());
+                let _ = self.booted.send(Ok(record));
             }
             (Phase::Boot, FromGuest::Failed(reason)) => {
                 return Break(End::Guest(Failure::engine(printable(reason))));
             }
             (Phase::Running, FromGuest::Pong) => {}
-            (Phase::Running, FromGuest::Job(id, news)) => {
-                let listener = self.jobs.lock().listeners.get(&id).cloned();
-                // A job whose owner has left may still be talking.
-                let _ = listener.map(|listener| listener.send(JobEvent::Guest(news)));
-            }
+            (Phase::Running, FromGuest::Job(id, news)) => Jobs::deliver(&self.owner.jobs, id, news),
             _ => return Break(End::Guest(garbled("a message out of turn"))),
         }
         Continue(())

@@ -2,25 +2,28 @@
 
 //! A running guest.
 
+use std::fs::File;
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::mpsc::{self, SyncSender};
+use std::sync::mpsc::{self, Receiver};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use crate::command::Surroundings;
-use crate::engine::AgentLink;
+use crate::control::owner::{Holder, Owner};
 use crate::job::{Job, Sink};
-use crate::supervisor::{Jobs, News, Supervisor};
-use crate::{Exit, Failure, GuestCommand, Plan, stdio};
+use crate::stdio::signals;
+use crate::supervisor::{News, Supervisor};
+use crate::{Connection, Exit, Failure, GuestCommand, LabError, Plan, VmInfo, stdio};
 
 /// How much news may wait for the supervisor before the engine is held back.
 const NEWS_BACKLOG: usize = 64;
 /// The most that [`Vm::output`] keeps of each stream.
 const OUTPUT_MAX: usize = 16 << 20;
+const IDLE_POLL: Duration = Duration::from_millis(50);
 
 /// How the boot went.
 #[derive(Clone, Copy, Debug)]
@@ -42,53 +45,117 @@ pub struct Output {
     pub stderr: Vec<u8>,
 }
 
-/// A guest that has booted. Dropping it ends the guest and the engine.
+/// A guest. Dropping it ends the guest and the engine.
 pub struct Vm {
-    link: AgentLink,
-    record: BootRecord,
+    owner: Arc<Owner>,
     surroundings: Surroundings,
-    jobs: Arc<Mutex<Jobs>>,
-    next_job: AtomicU32,
-    news: SyncSender<News>,
+    booted: Mutex<(Receiver<BootEnd>, Option<BootEnd>)>,
+    log: PathBuf,
+    keeps_dead_guest: bool,
     supervisor: Option<JoinHandle<()>>,
 }
+
+type BootEnd = Result<BootRecord, Failure>;
 
 impl Vm {
     /// Boots the guest, and returns when it can take commands.
     pub fn boot(plan: Plan) -> Result<Self, Failure> {
+        let vm = Self::start(plan)?;
+        vm.await_boot().map(|_| vm)
+    }
+
+    /// Starts the boot, and returns at once.
+    pub fn start(plan: Plan) -> Result<Self, Failure> {
         let (reporter, news) = mpsc::sync_channel(NEWS_BACKLOG);
-        let (ready, readiness) = mpsc::channel();
-        let jobs = Arc::<Mutex<Jobs>>::default();
-        let surroundings = plan.surroundings.clone();
-        let supervisor = Supervisor {
-            plan,
-            news,
-            reporter: reporter.clone(),
-            jobs: Arc::clone(&jobs),
-            ready,
-            started: Instant::now(),
-        };
+        let (booted, boot_ends) = mpsc::channel();
+        let owner = Owner::new(plan.info.clone(), reporter);
+        let claim = plan.claim.as_ref().ok_or_else(|| Failure::engine("the VM has no name"))?;
+        claim
+            .listener
+            .try_clone()
+            .and_then(|listener| owner.listen(listener))
+            .map_err(Failure::engine)?;
+        let (log, surroundings) = (claim.registry.log(&claim.name), plan.surroundings.clone());
+        let keeps_dead_guest = plan.aftermath.keeps_guest();
+        let supervisor =
+            Supervisor { plan, news, owner: Arc::clone(&owner), booted, started: Instant::now() };
         let supervisor =
             thread::Builder::new().name("supervisor".into()).spawn(|| supervisor.run());
         let supervisor = Some(supervisor.map_err(Failure::engine)?);
-        match readiness.recv() {
-            Ok((link, record)) => {
-                let next_job = AtomicU32::new(0);
-                Ok(Self { link, record, surroundings, jobs, next_job, news: reporter, supervisor })
-            }
-            Err(error) => Err(jobs.lock().failure.take().unwrap_or_else(|| Failure::engine(error))),
-        }
+        Ok(Self {
+            owner,
+            surroundings,
+            booted: Mutex::new((boot_ends, None)),
+            log,
+            keeps_dead_guest,
+            supervisor,
+        })
     }
 
-    /// How the boot went.
-    pub fn boot_record(&self) -> BootRecord {
-        self.record
+    /// Waits until the guest can take commands, and says how the boot went.
+    pub fn await_boot(&self) -> Result<BootRecord, Failure> {
+        let (ends, first) = &mut *self.booted.lock();
+        first.get_or_insert_with(|| ends.recv().map_err(Failure::engine)?).clone()
+    }
+
+    /// The facts that `fclab ls` shows.
+    pub fn info(&self) -> VmInfo {
+        self.owner.info()
+    }
+
+    /// A way to look into the guest and to steer it.
+    pub fn connect(&self) -> Result<Connection, LabError> {
+        self.owner.connect()
+    }
+
+    /// Whether the guest has died, and is kept for inspection.
+    pub fn is_kept(&self) -> bool {
+        self.keeps_dead_guest && self.owner.is_held_by(Holder::Crash) && !self.has_ended()
+    }
+
+    /// Whether it is paused until the user resumes it.
+    pub fn is_paused_by_user(&self) -> bool {
+        self.owner.is_held_by(Holder::User)
+    }
+
+    fn has_ended(&self) -> bool {
+        self.supervisor.as_ref().is_none_or(JoinHandle::is_finished)
+    }
+
+    /// Waits until the VM ends or this process gets a signal, and gives the reason.
+    pub fn idle(&self) -> Failure {
+        let mut caught = signals::catch(false).ok();
+        while !self.has_ended() {
+            let mut pending = caught.iter_mut().flat_map(|caught| caught.pending());
+            if let Some(signal) = pending.find(|signal| signals::TERMINATING.contains(signal)) {
+                let _ = self.owner.news.send(News::Stop(signal.try_into().unwrap_or_default()));
+            }
+            thread::sleep(IDLE_POLL);
+        }
+        let failure = self.owner.jobs.lock().failure.clone();
+        failure.unwrap_or_else(|| Failure::engine("the VM has ended"))
+    }
+
+    /// Runs `command` without input or a terminal, with its output in the file that
+    /// [`Connection::log_path`] names, up to 16 MiB. Signals to this process go to the command.
+    pub fn run_detached(
+        &self,
+        command: &GuestCommand,
+        on_start: impl FnMut(),
+    ) -> Result<Exit, Failure> {
+        let log = File::create(&self.log).map_err(LabError::output(&self.log))?;
+        let mut job = self.job(command)?;
+        let caught = signals::catch(false).map_err(Failure::engine)?;
+        job.start(command.message(&self.surroundings, &[]), Box::new(Head(log, OUTPUT_MAX)), None)?;
+        let _forwarder = signals::forward(caught, job.remote()).map_err(Failure::engine)?;
+        job.remote().end_input();
+        job.wait(on_start).map(|end| end.exit)
     }
 
     /// Runs `command` as if it were a local one: on this process's stdin, stdout, stderr and
     /// terminal, and with the signals that this process gets from now on.
     pub fn run(&self, command: &GuestCommand) -> Result<Exit, Failure> {
-        stdio::run(self.job()?, command, &self.surroundings)
+        stdio::run(self.job(command)?, command, &self.surroundings)
     }
 
     /// Runs `command` without input, and writes its stdout and stderr, merged, to `sink`.
@@ -117,23 +184,40 @@ impl Vm {
         stdout: Sink,
         stderr: Option<Sink>,
     ) -> Result<Exit, Failure> {
-        let mut job = self.job()?;
+        let mut job = self.job(command)?;
         job.start(command.message(&self.surroundings, &[]), stdout, stderr)?;
         job.remote().end_input();
         job.wait(|| {}).map(|end| end.exit)
     }
 
-    fn job(&self) -> Result<Job, Failure> {
-        let id = self.next_job.fetch_add(1, Ordering::Relaxed);
-        Job::new(id, self.link.clone(), self.news.clone(), Arc::clone(&self.jobs))
+    fn job(&self, command: &GuestCommand) -> Result<Job, Failure> {
+        self.owner.note_command(|| command.words());
+        self.await_boot()?;
+        let (link, news) = (self.owner.agent.wait().clone(), self.owner.news.clone());
+        Job::new(link, Some(news), Arc::clone(&self.owner.jobs))
     }
 }
 
 impl Drop for Vm {
     fn drop(&mut self) {
         // The supervisor may have ended by itself.
-        let _ = self.news.send(News::Shutdown);
+        let _ = self.owner.news.send(News::Shutdown);
         let _ = self.supervisor.take().map(JoinHandle::join);
+    }
+}
+
+/// Keeps so many bytes, and drops the rest. A detached command must not fill a small file system.
+struct Head(File, usize);
+
+impl Write for Head {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let kept = bytes.len().min(self.1);
+        self.1 -= kept;
+        self.0.write_all(&bytes[..kept]).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

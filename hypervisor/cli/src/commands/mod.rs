@@ -6,3 +6,4 @@ pub mod doctor;
 pub mod kernel;
 pub mod run;
 pub mod selftest;
+pub mod vms;

@@ -3,11 +3,14 @@
 //! `fclab run`.
 
 use std::ffi::OsString;
-use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use std::{io, thread};
 
 use fclab_lab::text::{notice, printable};
-use fclab_lab::{Exit, Failure, GuestCommand};
+use fclab_lab::{Exit, Failure, GuestCommand, Vm};
 
+use crate::detach::{self, Foreground};
 use crate::output::status;
 use crate::session;
 use crate::vm_args::VmArgs;
@@ -28,36 +31,76 @@ pub struct Args {
     /// The program and its arguments, which no shell sees [default: a shell]
     #[arg(value_name = "CMD", trailing_var_arg = true)]
     command: Vec<OsString>,
+    /// Go on in the background once CMD has started, and print the VM's name; with no CMD, idle
+    #[arg(short, long)]
+    detach: bool,
     #[command(flatten)]
     vm: VmArgs,
 }
 
+const BOOT_POLL: Duration = Duration::from_millis(10);
+
 pub fn main(args: &Args) -> u8 {
-    let command = if args.command.is_empty() {
-        GuestCommand::shell()
-    } else {
-        GuestCommand::new(&args.command)
-    };
-    let command = command.envs(args.vm.env.clone());
-    session::with_guest(&args.vm, status::FAILED, |vm, _| {
-        let program = printable(command.program().as_os_str().as_encoded_bytes());
-        let exit = vm.run(&command)?;
-        match &exit {
-            Exit::CannotStart(reason) => return Err(Failure::engine(printable(reason))),
-            Exit::CannotExecute(libc::ENOENT) if program.contains(' ') => notice(format_args!(
-                "{program}: command not found; for a shell's syntax, use sh -c '...'"
-            )),
-            Exit::CannotExecute(libc::ENOENT) => {
-                notice(format_args!("{program}: command not found"))
-            }
-            Exit::CannotExecute(errno) => {
-                notice(format_args!(
-                    "cannot run {program}: {}",
-                    io::Error::from_raw_os_error(*errno)
-                ));
-            }
-            Exit::Code(_) | Exit::Signal(_) => {}
-        }
-        Ok(exit)
+    let command = command(&args.command, &args.vm);
+    if !args.detach {
+        return session::with_guest(&args.vm, status::FAILED, |vm, _| execute(vm, &command));
+    }
+    let command = Some(&command).filter(|_| !args.command.is_empty());
+    detach::in_background(|foreground| {
+        session::with_booting_guest(&args.vm, status::FAILED, |vm| {
+            detached(vm, command, foreground)
+        })
     })
+}
+
+pub fn command(argv: &[OsString], vm: &VmArgs) -> GuestCommand {
+    if argv.is_empty() { GuestCommand::shell() } else { GuestCommand::new(argv) }
+        .envs(vm.env.clone())
+}
+
+pub fn execute(vm: &Vm, command: &GuestCommand) -> Result<Exit, Failure> {
+    explain(command, vm.run(command)?)
+}
+
+fn detached(
+    vm: &Vm,
+    command: Option<&GuestCommand>,
+    foreground: &Foreground,
+) -> Result<Exit, Failure> {
+    let is_up = &AtomicBool::new(false);
+    let come_up = || is_up.store(true, Ordering::Relaxed);
+    thread::scope(|scope| {
+        let work = scope.spawn(move || match command {
+            Some(command) => explain(command, vm.run_detached(command, come_up)?),
+            None => vm.await_boot().map(|_| come_up()).and_then(|()| Err(vm.idle())),
+        });
+        // A VM that waits for the user must not keep the user waiting.
+        let can_go = || is_up.load(Ordering::Relaxed) || vm.is_paused_by_user() || vm.is_kept();
+        while !can_go() && !work.is_finished() {
+            thread::sleep(BOOT_POLL);
+        }
+        if can_go() {
+            foreground.release(&vm.info().name);
+        }
+        work.join().unwrap_or_else(|_| Err(Failure::engine("a thread failed")))
+    })
+}
+
+/// Says why a command could not start, as a shell would.
+pub fn explain(command: &GuestCommand, exit: Exit) -> Result<Exit, Failure> {
+    let program = printable(command.program().as_os_str().as_encoded_bytes());
+    match &exit {
+        Exit::CannotStart(reason) => return Err(Failure::engine(printable(reason))),
+        Exit::CannotExecute(libc::ENOENT) if program.contains(' ') => {
+            notice(format_args!(
+                "{program}: command not found; for a shell's syntax, use sh -c '...'"
+            ));
+        }
+        Exit::CannotExecute(libc::ENOENT) => notice(format_args!("{program}: command not found")),
+        Exit::CannotExecute(errno) => {
+            notice(format_args!("cannot run {program}: {}", io::Error::from_raw_os_error(*errno)));
+        }
+        Exit::Code(_) | Exit::Signal(_) => {}
+    }
+    Ok(exit)
 }

@@ -61,12 +61,15 @@ fn the_switch_turns_fastcalls_off(engine: &str) {
 fn the_client_examples_fall_back_to_a_system_call() {
     let folder = tempfile::tempdir().unwrap();
     let mut make = Command::new("make");
-    make.arg("-C").arg(checkout("guest-user/examples")).arg(format!("O={}", folder.path().display()));
+    make.arg("-C")
+        .arg(checkout("guest-user/examples"))
+        .arg(format!("O={}", folder.path().display()));
     make.finish().expect(0);
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args("build --release -p fastcall --example fallback --message-format json".split(' '));
     let messages = cargo.finish().expect(0);
-    let built = |line| Some(serde_json::from_str::<Value>(line).ok()?["executable"].as_str()?.to_owned());
+    let built =
+        |line| Some(serde_json::from_str::<Value>(line).ok()?["executable"].as_str()?.to_owned());
     let rust = messages.lines().find_map(built).unwrap();
 
     let outcome = |options| {

@@ -3,6 +3,7 @@
 //! The three ways to run a guest. Each is one child process, and looks the same from above.
 
 mod direct;
+mod monitor;
 pub mod outer;
 mod process;
 pub mod qemu;
@@ -10,14 +11,16 @@ mod tsc;
 mod vmm_client;
 pub mod vmm_process;
 
+use std::sync::Arc;
 use std::sync::mpsc::{self, SyncSender};
+use std::time::Duration;
 use std::{fmt, io, thread};
 
 use fclab_agent::protocol::{ShareTransport, ToGuest};
 use fclab_agent::wire;
 use fclab_share::Export;
-use fclab_vmm::{Host, HostError, KernelImage, MachineConfig};
-use serde::Serialize;
+use fclab_vmm::{DebugReply, DebugRequest, Host, HostError, KernelImage, MachineConfig};
+use serde::{Deserialize, Serialize};
 
 use self::outer::Outer;
 use self::process::Process;
@@ -27,9 +30,11 @@ use crate::{LabError, VmOptions};
 
 /// How many messages may wait for a guest that is slow to read them.
 const AGENT_BACKLOG: usize = 64;
+/// How long an engine may take over a debugger's request. The slowest is a step that is retried.
+const ENGINE_PATIENCE: Duration = Duration::from_secs(20);
 
 /// What runs the guest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Engine {
     /// Our VMM on the host's KVM.
@@ -135,6 +140,12 @@ pub struct Blueprint {
 pub struct Running {
     pub process: Process,
     pub agent: AgentLink,
+    pub debuggee: Arc<dyn Debuggee>,
+}
+
+/// The machine, as an engine shows it to a debugger.
+pub trait Debuggee: Send + Sync {
+    fn request(&self, request: DebugRequest) -> Result<DebugReply, String>;
 }
 
 impl Blueprint {
@@ -154,7 +165,7 @@ pub struct AgentLink(SyncSender<Vec<u8>>);
 
 impl AgentLink {
     /// Starts a thread that passes each message to `write`, which may block.
-    fn new(write: impl FnMut(Vec<u8>) -> io::Result<()> + Send + 'static) -> io::Result<Self> {
+    pub fn new(write: impl FnMut(Vec<u8>) -> io::Result<()> + Send + 'static) -> io::Result<Self> {
         let (link, frames) = mpsc::sync_channel(AGENT_BACKLOG);
         thread::Builder::new().spawn(move || frames.into_iter().try_for_each(write))?;
         Ok(Self(link))

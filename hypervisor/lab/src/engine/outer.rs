@@ -57,8 +57,8 @@ impl Outer {
         let mut qemu = Qemu::new(&machine, news)?;
         let port = qemu.port(VMM_PORT)?;
         let files = [GUEST_KERNEL, GUEST_INITRAMFS].map(Into::into);
-        let agent = vmm_client::connect(&mut qemu.launcher, port, blueprint, files)?;
-        Ok(Running { process: qemu.launcher.spawn(Stdio::null(), || None)?, agent })
+        let (agent, debuggee) = vmm_client::connect(&mut qemu.launcher, port, blueprint, files)?;
+        Ok(Running { process: qemu.launcher.spawn(Stdio::null())?, agent, debuggee })
     }
 }
 

@@ -80,12 +80,7 @@ impl Launcher {
         })
     }
 
-    /// Starts the process. Once every reader has finished, `epilogue` may add one piece of news.
-    pub fn spawn(
-        mut self,
-        stdin: Stdio,
-        epilogue: impl FnOnce() -> Option<News> + Send + 'static,
-    ) -> io::Result<Process> {
+    pub fn spawn(mut self, stdin: Stdio) -> io::Result<Process> {
         let (log, theirs) = io::pipe()?;
         self.listen(log, News::EngineLog)?;
         let Self { mut command, name, inherited, readers, news } = self;
@@ -106,8 +101,7 @@ impl Launcher {
         drop(command);
         thread::Builder::new().spawn(move || {
             readers.into_iter().for_each(|reader| drop(reader.join()));
-            let _ =
-                epilogue().into_iter().chain([News::EngineGone]).try_for_each(|it| news.send(it));
+            let _ = news.send(News::EngineGone);
         })?;
         Ok(process)
     }

@@ -6,17 +6,17 @@ use std::io::{self, BufReader};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 
 use fclab_agent::wire;
 use fclab_share::Server;
-use fclab_vmm::Event;
+use fclab_vmm::{DebugReply, DebugRequest, Event};
 use parking_lot::Mutex;
 
 use super::process::Launcher;
 use super::vmm_process::{Boot, FromVmm, ToVmm};
-use super::{AgentLink, Blueprint};
+use super::{AgentLink, Blueprint, Debuggee, ENGINE_PATIENCE};
 use crate::supervisor::News;
 use crate::watchdog::Sign;
 
@@ -32,7 +32,7 @@ pub fn connect(
     stream: UnixStream,
     blueprint: &Blueprint,
     files: [PathBuf; 2],
-) -> io::Result<AgentLink> {
+) -> io::Result<(AgentLink, Arc<dyn Debuggee>)> {
     let output = Arc::new(Mutex::new(stream.try_clone()?));
     let shares = (0..blueprint.machine.shares.len())
         .map(|share| serve_share(share, Server::new(blueprint.export.clone()), Arc::clone(&output)))
@@ -41,6 +41,8 @@ pub fn connect(
     let (machine, cmdline) = (blueprint.machine.clone(), blueprint.cmdline.clone());
     let boot = Boot { machine, kernel, initramfs, cmdline };
 
+    let (answered, answers) = mpsc::channel();
+    let debuggee = VmmDebuggee { output: Arc::clone(&output), answers: Mutex::new((0, answers)) };
     let greeting = Arc::clone(&output);
     launcher.read_with(move |news| {
         let mut input = BufReader::new(stream);
@@ -50,6 +52,11 @@ pub fn connect(
                     Ok(()) => News::MachineUp,
                     Err(_) => return,
                 },
+                FromVmm::Debug(number, reply) => {
+                    let _ = answered.send((number, reply));
+                    continue;
+                }
+                FromVmm::Event(Event::Trapped { cpu, state }) => News::Trapped(cpu, state),
                 FromVmm::Failed(reason) => News::EngineFailed(reason),
                 FromVmm::Event(Event::Serial(bytes)) => News::Console(bytes),
                 FromVmm::Event(Event::Port { bytes, .. }) => News::Agent(bytes),
@@ -65,9 +72,34 @@ pub fn connect(
             }
         }
     })?;
-    AgentLink::new(move |bytes| {
+    let agent = AgentLink::new(move |bytes| {
         wire::send(&*output.lock(), &ToVmm::Port { port: AGENT_PORT, bytes })
-    })
+    })?;
+    Ok((agent, Arc::new(debuggee)))
+}
+
+type Answers = Receiver<(u64, Result<DebugReply, String>)>;
+
+struct VmmDebuggee {
+    output: Output,
+    /// With the number of the last request, which tells a late answer from the right one.
+    answers: Mutex<(u64, Answers)>,
+}
+
+impl Debuggee for VmmDebuggee {
+    fn request(&self, request: DebugRequest) -> Result<DebugReply, String> {
+        let (last, answers) = &mut *self.answers.lock();
+        *last += 1;
+        let sent = wire::send(&*self.output.lock(), &ToVmm::Debug(*last, request));
+        sent.map_err(|error| format!("cannot reach the VMM: {error}"))?;
+        loop {
+            match answers.recv_timeout(ENGINE_PATIENCE) {
+                Ok((number, reply)) if number == *last => return reply,
+                Ok(_) => {}
+                Err(_) => return Err("the VMM does not answer".into()),
+            }
+        }
+    }
 }
 
 /// Answers one device's requests on a thread. The device limits how many can be waiting.

@@ -18,7 +18,9 @@ use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
 
 use fclab_agent::wire;
-use fclab_vmm::{Event, EventSink, Host, KernelImage, Machine, MachineConfig, Payload};
+use fclab_vmm::{
+    DebugReply, DebugRequest, Event, EventSink, Host, KernelImage, Machine, MachineConfig, Payload,
+};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -50,6 +52,8 @@ pub enum ToVmm {
         #[serde(with = "serde_bytes")]
         bytes: Vec<u8>,
     },
+    /// Gets one [`FromVmm::Debug`] with the same number.
+    Debug(u64, DebugRequest),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -58,6 +62,7 @@ pub enum FromVmm {
     Hello,
     Failed(String),
     Event(Event),
+    Debug(u64, Result<DebugReply, String>),
 }
 
 /// Starts the `kvm` engine.
@@ -68,8 +73,9 @@ pub fn launch(blueprint: &Blueprint, news: &SyncSender<News>) -> io::Result<Runn
     let files =
         [launcher.file(blueprint.kernel.bytes())?.1, launcher.file(&blueprint.initramfs)?.1];
     let (ours, theirs) = UnixStream::pair()?;
-    let agent = vmm_client::connect(&mut launcher, ours, blueprint, files.map(Into::into))?;
-    Ok(Running { process: launcher.spawn(OwnedFd::from(theirs).into(), || None)?, agent })
+    let (agent, debuggee) =
+        vmm_client::connect(&mut launcher, ours, blueprint, files.map(Into::into))?;
+    Ok(Running { process: launcher.spawn(OwnedFd::from(theirs).into())?, agent, debuggee })
 }
 
 /// The `kvm` engine's process, whose stdin is the socket.
@@ -90,13 +96,16 @@ pub fn serve(stream: File) -> io::Result<Infallible> {
     send(FromVmm::Hello);
     let report = Arc::clone(&send);
     let sink = Arc::new(move |event| report(FromVmm::Event(event)));
-    let machine = start(&wire::receive(&mut input)?, sink)
+    let mut machine = start(&wire::receive(&mut input)?, sink)
         .map_err(|error| send(FromVmm::Failed(error.to_string())));
     loop {
-        match (wire::receive(&mut input)?, &machine) {
+        match (wire::receive(&mut input)?, &mut machine) {
             (ToVmm::Port { port, bytes }, Ok(machine)) => machine.write_port(port, &bytes),
             (ToVmm::ShareAnswer { share, ticket, bytes }, Ok(machine)) => {
                 machine.answer_share(share, ticket, &bytes);
+            }
+            (ToVmm::Debug(number, request), Ok(machine)) => {
+                send(FromVmm::Debug(number, machine.debug(request).map_err(|it| it.to_string())));
             }
             (_, Err(())) => {}
         }

@@ -3,7 +3,7 @@
 //! Makes a guest command behave as a local one.
 
 mod input;
-mod signals;
+pub mod signals;
 mod terminal;
 
 use std::io::{self, Write};

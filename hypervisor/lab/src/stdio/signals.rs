@@ -12,7 +12,7 @@ use signal_hook::iterator::{Handle, Signals};
 use super::terminal;
 use crate::job::Remote;
 
-const TERMINATING: [c_int; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
+pub const TERMINATING: [c_int; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
 const OTHERS: [c_int; 3] = [SIGUSR1, SIGUSR2, SIGALRM];
 
 /// Starts to collect signals, except those that the caller had this process ignore, as `nohup` does.

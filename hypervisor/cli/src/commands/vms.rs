@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The commands for running VMs: `ls`, `exec`, `logs`, `pause`, `resume` and `stop`.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use fclab_lab::text::notice;
+use fclab_lab::{Connection, GuestCommand, User, VmInfo, VmState, exit_status, running_vms};
+use fclab_probe::Control;
+use serde_json::{Value, json};
+
+use super::run;
+use crate::output::{self, line, status};
+use crate::{session, values};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List your running VMs
+    Ls {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Run one more command in a running VM, or a shell
+    #[command(after_help = run::STATUSES)]
+    Exec {
+        /// The VM
+        name: String,
+        /// An environment variable for the command; K alone passes it on from here
+        #[arg(long, value_name = "K=V", value_parser = OsStringValueParser::new().try_map(values::variable))]
+        env: Vec<(OsString, OsString)>,
+        /// Who runs the command, by name or number [default: root]
+        #[arg(long, value_name = "NAME", value_parser = User::find)]
+        user: Option<User>,
+        /// The program and its arguments, which no shell sees [default: a shell]
+        #[arg(value_name = "CMD", trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
+    /// Print what a detached VM's command has written so far
+    Logs {
+        /// The VM
+        name: String,
+    },
+    /// Stop a VM's vCPUs
+    Pause {
+        /// The VM
+        name: String,
+    },
+    /// Let a paused VM go on
+    Resume {
+        /// The VM
+        name: String,
+    },
+    /// End a VM at once
+    Stop {
+        /// The VM
+        name: String,
+    },
+}
+
+pub fn main(command: &Command) -> u8 {
+    match command {
+        Command::Ls { json } => list(*json),
+        Command::Exec { name, env, user, command } => {
+            let command =
+                if command.is_empty() { GuestCommand::shell() } else { GuestCommand::new(command) };
+            exec(name, &command.envs(env.clone()), user.as_ref())
+        }
+        Command::Logs { name } => with_vm(name, |vm| {
+            let log = File::open(vm.log_path()?)
+                .map_err(|_| format!("{name} has no detached command"))?;
+            match io::copy(&mut &log, &mut io::stdout()) {
+                Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+                _ => Ok(()),
+            }
+        }),
+        Command::Pause { name } => with_vm(name, |vm| Ok(vm.keep_paused(true)?)),
+        Command::Resume { name } => with_vm(name, |vm| Ok(vm.keep_paused(false)?)),
+        Command::Stop { name } => with_vm(name, |vm| Ok(vm.stop()?)),
+    }
+}
+
+fn with_vm(
+    name: &str,
+    work: impl FnOnce(Connection) -> Result<(), Box<dyn std::error::Error>>,
+) -> u8 {
+    let (error, status) = match Connection::open(name).map(work) {
+        Ok(Ok(())) => return status::OK,
+        Ok(Err(error)) => (error.to_string(), status::FAILED),
+        Err(error) => (error.to_string(), session::status_of(&error, status::USAGE)),
+    };
+    notice(error);
+    status
+}
+
+fn exec(name: &str, command: &GuestCommand, user: Option<&User>) -> u8 {
+    let end = Connection::open(name).map_err(Into::into).and_then(|vm| {
+        if vm.info().state == VmState::Paused {
+            let reason = format!("{name} is paused; `fclab resume {name}` lets it go on");
+            return Err(fclab_lab::Failure::engine(reason));
+        }
+        run::explain(command, vm.run(command, user)?)
+    });
+    end.map_or_else(|failure| session::show(&failure), |exit| exit_status(&exit))
+}
+
+fn list(as_json: bool) -> u8 {
+    let vms = match running_vms() {
+        Ok(vms) => vms,
+        Err(error) => {
+            notice(error);
+            return status::FAILED;
+        }
+    };
+    let describe = |info: &VmInfo| {
+        json!({
+            "name": info.name,
+            "state": info.state,
+            "engine": info.engine,
+            "pid": info.pid,
+            "cpus": info.cpus,
+            "memory_bytes": info.memory_bytes,
+            "command": info.command,
+        })
+    };
+    let unreachable = |name, error: &dyn ToString| json!({ "name": name, "state": "unreachable", "reason": error.to_string() });
+    let vms: Vec<Value> = vms
+        .iter()
+        .map(|(name, info)| info.as_ref().map_or_else(|error| unreachable(name, error), describe))
+        .collect();
+    if as_json {
+        line(output::json("ls", json!({ "vms": vms })));
+    } else if !vms.is_empty() {
+        print_table(&vms);
+    }
+    status::OK
+}
+
+fn print_table(vms: &[Value]) {
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let width = vms.iter().map(|vm| text(&vm["name"]).len()).max().unwrap_or(0).max(4);
+    let row = |[name, state, engine, pid, command]: [&str; 5]| {
+        line(
+            format!("{name:<width$}  {state:<11}  {engine:<12}  {pid:>7}  {command:.60}")
+                .trim_end(),
+        );
+    };
+    row(["NAME", "STATE", "ENGINE", "PID", "COMMAND"]);
+    for vm in vms {
+        let pid = vm["pid"].as_u64().map(|pid| pid.to_string()).unwrap_or_default();
+        let command: Vec<_> = vm["command"].as_array().into_iter().flatten().map(text).collect();
+        row([
+            &text(&vm["name"]),
+            &text(&vm["state"]),
+            &text(&vm["engine"]),
+            &pid,
+            &command.join(" "),
+        ]);
+    }
+}

@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! A client of a running VM.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufReader};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use fclab_agent::wire;
+use fclab_image::Cache;
+use fclab_probe::TargetError;
+use fclab_vmm::CpuState;
+use parking_lot::Mutex;
+
+use super::machine::View;
+use super::protocol::{Answer, FromOwner, ToOwner, VERSION, VmInfo};
+use super::registry::Registry;
+use crate::command::Surroundings;
+use crate::engine::AgentLink;
+use crate::job::{Job, Jobs};
+use crate::{Exit, Failure, GuestCommand, LabError, User, stdio};
+
+/// An owner answers at once, unless it is stopped.
+const GREETING_PATIENCE: Duration = Duration::from_secs(5);
+/// Longer than an owner waits for its engine.
+const ANSWER_PATIENCE: Duration = Duration::from_secs(90);
+
+/// Each of this user's VMs by name, with its facts or the reason why it gave none.
+pub fn running_vms() -> Result<BTreeMap<String, Result<VmInfo, LabError>>, LabError> {
+    let ask = |name: String| {
+        let info = Connection::open(&name).map(|connection| connection.info.clone());
+        (!matches!(info, Err(LabError::NoSuchVm { .. }))).then_some((name, info))
+    };
+    Ok(Registry::open()?.names()?.into_iter().filter_map(ask).collect())
+}
+
+/// A way to a running VM. It is a [`Target`](fclab_probe::Target) and a
+/// [`Control`](fclab_probe::Control).
+///
+/// On the `qemu` engine it can pause and read, but not write, step or set breakpoints.
+pub struct Connection {
+    info: VmInfo,
+    output: Arc<Mutex<UnixStream>>,
+    socket: UnixStream,
+    answers: Receiver<Result<Answer, String>>,
+    pub(super) traps: Receiver<(usize, Box<CpuState>)>,
+    jobs: Arc<Mutex<Jobs>>,
+    pub(super) view: Mutex<View>,
+}
+
+impl Connection {
+    /// Connects to this user's VM called `name`.
+    pub fn open(name: &str) -> Result<Self, LabError> {
+        Self::over(Registry::open()?.connect(name)?, name)
+    }
+
+    pub(super) fn over(stream: UnixStream, name: &str) -> Result<Self, LabError> {
+        let unreachable = |cause| LabError::Unreachable { name: name.into(), cause };
+        let info = greet(&stream).map_err(unreachable)?;
+        let (answered, answers) = mpsc::channel();
+        let (trapped, traps) = mpsc::channel();
+        let jobs = Arc::<Mutex<Jobs>>::default();
+        let (mut input, listeners) =
+            (BufReader::new(stream.try_clone().map_err(unreachable)?), Arc::clone(&jobs));
+        let read = move || {
+            while let Ok(message) = wire::receive(&mut input) {
+                match message {
+                    FromOwner::Answer(answer) => drop(answered.send(answer)),
+                    FromOwner::Trapped(cpu, state) => drop(trapped.send((cpu, state))),
+                    FromOwner::Job(news) => Jobs::deliver(&listeners, 0, news),
+                    FromOwner::Lost(failure) => Jobs::fail(&listeners, &failure),
+                }
+            }
+            Jobs::fail(&listeners, &Failure::engine("the VM has ended"));
+        };
+        thread::Builder::new().spawn(read).map_err(unreachable)?;
+        let output = Arc::new(Mutex::new(stream.try_clone().map_err(unreachable)?));
+        Ok(Self { info, output, socket: stream, answers, traps, jobs, view: Mutex::default() })
+    }
+
+    /// The facts as they were when this connected.
+    pub fn info(&self) -> &VmInfo {
+        &self.info
+    }
+
+    /// The facts as they are now.
+    pub fn current_info(&self) -> Result<VmInfo, TargetError> {
+        match self.ask(&ToOwner::Info)? {
+            Answer::Info(info) => Ok(*info),
+            Answer::Debug(_) => Err(out_of_turn()),
+        }
+    }
+
+    /// Why the guest takes no more commands, if it has come to that.
+    pub fn failure(&self) -> Option<Failure> {
+        self.jobs.lock().failure.clone()
+    }
+
+    /// The file that holds the output of the VM's command, if that is detached.
+    pub fn log_path(&self) -> Result<PathBuf, LabError> {
+        Ok(Registry::open()?.log(&self.info.name))
+    }
+
+    /// Runs one more command in the guest, as [`Vm::run`](crate::Vm::run) does.
+    pub fn run(self, command: &GuestCommand, user: Option<&User>) -> Result<Exit, Failure> {
+        let surroundings =
+            Surroundings::of_caller(user, Cache::locate().map_err(LabError::from)?.root())?;
+        let output = Arc::clone(&self.output);
+        let link =
+            AgentLink::new(move |frame| wire::send(&*output.lock(), &ToOwner::Guest(frame.into())));
+        let job = Job::new(link.map_err(Failure::engine)?, None, Arc::clone(&self.jobs))?;
+        stdio::run(job, command, &surroundings)
+    }
+
+    /// Ends the VM, and returns once its engine is gone and its name is free.
+    pub fn stop(self) -> Result<(), TargetError> {
+        match self.ask(&ToOwner::Stop) {
+            Err(TargetError::Gone(_)) => Ok(()),
+            Err(error) => Err(error),
+            Ok(_) => Err(out_of_turn()),
+        }
+    }
+
+    pub(super) fn ask(&self, message: &ToOwner) -> Result<Answer, TargetError> {
+        // If that fails, the answers end too.
+        let _ = wire::send(&*self.output.lock(), message);
+        match self.answers.recv_timeout(ANSWER_PATIENCE) {
+            Ok(answer) => answer.map_err(TargetError::Failed),
+            Err(RecvTimeoutError::Disconnected) => Err(self.gone()),
+            Err(RecvTimeoutError::Timeout) => {
+                // A late answer would be taken for the next one.
+                let _ = self.socket.shutdown(Shutdown::Both);
+                let pid = self.info.pid;
+                Err(TargetError::Failed(format!(
+                    "the VM does not answer; is process {pid} stopped?"
+                )))
+            }
+        }
+    }
+
+    pub(super) fn gone(&self) -> TargetError {
+        TargetError::Gone(
+            self.failure().map_or("the VM has ended".into(), |failure| failure.reason),
+        )
+    }
+}
+
+impl Drop for Connection {
+    /// Waits until the owner has undone this client's pause and breakpoints, and closed its end.
+    fn drop(&mut self) {
+        let _ = self.socket.shutdown(Shutdown::Write);
+        while self.answers.recv_timeout(GREETING_PATIENCE).is_ok() {}
+    }
+}
+
+pub(super) fn out_of_turn() -> TargetError {
+    TargetError::Failed("the VM answered out of turn".into())
+}
+
+fn greet(stream: &UnixStream) -> io::Result<VmInfo> {
+    stream.set_read_timeout(Some(GREETING_PATIENCE))?;
+    let version: u32 = wire::receive(stream).map_err(|error| match error.kind() {
+        io::ErrorKind::WouldBlock => {
+            io::Error::other("its owner does not answer, and may be stopped")
+        }
+        _ => error,
+    })?;
+    if version != VERSION {
+        return Err(io::Error::other("another release of fclab started it"));
+    }
+    wire::send(stream, &ToOwner::Info)?;
+    loop {
+        if let FromOwner::Answer(Ok(Answer::Info(info))) = wire::receive(stream)? {
+            return stream.set_read_timeout(None).map(|()| *info);
+        }
+    }
+}

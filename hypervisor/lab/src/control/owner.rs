@@ -1,0 +1,235 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! What the threads of a VM's owner share: who is connected, who pauses it, and who debugs it.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::mpsc::SyncSender;
+use std::sync::{Arc, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use fclab_vmm::{CpuState, DebugReply, DebugRequest};
+use parking_lot::Mutex;
+use rustix::net::sockopt::socket_peercred;
+use rustix::process::geteuid;
+
+use super::outbox::Outbox;
+use super::protocol::{FromOwner, VmInfo, VmState};
+use super::{Connection, session};
+use crate::engine::{AgentLink, Debuggee};
+use crate::job::Jobs;
+use crate::supervisor::News;
+use crate::{Failure, LabError};
+
+/// How long clients get to hear why the VM ended.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+pub type ClientId = u64;
+
+/// Who wants the VM paused.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Holder {
+    User,
+    Crash,
+    Client(ClientId),
+}
+
+struct State {
+    info: VmInfo,
+    debuggee: Option<Arc<dyn Debuggee>>,
+    clients: HashMap<ClientId, Outbox>,
+    next_client: ClientId,
+    holders: BTreeSet<Holder>,
+    /// The one client that may have breakpoints.
+    debugger: Option<ClientId>,
+    trapped: BTreeSet<usize>,
+}
+
+pub struct Owner {
+    /// Never held across a request to the engine, so the supervisor can always take it.
+    state: Mutex<State>,
+    /// Held across those that change who pauses or debugs.
+    changing: Mutex<()>,
+    pub agent: OnceLock<AgentLink>,
+    pub jobs: Arc<Mutex<Jobs>>,
+    pub news: SyncSender<News>,
+}
+
+impl Owner {
+    pub fn new(info: VmInfo, news: SyncSender<News>) -> Arc<Self> {
+        let state = State {
+            info,
+            debuggee: None,
+            clients: HashMap::new(),
+            next_client: 0,
+            holders: BTreeSet::new(),
+            debugger: None,
+            trapped: BTreeSet::new(),
+        };
+        let (changing, agent, jobs) = Default::default();
+        Arc::new(Self { state: Mutex::new(state), changing, agent, jobs, news })
+    }
+
+    /// Takes clients of this user, until the listener is shut down.
+    pub fn listen(self: &Arc<Self>, listener: UnixListener) -> io::Result<()> {
+        let owner = Arc::clone(self);
+        let accept = move || {
+            for stream in listener.incoming().map_while(Result::ok) {
+                if socket_peercred(&stream).is_ok_and(|peer| peer.uid == geteuid()) {
+                    // The client sees its socket close.
+                    let _ = owner.admit(stream);
+                }
+            }
+        };
+        thread::Builder::new().spawn(accept).map(drop)
+    }
+
+    /// A client within this process.
+    pub fn connect(self: &Arc<Self>) -> Result<Connection, LabError> {
+        let name = self.info().name;
+        let connect = || {
+            let (ours, theirs) = UnixStream::pair()?;
+            self.admit(ours).map(|()| theirs)
+        };
+        let stream =
+            connect().map_err(|cause| LabError::Unreachable { name: name.clone(), cause })?;
+        Connection::over(stream, &name)
+    }
+
+    fn admit(self: &Arc<Self>, stream: UnixStream) -> io::Result<()> {
+        fclab_agent::wire::send(&stream, &super::protocol::VERSION)?;
+        let outbox = Outbox::new(stream.try_clone()?)?;
+        let id = {
+            let mut state = self.state.lock();
+            state.next_client += 1;
+            let id = state.next_client;
+            state.clients.insert(id, outbox.clone());
+            id
+        };
+        let owner = Arc::clone(self);
+        let serve = move || {
+            session::serve(&owner, id, stream, &outbox);
+            owner.dismiss(id);
+        };
+        thread::Builder::new().spawn(serve).map(drop)
+    }
+
+    /// Undoes all that a client did. That fails only if the machine is gone.
+    fn dismiss(&self, id: ClientId) {
+        let _ = self.debug(id, DebugRequest::Detach);
+        let _ = self.hold(Holder::Client(id), false);
+        self.state.lock().clients.remove(&id).inspect(Outbox::close);
+    }
+
+    pub fn info(&self) -> VmInfo {
+        let state = self.state.lock();
+        let now = match () {
+            () if state.holders.contains(&Holder::Crash) => VmState::Crashed,
+            () if !state.holders.is_empty() => VmState::Paused,
+            () if self.agent.get().is_none() => VmState::Booting,
+            () => VmState::Running,
+        };
+        VmInfo { state: now, ..state.info.clone() }
+    }
+
+    pub fn note_command(&self, command: impl FnOnce() -> Vec<String>) {
+        let info = &mut self.state.lock().info;
+        if info.command.is_empty() {
+            info.command = command();
+        }
+    }
+
+    pub fn attach(&self, debuggee: Option<Arc<dyn Debuggee>>) {
+        self.state.lock().debuggee = debuggee;
+    }
+
+    pub fn is_held_by(&self, holder: Holder) -> bool {
+        self.state.lock().holders.contains(&holder)
+    }
+
+    /// Whether the guest has an excuse for its silence.
+    pub fn is_held(&self) -> bool {
+        let state = self.state.lock();
+        !state.holders.is_empty() || !state.trapped.is_empty()
+    }
+
+    fn ask(&self, request: DebugRequest) -> Result<DebugReply, String> {
+        let debuggee = self.state.lock().debuggee.clone();
+        debuggee.ok_or("the VM has no machine yet; wait until it has booted")?.request(request)
+    }
+
+    pub fn hold(&self, holder: Holder, wanted: bool) -> Result<DebugReply, String> {
+        let _changing = self.changing.lock();
+        let holders = self.state.lock().holders.clone();
+        if holders.contains(&Holder::Crash) && holder == Holder::User && !wanted {
+            return Err("the guest has crashed and cannot go on; `fclab stop` ends it".into());
+        }
+        if holders.contains(&holder) != wanted {
+            self.ask(if wanted { DebugRequest::Pause } else { DebugRequest::Resume })?;
+            let holders = &mut self.state.lock().holders;
+            let _ = if wanted { holders.insert(holder) } else { holders.remove(&holder) };
+        }
+        Ok(DebugReply::Done)
+    }
+
+    pub fn debug(&self, id: ClientId, request: DebugRequest) -> Result<DebugReply, String> {
+        use DebugRequest::{ClearBreakpoint, Detach, Pause, Release, Resume, SetBreakpoint, Step};
+        match request {
+            Pause | Resume => self.hold(Holder::Client(id), matches!(request, Pause)),
+            Detach => {
+                let _changing = self.changing.lock();
+                if self.state.lock().debugger != Some(id) {
+                    return Ok(DebugReply::Done);
+                }
+                let reply = self.ask(request);
+                let mut state = self.state.lock();
+                (state.debugger, state.trapped) = (None, BTreeSet::new());
+                reply
+            }
+            SetBreakpoint(_) | ClearBreakpoint(_) | Step(_) | Release(_) => {
+                let _changing = self.changing.lock();
+                let mut state = self.state.lock();
+                if *state.debugger.get_or_insert(id) != id {
+                    return Err(
+                        "a tracer, a debugger or --break has this VM; end that first".into()
+                    );
+                }
+                if let Release(cpu) = request {
+                    state.trapped.remove(&cpu);
+                }
+                drop(state);
+                self.ask(request)
+            }
+            request => self.ask(request),
+        }
+    }
+
+    /// Passes a trap on. Without a debugger, it was under way when the last one left.
+    pub fn on_trap(&self, cpu: usize, registers: Box<CpuState>) {
+        let mut state = self.state.lock();
+        if let Some(outbox) = state.debugger.and_then(|id| state.clients.get(&id)) {
+            outbox.send(&FromOwner::Trapped(cpu, registers));
+            state.trapped.insert(cpu);
+            state.info.trapped_cpu = Some(cpu);
+        }
+    }
+
+    /// Tells every job and every client that the guest is gone.
+    pub fn announce(&self, failure: &Failure) {
+        Jobs::fail(&self.jobs, failure);
+        let state = self.state.lock();
+        state.clients.values().for_each(|outbox| outbox.send(&FromOwner::Lost(failure.clone())));
+    }
+
+    /// Closes every client's socket, once it has had a moment to read.
+    pub fn close(&self) {
+        let clients: Vec<_> = self.state.lock().clients.values().cloned().collect();
+        let deadline = Instant::now() + FAREWELL;
+        while !clients.iter().all(Outbox::is_flushed) && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(1));
+        }
+        clients.iter().for_each(Outbox::close);
+    }
+}

@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! What a VM's owner and its clients say to each other.
+
+use std::path::PathBuf;
+
+use fclab_agent::protocol::FromJob;
+use fclab_probe::DebugFiles;
+use fclab_vmm::{CpuState, DebugReply, DebugRequest};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use crate::{Engine, Failure};
+
+/// The owner's first message, as a bare `u32`. A detached VM can outlive the binary that started
+/// it, so raise this with any change here or in the agent's and the VMM's messages.
+pub const VERSION: u32 = 1;
+
+/// What a VM is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum VmState {
+    /// It cannot take commands yet.
+    Booting,
+    /// It runs.
+    Running,
+    /// The user or a debugger has stopped it.
+    Paused,
+    /// Its kernel has died, and it is kept for inspection.
+    Crashed,
+}
+
+/// Facts about a running VM.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct VmInfo {
+    /// Its name.
+    pub name: String,
+    /// The process that owns it.
+    pub pid: u32,
+    /// What runs it.
+    pub engine: Engine,
+    /// What it was doing when it was asked.
+    pub state: VmState,
+    /// The number of its vCPUs.
+    pub cpus: u8,
+    /// The size of its RAM.
+    pub memory_bytes: u64,
+    /// The first command that it was given, safe to print.
+    pub command: Vec<String>,
+    /// The vCPU that last reached a breakpoint.
+    pub trapped_cpu: Option<usize>,
+    /// The kernel's ELF file, if it is known.
+    pub vmlinux: Option<PathBuf>,
+    /// The modules that were loaded at boot, with their debug information.
+    pub modules: Vec<PathBuf>,
+}
+
+impl VmInfo {
+    /// Where its debug information is.
+    pub fn debug_files(&self) -> DebugFiles {
+        DebugFiles { vmlinux: self.vmlinux.clone(), modules: self.modules.clone() }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum ToOwner {
+    Info,
+    /// Sets or lifts the user's pause.
+    KeepPaused(bool),
+    /// `Pause` and `Resume` set and lift this client's own pause, and do not nest.
+    Debug(DebugRequest),
+    /// A framed `ToGuest` for this client's one command. It gets no answer.
+    Guest(ByteBuf),
+    /// Gets no answer but the end of the VM.
+    Stop,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Answer {
+    Info(Box<VmInfo>),
+    Debug(DebugReply),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum FromOwner {
+    Answer(Result<Answer, String>),
+    /// For the client that has the breakpoints.
+    Trapped(usize, Box<CpuState>),
+    Job(FromJob),
+    /// The guest takes no more commands. It may still be kept for inspection.
+    Lost(Failure),
+}

@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! What is done with a guest that has died: a report of where it was, and perhaps a core.
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use fclab_probe::{Control, Kernel, Registers, Target, places};
+
+use crate::control::owner::{Holder, Owner};
+use crate::text::printable;
+use crate::{OnCrash, VmOptions};
+
+#[derive(Clone)]
+pub struct Aftermath {
+    policy: OnCrash,
+    core: PathBuf,
+}
+
+impl Aftermath {
+    pub fn new(options: &VmOptions, name: &str) -> Self {
+        let core = options.artifacts.clone().unwrap_or_default().join(format!("{name}.core"));
+        Self { policy: options.on_crash, core }
+    }
+
+    pub fn keeps_guest(&self) -> bool {
+        self.policy == OnCrash::Pause
+    }
+
+    /// Stops the guest for good, and gives the lines of the report.
+    pub fn examine(&self, owner: &Arc<Owner>) -> Vec<String> {
+        let mut lines = Vec::new();
+        if let Err(error) = self.report(owner, &mut lines) {
+            lines.push(format!("cannot examine the guest: {error}"));
+        }
+        lines.iter().map(printable).collect()
+    }
+
+    fn report(&self, owner: &Arc<Owner>, lines: &mut Vec<String>) -> Result<(), Box<dyn Error>> {
+        owner.hold(Holder::Crash, true)?;
+        let machine = owner.connect()?;
+        // It is paused already. This lets the connection cache what it reads.
+        machine.pause()?;
+        let files = machine.info().debug_files();
+        match Kernel::open(&machine, &files).and_then(|kernel| places(&kernel)) {
+            Ok(places) => lines.extend(places.iter().map(ToString::to_string)),
+            Err(error) => {
+                let registers = machine.registers()?;
+                let place = |(cpu, it): (_, &Registers)| format!("vCPU {cpu}: {:#x}", it.rip);
+                lines.extend(registers.iter().enumerate().map(place));
+                lines.push(format!("no symbols: {error}"));
+            }
+        }
+        if self.policy == OnCrash::Dump {
+            return Err(format!("cannot write {} yet", self.core.display()).into());
+        }
+        Ok(())
+    }
+}
