@@ -11,6 +11,7 @@
 mod support;
 
 mod crashes;
+mod detached;
 mod errors;
 mod fastcalls;
 mod files;
@@ -19,3 +20,5 @@ mod selftests;
 mod signals;
 mod streams;
 mod terminal;
+mod trace;
+mod vms;
