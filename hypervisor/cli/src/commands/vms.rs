@@ -8,7 +8,7 @@ use std::io;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use fclab_lab::text::notice;
-use fclab_lab::{Connection, GuestCommand, User, VmInfo, VmState, exit_status, running_vms};
+use fclab_lab::{Connection, GuestCommand, User, VmState, exit_status, running_vms};
 use fclab_probe::Control;
 use serde_json::{Value, json};
 
@@ -115,7 +115,8 @@ fn list(as_json: bool) -> u8 {
             return status::FAILED;
         }
     };
-    let describe = |info: &VmInfo| {
+    let describe = |vm: &Connection| {
+        let info = vm.info();
         json!({
             "name": info.name,
             "state": info.state,
@@ -124,6 +125,7 @@ fn list(as_json: bool) -> u8 {
             "cpus": info.cpus,
             "memory_bytes": info.memory_bytes,
             "command": info.command,
+            "vmm_exits": vm.exits().ok(),
         })
     };
     let unreachable = |name, error: &dyn ToString| json!({ "name": name, "state": "unreachable", "reason": error.to_string() });

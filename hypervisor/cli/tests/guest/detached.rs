@@ -43,11 +43,7 @@ impl Detached {
 
     /// What `ls` says of the VM, which is null once it has ended.
     pub fn listing(&self) -> Value {
-        self.fclab("ls --json").finish().json(0)["vms"][0].take()
-    }
-
-    pub fn await_state(&self, state: &str) {
-        eventually(state, || self.listing()["state"].as_str().unwrap() == state);
+        self.fclab("ls --json").finish().json(0)["vms"][0].clone()
     }
 }
 

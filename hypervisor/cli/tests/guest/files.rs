@@ -35,13 +35,13 @@ fn a_guest_cannot_write_outside_rwdir(engine: &str) {
     let before = describe(&outside);
 
     // The first line shows that the script really writes through to the host.
-    let attempts = r#"cd "$1/inside" && echo "$2" >>proof || exit
+    let attempts = r#"PATH=/usr/bin:/bin; cd "$1/inside" && echo "$2" >>proof || exit
         ln -sfn ../outside guests-link
         for to in "$1/outside" ../outside hosts-link guests-link; do
-            for try in 'echo x >$0/file' 'echo x >>$0/file' 'echo x >$0/new' 'rm $0/file' \
-                'chmod 777 $0/file' 'touch $0/file' 'mkdir $0/dir' 'ln $0/file hard' \
-                'ln -s x $0/link' 'mv $0/file $0/moved'; do
-                sh -c "$try" "$to" 2>&- && echo "$2: $try worked on $to"
+            for try in 'echo x >$to/file' 'echo x >>$to/file' 'echo x >$to/new' 'rm $to/file' \
+                'chmod 777 $to/file' 'touch $to/file' 'mkdir $to/dir' 'ln $to/file hard' \
+                'ln -s x $to/link' 'mv $to/file $to/moved'; do
+                (eval "$try") 2>&- && echo "$2: $try worked on $to"
             done
         done; true"#;
     let script = r#"for mount in / inside; do mount --options-mode ignore -o remount,rw $mount || exit; done

@@ -8,15 +8,15 @@ use serde_json::Value;
 
 use crate::support::*;
 
-/// Runs every selftest. Only those in `may_skip` can skip, wholly or in part.
-fn all_pass(options: &str, may_skip: &[&str]) -> Value {
+/// Runs every selftest. None may skip, wholly or in part.
+fn all_pass(options: &str) -> Value {
     let report = fclab(&format!("selftest --json {options}")).finish().json(0);
     let tests = report["tests"].as_array().unwrap();
     let sources = checkout("guest-user/selftests").read_dir().unwrap();
     let sources =
         sources.filter(|it| it.as_ref().unwrap().path().extension().is_some_and(|it| it == "c"));
     assert_eq!(tests.len(), sources.count());
-    for test in tests.iter().filter(|test| !may_skip.iter().any(|name| test["name"] == *name)) {
+    for test in tests {
         assert!(
             test["verdict"] == "passed" && !test["output"].to_string().contains("# SKIP"),
             "{test:#}"
@@ -25,23 +25,20 @@ fn all_pass(options: &str, may_skip: &[&str]) -> Value {
     report
 }
 
-/// Emulated SVM has no hardware breakpoints.
-const NOT_NESTED: &[&str] = &["watchpoint"];
-
 #[test]
 fn emulated_kvm_with_pti() {
-    all_pass("--engine emulated-kvm -a pti=on", NOT_NESTED);
+    all_pass("--engine emulated-kvm -a pti=on");
 }
 
 #[test]
 fn qemu_with_five_levels_without_pti() {
-    let report = all_pass("--engine qemu -a pti=off --cpu-features +la57", &[]);
+    let report = all_pass("--engine qemu -a pti=off --cpu-features +la57");
     assert_contains(&report.to_string(), "5-level paging");
 }
 
 #[test]
 fn qemu_with_four_levels_pti_and_the_original_number() {
-    let report = all_pass("--engine qemu -a pti=on -a fastcall.nr=442 --cpu-features -la57", &[]);
+    let report = all_pass("--engine qemu -a pti=on -a fastcall.nr=442 --cpu-features -la57");
     assert_contains(&report.to_string(), "4-level paging");
 }
 
@@ -49,9 +46,9 @@ fn qemu_with_four_levels_pti_and_the_original_number() {
 #[ignore = "slow"]
 fn full_matrix_at_full_counts() {
     for pti in ["on", "off"] {
-        all_pass(&format!("--full --engine emulated-kvm -a pti={pti}"), NOT_NESTED);
+        all_pass(&format!("--full --engine emulated-kvm -a pti={pti}"));
         for levels in ["+la57", "-la57"] {
-            all_pass(&format!("--full --engine qemu -a pti={pti} --cpu-features {levels}"), &[]);
+            all_pass(&format!("--full --engine qemu -a pti={pti} --cpu-features {levels}"));
         }
     }
 }
@@ -59,8 +56,37 @@ fn full_matrix_at_full_counts() {
 #[test]
 #[ignore = "slow"]
 fn full_linuxs_x86_selftests_give_the_same_results_on_and_off() {
+    // With SMAP, QEMU faults on a far return in user mode, whatever the kernel.
     let mut script = Command::new(checkout("scripts/x86-selftests"));
-    print!("{}", script.args(["--engine", "qemu"]).env("FCLAB", FCLAB).finish().expect(0));
+    print!(
+        "{}",
+        script
+            .args(["--engine", "qemu", "-a", "clearcpuid=smap"])
+            .env("FCLAB", FCLAB)
+            .finish()
+            .expect(0)
+    );
+}
+
+#[test]
+fn the_switch_is_tested_in_its_off_position_too() {
+    fclab("selftest --engine qemu boot_switch -a fastcall=off").finish().expect(0);
+}
+
+#[test]
+fn the_build_refuses_faulty_functions() {
+    let kernel = fclab("kernel build --json").finish().json(0);
+    let mut script = Command::new(checkout("guest-kernel/tests/blob-checker"));
+    assert_contains(
+        &script.arg(kernel["build_dir"].as_str().unwrap()).finish().expect(0),
+        "\nok 20 ",
+    );
+}
+
+#[test]
+fn the_manuals_provider_works() {
+    let mut script = Command::new(checkout("guest-kernel/tests/doc-provider"));
+    script.args(["--engine", "qemu"]).env("FCLAB", FCLAB).finish().expect(0);
 }
 
 #[test]

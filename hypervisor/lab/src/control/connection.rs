@@ -31,11 +31,11 @@ const GREETING_PATIENCE: Duration = Duration::from_secs(5);
 /// Longer than an owner waits for its engine.
 const ANSWER_PATIENCE: Duration = Duration::from_secs(90);
 
-/// Each of this user's VMs by name, with its facts or the reason why it gave none.
-pub fn running_vms() -> Result<BTreeMap<String, Result<VmInfo, LabError>>, LabError> {
+/// Each of this user's VMs by name, with a connection or the reason why there is none.
+pub fn running_vms() -> Result<BTreeMap<String, Result<Connection, LabError>>, LabError> {
     let ask = |name: String| {
-        let info = Connection::open(&name).map(|connection| connection.info.clone());
-        (!matches!(info, Err(LabError::NoSuchVm { .. }))).then_some((name, info))
+        let vm = Connection::open(&name);
+        (!matches!(vm, Err(LabError::NoSuchVm { .. }))).then_some((name, vm))
     };
     Ok(Registry::open()?.names()?.into_iter().filter_map(ask).collect())
 }

@@ -13,7 +13,7 @@ use kvm_bindings::{Msrs, kvm_msr_entry, kvm_regs, kvm_segment, kvm_sregs};
 use kvm_ioctls::VcpuFd;
 
 use super::state;
-use crate::KvmError;
+use crate::{KvmError, is_cpu_emulated};
 
 const MSR_STAR: u32 = 0xc000_0081;
 const MSR_LSTAR: u32 = 0xc000_0082;
@@ -103,8 +103,11 @@ fn change_ring(
     let flat = kvm_segment { limit: u32::MAX, present: 1, s: 1, g: 1, dpl, ..Default::default() };
     sregs.cs = kvm_segment { selector: cs, type_: 11, l: 1, ..flat };
     sregs.ss = kvm_segment { selector: ss, type_: 3, db: 1, ..flat };
-    // Under QEMU the bit can be lost on the way out, and the I/O bitmap would go with it.
-    sregs.tr.type_ |= TSS_BUSY;
+    // KVM on AMD reports the TSS as busy, whatever the CPU has cached. QEMU caches it as available,
+    // and honours the I/O bitmap of no other type.
+    if is_cpu_emulated() {
+        sregs.tr.type_ &= !TSS_BUSY;
+    }
     fd.set_sregs(&sregs).map_err(KvmError::of("KVM_SET_SREGS"))?;
     fd.set_regs(regs).map(|()| true).map_err(KvmError::of("KVM_SET_REGS"))
 }
