@@ -79,8 +79,11 @@ fn steps_agree_with_icount_and_follow_every_kind_of_end() {
         .finish()
         .expect(128 + libc::SIGKILL);
     let mut calls = records(&vm, "calls");
-    // The shell asks for its parent too.
-    calls.retain(|call| call["comm"] == "known_calls" && call["name"] != "mix");
+    // As with --icount, the shortest is the one that the scheduler left alone.
+    let getppid = calls.iter().filter(|call| call["name"] == "getppid" && call["result"] == "0x1");
+    let getppid = getppid.min_by_key(|call| call["steps"].as_array().unwrap().len()).cloned();
+    calls.retain(|call| call["name"] != "getppid" && call["name"] != "mix");
+    calls.insert(2, getppid.unwrap());
     let summary = |call: &Value| {
         json!([call["kind"], call["name"], call["exception"], call["steps_complete"]])
     };
@@ -93,7 +96,7 @@ fn steps_agree_with_icount_and_follow_every_kind_of_end() {
         ["fastcall", "ud", 6, true],
     ]);
     assert_eq!(calls.iter().map(summary).collect::<Value>(), expected);
-    assert_eq!([hex(&calls[2]["result"]), hex(&calls[3]["result"])], [1, 22u64.wrapping_neg()]);
+    assert_eq!(hex(&calls[3]["result"]), 22u64.wrapping_neg());
 
     let steps = |call: usize| calls[call]["steps"].as_array().unwrap();
     assert_eq!(

@@ -20,6 +20,7 @@ const MSR_LSTAR: u32 = 0xc000_0082;
 const MSR_FMASK: u32 = 0xc000_0084;
 const EFER_SCE: u64 = 1;
 const RFLAGS_FIXED: u64 = 1 << 1;
+const RFLAGS_IF: u64 = 1 << 9;
 const RFLAGS_RF: u64 = 1 << 16;
 const RFLAGS_ARITHMETIC: u64 = 0x8d5;
 /// The flags that `sysretq` takes from R11.
@@ -41,6 +42,11 @@ pub fn emulate(fd: &VcpuFd, code: &[u8]) -> Result<bool, KvmError> {
         // Idle loops expect to be woken for nothing.
         [0xf4, ..] if is_kernel => 1,
         [0x90, ..] => 1,
+        // QEMU would run the next instruction in the same step.
+        [0xfb, ..] if is_kernel && is_cpu_emulated() => {
+            regs.rflags |= RFLAGS_IF;
+            1
+        }
         [0x3d, a, b, c, d, ..] => {
             let flags = compare(regs.rax, u32::from_le_bytes([a, b, c, d]));
             regs.rflags = regs.rflags & !RFLAGS_ARITHMETIC | flags & RFLAGS_ARITHMETIC;
