@@ -6,6 +6,7 @@ mod commands;
 mod demo;
 mod detach;
 mod output;
+mod probing;
 mod session;
 mod trace;
 mod values;
@@ -15,7 +16,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{doctor, kernel, run, selftest, vms};
+use crate::commands::{audit, doctor, dump, inspect, kernel, run, selftest, vms};
 use crate::output::status;
 
 /// Develop, trace and measure fastcalls in a VM.
@@ -38,6 +39,12 @@ enum Command {
     Run(run::Args),
     #[command(flatten)]
     Vms(vms::Command),
+    /// Show each process's fastcalls and mappings, as the host sees them
+    Inspect(inspect::Args),
+    /// Check from the host that fastcall space is protected
+    Audit(audit::Args),
+    /// Save a running VM as an ELF core, for inspect, audit, drgn and gdb
+    Dump(dump::Args),
     /// Record fastcalls: those of a command, or those of a running VM
     Trace(trace::Args),
     /// Run the guest kernel's selftests, with TAP output
@@ -62,6 +69,9 @@ fn main() -> ExitCode {
         Command::Demo(args) => demo::main(&args),
         Command::Run(args) => run::main(&args),
         Command::Vms(command) => vms::main(&command),
+        Command::Inspect(args) => inspect::main(&args),
+        Command::Audit(args) => audit::main(&args),
+        Command::Dump(args) => dump::main(&args),
         Command::Trace(args) => trace::main(&args),
         Command::Selftest(args) => selftest::main(&args),
         Command::Doctor(args) => doctor::main(&args),

@@ -66,6 +66,13 @@ impl Cache {
         }
     }
 
+    /// Every kernel that is built, whatever its recipe.
+    pub fn kernels(&self) -> Vec<Image> {
+        let store = self.images();
+        let folders = store.0.read_dir().into_iter().flatten().flatten();
+        folders.filter_map(|folder| Image::find(&store, folder.file_name().to_str()?)).collect()
+    }
+
     /// The tree in which the recipe's kernel is built, brought up to date.
     pub fn work_tree(&self, recipe: &Recipe) -> Result<WorkTree, Error> {
         self.build(&Plan::new(recipe, &self.sources)?).map(|(tree, _)| tree)

@@ -5,22 +5,32 @@
 //! Nothing here needs the guest's help, and nothing here trusts it. [`Kernel`] is the way in.
 
 mod address;
+mod audit;
 mod bytes;
+mod core_file;
 mod debug;
 mod error;
+mod inspect;
 mod kernel;
 mod paging;
 mod places;
 mod rendezvous;
+mod survey;
 mod target;
 mod trace;
 
 pub use address::PAGE_SIZE;
+pub use audit::{Audit, Findings, Rule, Verdict, Violation, audit};
+pub use core_file::{Core, Written, write_core};
 pub use debug::{Blob, DebugFiles, DebugInfo, Field, ModuleFile, SourceLine};
 pub use error::{Damage, Error, Result};
+pub use inspect::{
+    Decoded, Inspection, KernelFacts, PageContents, Process, Query, Repeats, Run, Slot, inspect,
+};
 pub use kernel::{Caller, Fastcall, Kernel, Location, Module, Region, Role, Space, Task};
 pub use paging::{Access, Page, PageTables};
 pub use places::{Activity, Place, Point, places};
 pub use rendezvous::Rendezvous;
+pub use survey::{Half, Mapping};
 pub use target::{Control, PhysAddr, Registers, Step, Target, TargetError, Trap, VirtAddr};
 pub use trace::{Call, CallEnd, CallKind, Condition, Filter, Instruction, TraceOptions, Tracer};

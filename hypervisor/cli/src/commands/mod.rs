@@ -2,7 +2,10 @@
 
 //! One module for each command.
 
+pub mod audit;
 pub mod doctor;
+pub mod dump;
+pub mod inspect;
 pub mod kernel;
 pub mod run;
 pub mod selftest;

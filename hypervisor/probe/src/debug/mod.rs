@@ -2,17 +2,23 @@
 
 //! What a kernel's build says about it: symbols, types and source lines.
 
+mod btf;
 mod dwarf;
 mod elf;
+mod kallsyms;
 mod module;
 mod symbols;
+#[cfg(test)]
+mod tests;
 mod types;
+mod vmcoreinfo;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use self::btf::BtfTypes;
 use self::dwarf::DwarfTypes;
 use self::elf::Elf;
 pub(crate) use self::elf::SECTION_SPAN;
@@ -20,8 +26,9 @@ pub use self::module::{Blob, ModuleFile};
 pub(crate) use self::symbols::Symbols;
 pub use self::types::Field;
 use self::types::Types;
+pub(crate) use self::vmcoreinfo::VmcoreInfo;
 use crate::bytes::hex;
-use crate::{Error, Result};
+use crate::{Error, Result, Target, VirtAddr};
 
 /// Functions whose units define all the types that the probe needs. Only speed depends on them.
 const HINTS: [&str; 4] = ["fastcall_register", "mod_sysfs_setup", "cpu_init", "copy_process"];
@@ -62,7 +69,8 @@ pub struct DebugInfo {
 }
 
 impl DebugInfo {
-    /// Opens a kernel's ELF file and unstripped modules. Types and lines are parsed on demand.
+    /// Opens a kernel's ELF file and unstripped modules. Types come from DWARF, else from BTF.
+    /// A module that cannot be read is left out, which costs only its symbols.
     pub fn open(vmlinux: &Path, modules: &[PathBuf]) -> Result<Self> {
         let mut elf = Elf::open(vmlinux)?;
         let symbols = std::mem::take(&mut elf.symbols);
@@ -74,15 +82,46 @@ impl DebugInfo {
         }
         let hints = HINTS.iter().filter_map(|name| Some(symbols.named(name)?.address));
         let hints: Vec<u64> = hints.collect();
-        let types = elf.dwarf().map(|dwarf| Box::new(DwarfTypes::new(dwarf, &hints)) as _);
+        let dwarf = elf.dwarf().map(|dwarf| Box::new(DwarfTypes::new(dwarf, &hints)) as _);
+        let types = dwarf.or_else(|| btf(&elf.section(".BTF")?));
         Ok(Self {
             origin: vmlinux.display().to_string(),
             build_id: elf.build_id.clone(),
             symbols,
             types,
             vmlinux: Some(elf),
-            modules: modules.iter().map(|path| ModuleFile::open(path)).collect::<Result<_>>()?,
+            modules: open_modules(modules),
         })
+    }
+
+    /// Takes symbols from the kallsyms in a kernel's memory, and types from its BTF if it has any.
+    /// That gives no source lines, and needs CONFIG_KALLSYMS_ALL and CONFIG_VMCORE_INFO.
+    pub fn from_memory(target: &dyn Target, modules: &[PathBuf]) -> Result<Self> {
+        VmcoreInfo::search(target, |info| {
+            let symbols = kallsyms::read(target, info)?;
+            let moved = info.hex("KERNELOFFSET")?;
+            let address = |name| Some(VirtAddr(symbols.named(name)?.address).plus(moved));
+            if address("init_top_pgt").is_none() {
+                return Err(Error::Missing("symbols of variables; give --vmlinux".into()));
+            }
+            let types = match address("__start_BTF").zip(address("__stop_BTF")) {
+                Some((start, end)) => btf(&kallsyms::between(target, info.tables()?, start, end)?),
+                None => None,
+            };
+            Ok(Self {
+                origin: "the guest's memory".into(),
+                build_id: info.build_id()?,
+                symbols,
+                types,
+                vmlinux: None,
+                modules: open_modules(modules),
+            })
+        })
+    }
+
+    /// Whether there is DWARF or BTF. Without either, only symbols and page tables can be used.
+    pub fn has_types(&self) -> bool {
+        self.types.is_some()
     }
 
     /// Where it is from, for messages.
@@ -133,4 +172,12 @@ impl DebugInfo {
     pub(crate) fn line(&self, address: u64) -> Option<SourceLine> {
         self.vmlinux.as_ref()?.line(address)
     }
+}
+
+fn btf(bytes: &[u8]) -> Option<Box<dyn Types>> {
+    Some(Box::new(BtfTypes::new(bytes)?))
+}
+
+fn open_modules(paths: &[PathBuf]) -> Vec<ModuleFile> {
+    paths.iter().filter_map(|path| ModuleFile::open(path).ok()).collect()
 }

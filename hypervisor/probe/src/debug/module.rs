@@ -35,7 +35,7 @@ pub struct Blob {
     /// What gets copied to fastcall space.
     pub(crate) image: Vec<u8>,
     /// How much of that is instructions. Constants follow.
-    pub code_size: u64,
+    pub(crate) code_size: u64,
     pub(crate) file: Elf,
 }
 

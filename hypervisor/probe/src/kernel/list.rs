@@ -85,3 +85,57 @@ impl Kernel<'_> {
         Ok(nodes.into_iter().map(|node| node.plus(member.offset.wrapping_neg())).collect())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// A node's address is its index in `links`, and the head is the first.
+    fn walk(links: &[[u64; 2]], limit: usize) -> (Vec<u64>, Damage) {
+        let read = |node: VirtAddr| {
+            let found = links.get(crate::bytes::length(node.0));
+            found.map(|pair| pair.map(VirtAddr)).ok_or(Error::Unmapped(node))
+        };
+        let mut damage = Damage::default();
+        let nodes = nodes(&read, "the list", VirtAddr(0), limit, &mut damage).unwrap();
+        (nodes.into_iter().map(|node| node.0).collect(), damage)
+    }
+
+    fn ring(entries: u64) -> Vec<[u64; 2]> {
+        (0..=entries).map(|node| [node + 1, node + entries].map(|it| it % (entries + 1))).collect()
+    }
+
+    #[test]
+    fn half_a_removal_is_no_damage() {
+        let mut links = ring(3);
+        links[3][1] = 1;
+        let (nodes, damage) = walk(&links, 10);
+        assert_eq!((nodes, damage.lines()), (vec![1, 2, 3], &[][..]));
+    }
+
+    proptest! {
+        #[test]
+        fn one_wrong_pointer_is_reported_and_loses_nothing(
+            (entries, node) in (1..20_u64).prop_flat_map(|entries| (Just(entries), 0..=entries)),
+            next in 0..25_u64,
+        ) {
+            let mut links = ring(entries);
+            let right = std::mem::replace(&mut links[crate::bytes::length(node)][0], next);
+            let (nodes, damage) = walk(&links, 100);
+            prop_assert_eq!(nodes, (1..=entries).collect::<Vec<_>>());
+            prop_assert_eq!(damage.is_empty(), next == right);
+        }
+
+        #[test]
+        fn any_links_give_few_nodes_and_none_twice(
+            links in prop::collection::vec([0..8_u64, 0..8], 0..8),
+            limit in 0..8_usize,
+        ) {
+            let (nodes, _) = walk(&links, limit);
+            prop_assert!(nodes.len() <= limit && !nodes.contains(&0));
+            prop_assert_eq!(nodes.iter().collect::<HashSet<_>>().len(), nodes.len());
+        }
+    }
+}

@@ -17,6 +17,9 @@ const IMAGE_AREA_SIZE: u64 = 1 << 30;
 /// The boot protocol's least alignment.
 const ALIGNMENT: u64 = 2 << 20;
 
+/// Covers 2 TiB. A damaged core can claim far more.
+const PROBE_LIMIT: usize = 1 << 20;
+
 /// Where a kernel is.
 #[derive(Clone, Copy)]
 pub struct Image {
@@ -65,7 +68,7 @@ pub fn locate(target: &dyn Target, debug: &DebugInfo) -> Result<Image> {
     });
 
     let mut failure = None;
-    for frame in likely.chain(anywhere) {
+    for frame in likely.chain(anywhere.take(PROBE_LIMIT)) {
         match marks.check(target, PhysAddr(frame)) {
             Ok(Some(image)) => return Ok(image),
             Ok(None) => {}

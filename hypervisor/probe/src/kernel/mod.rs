@@ -14,11 +14,13 @@ mod tasks;
 use std::cell::OnceCell;
 
 pub use self::fastcalls::{Caller, Fastcall};
+pub(crate) use self::locate::IMAGE_AREA;
 use self::locate::Image;
 pub use self::modules::Module;
 pub use self::space::{Region, Role, Space};
 pub use self::symbolize::Location;
 pub use self::tasks::Task;
+use crate::bytes::length;
 use crate::{
     DebugFiles, DebugInfo, Error, PAGE_SIZE, PageTables, PhysAddr, Result, Target, VirtAddr,
 };
@@ -58,10 +60,16 @@ impl<'t> Kernel<'t> {
         Ok(kernel)
     }
 
-    /// Opens `files` and attaches.
+    /// Opens `files` and attaches. If they give no types, the kernel's own kallsyms and BTF are
+    /// used, which takes a search of its memory.
     pub fn open(target: &'t dyn Target, files: &DebugFiles) -> Result<Self> {
-        let vmlinux = files.vmlinux.as_ref().ok_or(Error::NoTypes)?;
-        Self::attach(target, DebugInfo::open(vmlinux, &files.modules)?)
+        let from_memory = || DebugInfo::from_memory(target, &files.modules);
+        let debug = match files.vmlinux.as_ref().map(|path| DebugInfo::open(path, &files.modules)) {
+            Some(Ok(debug)) if debug.has_types() => debug,
+            Some(poor) => from_memory().ok().filter(DebugInfo::has_types).map_or(poor, Ok)?,
+            None => from_memory()?,
+        };
+        Self::attach(target, debug)
     }
 
     fn find_direct_map(&self) -> Option<(VirtAddr, u64)> {
@@ -95,6 +103,28 @@ impl<'t> Kernel<'t> {
         self.image.tables
     }
 
+    /// Where the image is, in both address spaces, and its size.
+    pub(crate) fn image(&self) -> (VirtAddr, PhysAddr, u64) {
+        (self.image.start, self.image.frame, self.image.size)
+    }
+
+    /// Where physical address 0 is mapped.
+    pub(crate) fn direct_map(&self) -> Option<VirtAddr> {
+        self.direct_map.map(|(base, _)| base)
+    }
+
+    /// The text that the kernel keeps ready for its crash dumps.
+    pub(crate) fn vmcoreinfo(&self) -> Result<Vec<u8>> {
+        let text = VirtAddr(self.word(self.symbol("vmcoreinfo_data")?)?);
+        let size = self.word(self.symbol("vmcoreinfo_size")?)?;
+        if size == 0 {
+            return Err(Error::Damaged("the kernel has not set up its VMCOREINFO".into()));
+        }
+        let mut bytes = vec![0; length(size.min(PAGE_SIZE))];
+        self.read(text, &mut bytes)?;
+        Ok(bytes)
+    }
+
     /// Whether each process has a second top-level table, for user mode and fastcalls.
     pub fn kpti(&self) -> Result<bool> {
         // The switch is a bit whose number no debug information gives, so look at its effect:
@@ -108,7 +138,7 @@ impl<'t> Kernel<'t> {
     /// Where a symbol of the kernel itself is now. For a per-CPU one, see [`Self::per_cpu`].
     pub fn symbol(&self, name: &str) -> Result<VirtAddr> {
         let linked = self.debug.symbol(name)?;
-        let moves = linked >= locate::IMAGE_AREA;
+        let moves = linked >= IMAGE_AREA;
         Ok(VirtAddr(linked).plus(if moves { self.kaslr_offset() } else { 0 }))
     }
 

@@ -9,7 +9,7 @@ use serde::{Serialize, Serializer};
 use super::record::layout;
 use super::{Fastcall, Kernel};
 use crate::bytes::words;
-use crate::{Damage, DebugInfo, Error, PAGE_SIZE, Result, VirtAddr};
+use crate::{Damage, DebugInfo, Error, Field, PAGE_SIZE, PhysAddr, Result, VirtAddr};
 
 /// Two for each of the most CPUs that Linux supports, and then some.
 const REGION_LIMIT: usize = 1 << 15;
@@ -29,6 +29,8 @@ layout!(Fields {
 pub(super) struct Layout {
     fields: Fields,
     roles: Vec<(u64, Role)>,
+    /// The owners of the mutexes for creating a space and for changing one. PREEMPT_RT has none.
+    locks: Option<[Field; 2]>,
 }
 
 impl Layout {
@@ -37,7 +39,9 @@ impl Layout {
             let name = name.trim_start_matches("FASTCALL_ROLE_").to_lowercase().replace('_', "-");
             (value, Role::named(name))
         });
-        Ok(Self { fields: Fields::resolve(debug)?, roles: roles.collect() })
+        let creation = debug.field("mm_struct.context.lock.owner").ok();
+        let locks = creation.zip(debug.field("fastcall_space.lock.owner").ok()).map(Into::into);
+        Ok(Self { fields: Fields::resolve(debug)?, roles: roles.collect(), locks })
     }
 }
 
@@ -154,6 +158,26 @@ impl Kernel<'_> {
         }
         space.regions.sort_by_key(|region| region.start);
         Ok(Some(space))
+    }
+
+    /// Whether a lock is held under which the page tables and these records may disagree.
+    pub(crate) fn is_changing(&self, mm: VirtAddr) -> Result<bool> {
+        let Some([creation, change]) = self.layout(&self.space_layout, Layout::resolve)?.locks
+        else {
+            return Ok(false);
+        };
+        let owner = match self.space_address(mm)? {
+            Some(space) => space.plus(change.offset),
+            None => mm.plus(creation.offset),
+        };
+        Ok(self.word(owner)? != 0)
+    }
+
+    /// The highest page table of the space that all processes without fastcalls share.
+    pub(crate) fn empty_tree(&self) -> Result<Option<PhysAddr>> {
+        let tree = self.symbol("fastcall_empty_tree")?;
+        let root = self.pointer(tree.plus(self.debug.field("fastcall_tree.root")?.offset))?;
+        root.map(|root| self.translate(root)).transpose()
     }
 
     fn add_regions(

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::{Fastcall, Kernel, Module};
 use crate::debug::SECTION_SPAN;
-use crate::{ModuleFile, SourceLine, VirtAddr};
+use crate::{Blob, ModuleFile, SourceLine, VirtAddr};
 
 /// What an address is called.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -45,17 +45,29 @@ impl fmt::Display for Location {
     }
 }
 
+impl Fastcall {
+    /// Names an address in its text, given its [`Kernel::blob`]. It reads nothing.
+    pub fn locate(&self, address: VirtAddr, blob: Option<&Blob>) -> Option<Location> {
+        let at = address.offset_in(self.text, self.text_size)?;
+        let (symbol, offset) = match blob.and_then(|blob| blob.file.symbols.before(at)) {
+            Some((symbol, offset)) => (symbol.name.clone(), offset),
+            None => match address.0.checked_sub(self.function.0) {
+                Some(offset) => (self.name.clone(), offset),
+                None => (".text".into(), at),
+            },
+        };
+        let source = blob.and_then(|blob| blob.line(at));
+        Some(Location { symbol, offset, owner: Some(self.provider.clone()), source })
+    }
+}
+
 impl Kernel<'_> {
     /// Names an address in the kernel's image or in one of `modules`. It reads nothing.
     pub fn locate(&self, address: VirtAddr, modules: &[Module]) -> Option<Location> {
-        if address.offset_in(self.image.start, self.image.size).is_none() {
-            let module = modules.iter().find(|module| module.contains(address))?;
-            return self.locate_in_module(address, module);
+        match self.locate_in_image(address) {
+            Some(bare) => Some(Location { source: self.debug.line(self.linked(address)), ..bare }),
+            None => self.locate_in_module(address, modules.iter().find(|it| it.contains(address))?),
         }
-        let linked = address.0.wrapping_sub(self.kaslr_offset());
-        let (symbol, offset) = self.debug.symbols().before(linked)?;
-        let source = self.debug.line(linked);
-        Some(Location { symbol: symbol.name.clone(), offset, owner: None, source })
     }
 
     fn locate_in_module(&self, address: VirtAddr, module: &Module) -> Option<Location> {
@@ -83,17 +95,22 @@ impl Kernel<'_> {
         mm: VirtAddr,
         fastcall: &Fastcall,
     ) -> Option<Location> {
-        let at = address.offset_in(fastcall.text, fastcall.text_size)?;
-        let blob = self.blob(mm, fastcall);
-        let (symbol, offset) = match blob.and_then(|blob| blob.file.symbols.before(at)) {
-            Some((symbol, offset)) => (symbol.name.clone(), offset),
-            None => match address.0.checked_sub(fastcall.function.0) {
-                Some(offset) => (fastcall.name.clone(), offset),
-                None => (".text".into(), at),
-            },
-        };
-        let source = blob.and_then(|blob| blob.line(at));
-        Some(Location { symbol, offset, owner: Some(fastcall.provider.clone()), source })
+        fastcall.locate(address, self.blob(mm, fastcall))
+    }
+
+    /// The symbol and offset of an address in the kernel's image, without the cost of its line.
+    pub(crate) fn label(&self, address: VirtAddr) -> Option<String> {
+        self.locate_in_image(address).map(|location| location.label())
+    }
+
+    fn locate_in_image(&self, address: VirtAddr) -> Option<Location> {
+        address.offset_in(self.image.start, self.image.size)?;
+        let (symbol, offset) = self.debug.symbols().before(self.linked(address))?;
+        Some(Location { symbol: symbol.name.clone(), offset, owner: None, source: None })
+    }
+
+    fn linked(&self, address: VirtAddr) -> u64 {
+        address.0.wrapping_sub(self.kaslr_offset())
     }
 
     /// Where a symbol of a loaded module is.

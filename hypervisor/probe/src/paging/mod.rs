@@ -3,11 +3,14 @@
 //! x86-64 page tables, walked as the CPU walks them.
 
 mod sweep;
+#[cfg(test)]
+mod tests;
 
 use serde::Serialize;
 
 pub(crate) use self::sweep::{Found, Sweep};
-use crate::bytes::length;
+use crate::address::PAGE_BYTES;
+use crate::bytes::{length, words};
 use crate::{Error, PAGE_SIZE, PhysAddr, Registers, Result, Target, VirtAddr};
 
 const PRESENT: u64 = 1;
@@ -143,8 +146,23 @@ impl PageTables {
     }
 
     /// The bytes that one top-level entry covers.
-    pub fn slot_size(self) -> u64 {
+    pub(crate) fn slot_size(self) -> u64 {
         span(self.levels)
+    }
+
+    /// The top-level entry for `address`.
+    pub(crate) fn slot(self, target: &dyn Target, address: VirtAddr) -> Result<u64> {
+        let mut bytes = [0; 8];
+        target.read(self.root.plus(address.0 / self.slot_size() % 512 * 8), &mut bytes)?;
+        Ok(u64::from_le_bytes(bytes))
+    }
+
+    /// The first address of the top-level entry that leads to `table`.
+    pub(crate) fn slot_of(self, target: &dyn Target, table: PhysAddr) -> Result<Option<VirtAddr>> {
+        let mut bytes = [0; PAGE_BYTES];
+        target.read(self.root, &mut bytes)?;
+        let slot = (0..).zip(words(&bytes)).find(|(_, entry)| entry & FRAME == table.0);
+        Ok(slot.map(|(index, _)| self.canonical(index * self.slot_size())))
     }
 
     /// `address` with its highest significant bit copied upwards.

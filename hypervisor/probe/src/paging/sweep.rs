@@ -52,7 +52,6 @@ impl<'a> Sweep<'a> {
 
     /// Finds only what user mode can reach, and calls it all executable. KPTI's two views of user
     /// space differ in just that, so the second costs nothing.
-    #[expect(dead_code)]
     pub fn of_user_pages(target: &'a dyn Target) -> Self {
         Self { user_only: true, ..Self::new(target) }
     }

@@ -1,0 +1,33 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! `fclab audit`.
+
+use fclab_probe::{Verdict, audit};
+
+use crate::output::{self, status};
+use crate::probing::{self, TargetArgs, audit_text};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    target: TargetArgs,
+    /// Only this process's fastcall space [default: all]
+    #[arg(long, value_name = "N")]
+    pid: Option<u32>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn main(args: &Args) -> u8 {
+    let (report, cost) = match args.target.examine(|kernel, damage| audit(kernel, args.pid, damage))
+    {
+        Ok(result) => result,
+        Err(refusal) => return refusal.report(),
+    };
+    output::line(match args.json {
+        true => probing::json("audit", &report, cost),
+        false => audit_text::render(&report),
+    });
+    status::of_check(report.verdict == Verdict::Passed)
+}

@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! `fclab dump`.
+
+use std::path::PathBuf;
+
+use fclab_lab::Connection;
+use fclab_lab::text::{notice, printable};
+use fclab_probe::{Control, Written, write_core};
+use serde_json::json;
+
+use crate::output::{self, status};
+use crate::probing::Refusal;
+
+const MIB: u64 = 1 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A running VM's name
+    name: String,
+    /// Where to save it. The file holds all of the guest's memory, so only you can read it
+    file: PathBuf,
+    /// The kernel's ELF file [default: the one that the VM was booted from]
+    #[arg(long, value_name = "PATH")]
+    vmlinux: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn main(args: &Args) -> u8 {
+    let Written { size_bytes, stored_bytes, no_vmcoreinfo } = match dump(args) {
+        Ok(written) => written,
+        Err(refusal) => return refusal.report(),
+    };
+    if let Some(reason) = &no_vmcoreinfo {
+        notice(printable(format!("the core has no VMCOREINFO, which drgn needs: {reason}")));
+    }
+    let path = args.file.display().to_string();
+    if args.json {
+        let report = json!({
+            "path": path,
+            "size_bytes": size_bytes,
+            "stored_bytes": stored_bytes,
+            "vmcoreinfo": no_vmcoreinfo.is_none(),
+        });
+        output::line(output::json("dump", report));
+    } else {
+        let (size, stored) = (size_bytes / MIB, stored_bytes.div_ceil(MIB));
+        output::line(format_args!("{path}: {size} MiB, of which {stored} MiB are stored"));
+    }
+    status::OK
+}
+
+fn dump(args: &Args) -> Result<Written, Refusal> {
+    let vm = Connection::open(&args.name)?;
+    let mut files = vm.info().debug_files();
+    files.vmlinux = args.vmlinux.clone().or(files.vmlinux);
+    vm.pause()?;
+    Ok(write_core(&vm, &files, &args.file)?)
+}

@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! What `inspect`, `audit` and `dump` share: their target, and their reports as text.
+
+pub mod audit_text;
+pub mod inspection_text;
+mod subject;
+
+use std::fmt::Write;
+
+use fclab_lab::LabError;
+use fclab_lab::text::{notice, printable};
+use fclab_probe::{Damage, Half, KernelFacts};
+use serde::Serialize;
+
+pub use self::subject::{Cost, TargetArgs};
+use crate::output::{self, status};
+
+/// Why a command has no report, and its exit status.
+pub struct Refusal(String, u8);
+
+impl Refusal {
+    pub fn report(self) -> u8 {
+        notice(printable(self.0));
+        self.1
+    }
+}
+
+impl From<LabError> for Refusal {
+    fn from(error: LabError) -> Self {
+        Self(error.to_string(), if error.is_usage() { status::USAGE } else { status::FAILED })
+    }
+}
+
+impl From<fclab_probe::Error> for Refusal {
+    fn from(error: fclab_probe::Error) -> Self {
+        use fclab_probe::{Error, TargetError};
+        let ended = matches!(error, Error::Target(TargetError::Gone(_)));
+        Self(error.to_string(), if ended { status::FAILED } else { status::USAGE })
+    }
+}
+
+impl From<fclab_probe::TargetError> for Refusal {
+    fn from(error: fclab_probe::TargetError) -> Self {
+        Self(error.to_string(), status::FAILED)
+    }
+}
+
+/// A report as JSON, with what it cost. It has the guest's names exactly, but JSON lets some
+/// characters through that a terminal would obey, so those are escaped too.
+pub fn json(kind: &str, report: impl Serialize, cost: Cost) -> String {
+    #[derive(Serialize)]
+    struct Body<T> {
+        #[serde(flatten)]
+        report: T,
+        cost: Cost,
+    }
+    let mut text = String::new();
+    for character in output::json(kind, Body { report, cost }).chars() {
+        if character.is_ascii() && character != '\x7f' {
+            text.push(character);
+        } else {
+            for unit in character.encode_utf16(&mut [0; 2]) {
+                let _ = write!(text, "\\u{unit:04x}");
+            }
+        }
+    }
+    text
+}
+
+/// Lines that may quote the guest.
+#[derive(Default)]
+struct Lines(Vec<String>);
+
+impl Lines {
+    fn add(&mut self, line: impl AsRef<str>) {
+        self.0.push(printable(line.as_ref().trim_end()));
+    }
+
+    /// Adds rows, with each column as wide as it must be.
+    fn table<const N: usize>(&mut self, indent: &str, rows: impl IntoIterator<Item = [String; N]>) {
+        let rows: Vec<_> = rows.into_iter().map(|row| row.map(printable)).collect();
+        let widths: [usize; N] = std::array::from_fn(|column| {
+            rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+        });
+        for row in rows {
+            let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}"));
+            self.add(format!("{indent}{}", cells.collect::<Vec<_>>().join("  ")));
+        }
+    }
+
+    fn kernel(&mut self, kernel: &KernelFacts) {
+        let KernelFacts { kaslr_offset, paging_levels, .. } = kernel;
+        let kpti = if kernel.kpti { "on" } else { "off" };
+        self.add(format!("KASLR offset {kaslr_offset}, {paging_levels}-level paging, KPTI {kpti}"));
+    }
+
+    fn finish(mut self, damage: &Damage) -> String {
+        if !damage.is_empty() {
+            self.add("");
+            self.add("PARTIAL RESULTS, because of this damage:");
+            damage.lines().iter().for_each(|line| self.add(format!("  {line}")));
+        }
+        self.0.join("\n")
+    }
+}
+
+/// Why there may be no fastcalls to show.
+fn absence(kernel: &KernelFacts) -> &'static str {
+    match kernel.fastcall_space {
+        Some(_) => "found no process with fastcalls",
+        None => "this kernel has no fastcall space; it needs CONFIG_FASTCALL and fastcall=on",
+    }
+}
+
+fn tables(halves: &[Half]) -> String {
+    halves.iter().map(|half| half.name()).collect::<Vec<_>>().join("+")
+}
+
+/// Such as "1 process" and "2 processes".
+fn count(number: impl Into<u128>, one: &str, many: &str) -> String {
+    let number = number.into();
+    format!("{number} {}", if number == 1 { one } else { many })
+}

@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The TARGET of a command: a running VM, or a core file.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use fclab_image::Cache;
+use fclab_lab::{Connection, LabError};
+use fclab_probe::{
+    Control, Core, Damage, DebugFiles, DebugInfo, Error, Kernel, PhysAddr, Registers, Target,
+    TargetError,
+};
+use serde::Serialize;
+
+use super::Refusal;
+use crate::output::status;
+
+#[derive(clap::Args)]
+pub struct TargetArgs {
+    /// A running VM's name, or else a core file
+    target: PathBuf,
+    /// The kernel's ELF file [default: the one that the VM was booted from]
+    #[arg(long, value_name = "PATH")]
+    vmlinux: Option<PathBuf>,
+}
+
+/// What a report took of the guest's memory.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Cost {
+    reads: u64,
+    read_bytes: u64,
+}
+
+struct Metered {
+    target: Box<dyn Target>,
+    cost: Cell<Cost>,
+}
+
+impl Target for Metered {
+    fn ram(&self) -> Vec<Range<u64>> {
+        self.target.ram()
+    }
+
+    fn read(&self, address: PhysAddr, buffer: &mut [u8]) -> Result<(), TargetError> {
+        let Cost { reads, read_bytes } = self.cost.get();
+        self.cost.set(Cost { reads: reads + 1, read_bytes: read_bytes + buffer.len() as u64 });
+        self.target.read(address, buffer)
+    }
+
+    fn registers(&self) -> Result<Vec<Registers>, TargetError> {
+        self.target.registers()
+    }
+}
+
+impl TargetArgs {
+    /// Calls `look` with the kernel, and with what is wrong with the target. A VM stands still for
+    /// just that long.
+    pub fn examine<T>(
+        &self,
+        look: impl FnOnce(&Kernel, Damage) -> Result<T, Error>,
+    ) -> Result<(T, Cost), Refusal> {
+        let (target, files, damage) = self.open()?;
+        let target = Metered { target, cost: Cell::default() };
+        let kernel = match &self.vmlinux {
+            Some(path) => Kernel::attach(&target, DebugInfo::open(path, &files.modules)?)?,
+            None => Kernel::open(&target, &files)?,
+        };
+        Ok((look(&kernel, damage)?, target.cost.get()))
+    }
+
+    fn open(&self) -> Result<(Box<dyn Target>, DebugFiles, Damage), Refusal> {
+        let path = &self.target;
+        let name = path.to_str().filter(|name| !name.contains('/'));
+        match name.map(Connection::open) {
+            Some(Ok(vm)) => {
+                vm.pause()?;
+                let files = vm.info().debug_files();
+                Ok((Box::new(vm), files, Damage::default()))
+            }
+            Some(Err(error @ LabError::NoSuchVm { .. })) if !path.exists() => {
+                Err(Refusal(format!("there is no file {path:?}, and {error}"), status::USAGE))
+            }
+            Some(Err(error)) if !path.exists() => Err(error.into()),
+            _ => {
+                let core = Core::open(path)?;
+                let (files, damage) = (debug_files(&core), core.damage().clone());
+                Ok((Box::new(core), files, damage))
+            }
+        }
+    }
+}
+
+/// The files that a core names may have been moved or rebuilt, and the cache may have their like.
+fn debug_files(core: &Core) -> DebugFiles {
+    let mut files = core.files().clone();
+    let fits = |vmlinux: &Path| {
+        DebugInfo::open(vmlinux, &[]).is_ok_and(|debug| Some(&*debug.build_id()) == core.build_id())
+    };
+    if core.build_id().is_some() && !files.vmlinux.as_deref().is_some_and(fits) {
+        let images = Cache::locate().map(|cache| cache.kernels()).unwrap_or_default();
+        if let Some(image) = images.iter().find(|image| fits(&image.vmlinux())) {
+            files.vmlinux = Some(image.vmlinux());
+            files.modules.extend(image.unstripped_providers());
+        }
+    }
+    files
+}

@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The rules about who else can reach the frames behind fastcall space.
+
+use std::collections::HashSet;
+use std::ops::RangeInclusive;
+
+use super::{Rule, Tally};
+use crate::paging::{Found, Sweep};
+use crate::survey::{Process, Survey};
+use crate::{Damage, Mapping, PAGE_SIZE, Page, PhysAddr, Result, Role, VirtAddr};
+
+/// Of user pages on frames of fastcall space. Large pages could multiply them without end.
+const HIT_LIMIT: usize = 1 << 24;
+
+/// One page of one process's fastcall space.
+struct Use<'a> {
+    frame: PhysAddr,
+    address: VirtAddr,
+    process: &'a Process,
+    mapping: &'a Mapping,
+}
+
+impl Use<'_> {
+    fn is_for_all(&self) -> bool {
+        matches!(self.mapping.role, Some(Role::Device | Role::Mmio))
+    }
+
+    fn violates(&self, rule: Rule, how: impl std::fmt::Display, tally: &mut Tally) {
+        let Self { frame, address, process, mapping } = self;
+        let detail = format_args!("frame {frame} of {} is also {how}", mapping.describe());
+        tally.violated(rule, process, *address, &mapping.tables, detail);
+    }
+}
+
+pub fn check(survey: &Survey, area: &RangeInclusive<u64>, tally: &mut Tally) -> Result<()> {
+    let mut uses = uses(survey)?;
+    for group in uses.chunk_by(|first, second| first.frame == second.frame) {
+        sharing(group, tally);
+    }
+    uses.retain(|one| !one.is_for_all());
+    for Use { process, mapping, .. } in &uses {
+        tally.checked(Rule::NoSharedFrames, process, 1, &mapping.tables);
+        if mapping.role != Some(Role::Shared) {
+            tally.checked(Rule::NoUserAlias, process, 1, &mapping.tables);
+        }
+    }
+    user_pages(survey, area, &uses, tally)
+}
+
+/// Sorted by frame.
+fn uses<'a>(survey: &'a Survey) -> Result<Vec<Use<'a>>> {
+    // The empty space's table is the page of zeros that every process may read anyway.
+    let zeros = survey.kernel.translate(survey.kernel.symbol("empty_zero_page")?)?;
+    let mut uses = Vec::new();
+    for process in &survey.processes {
+        // A page whose role is not on record yet may well be a device's.
+        let settled = process.intact && !process.changing;
+        for mapping in process.mappings.iter().filter(|it| settled || it.role.is_some()) {
+            let pages = (0..mapping.size / PAGE_SIZE).map(|page| Use {
+                frame: mapping.frame.plus(page * PAGE_SIZE),
+                address: mapping.start.plus(page * PAGE_SIZE),
+                process,
+                mapping,
+            });
+            uses.extend(pages.filter(|page| process.own_space || page.frame != zeros));
+        }
+    }
+    uses.sort_by_key(|one| one.frame);
+    Ok(uses)
+}
+
+/// `group` is all the uses of one frame.
+fn sharing(group: &[Use], tally: &mut Tally) {
+    let Some(owner) = group.iter().find(|one| !one.is_for_all()) else { return };
+    let Some(other) = group.iter().find(|one| one.process.mm != owner.process.mm) else { return };
+    for one in group {
+        let Use { process, address, .. } =
+            if one.process.mm == owner.process.mm { other } else { owner };
+        let how =
+            format_args!("in the fastcall space of process {}, at {address}", process.task.pid);
+        one.violates(Rule::NoSharedFrames, how, tally);
+    }
+}
+
+/// Looks at all that user mode can reach in any process, in the kernel's half too.
+fn user_pages(
+    survey: &Survey,
+    area: &RangeInclusive<u64>,
+    uses: &[Use],
+    tally: &mut Tally,
+) -> Result<()> {
+    // A user-accessible page in fastcall space itself breaks another rule.
+    let below = area.start().checked_sub(1).map(|last| 0..=last);
+    let above = area.end().checked_add(1).map(|first| first..=u64::MAX);
+    let mut sweep = Sweep::of_user_pages(survey.kernel.target());
+    let mut reported = HashSet::new();
+    let mut budget = HIT_LIMIT;
+    for viewer in &survey.processes {
+        let mut damage = Damage::default();
+        let mut visit = |found| {
+            let Found::Page(page) = found else { return };
+            let first = uses.partition_point(|one| one.frame < page.frame);
+            let hits = uses.iter().enumerate().skip(first).take(budget);
+            for (number, one) in hits {
+                let Some(offset) = one.frame.offset_in(page.frame, page.size) else { break };
+                budget = budget.saturating_sub(1);
+                if let Some((rule, how)) = judge(one, viewer, &page)
+                    && reported.insert((number, viewer.mm))
+                {
+                    let (pid, address) = (viewer.task.pid, page.start.plus(offset));
+                    one.violates(rule, format_args!("{how} in process {pid}, at {address}"), tally);
+                }
+            }
+        };
+        for (_, tables) in &viewer.tables {
+            for range in below.iter().chain(&above) {
+                sweep.run(*tables, range.clone(), &mut damage, &mut visit)?;
+            }
+        }
+        tally.damage.absorb(format_args!("process {}", viewer.task.pid), damage);
+    }
+    if budget == 0 {
+        tally
+            .damage
+            .add(format_args!("gave up after {HIT_LIMIT} user mappings of fastcall frames"));
+    }
+    Ok(())
+}
+
+/// The rule that is broken if `viewer` reaches a frame through `page`, and how it does.
+fn judge(one: &Use, viewer: &Process, page: &Page) -> Option<(Rule, &'static str)> {
+    let mapped = "mapped for user space";
+    match one.mapping.role {
+        Some(Role::Shared | Role::SharedReadOnly) if viewer.mm != one.process.mm => {
+            Some((Rule::NoSharedFrames, mapped))
+        }
+        Some(Role::Shared) => None,
+        Some(Role::SharedReadOnly) => {
+            page.access.writable.then_some((Rule::NoUserAlias, "writable for user space"))
+        }
+        _ => Some((Rule::NoUserAlias, mapped)),
+    }
+}

@@ -1,0 +1,253 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Checks of mapping protection, made from outside the guest.
+
+mod contents;
+mod frames;
+mod mappings;
+
+use std::collections::HashSet;
+
+use serde::{Serialize, Serializer};
+
+use crate::survey::{Process, Survey};
+use crate::{Damage, Half, Kernel, KernelFacts, Result, VirtAddr};
+
+/// Of each rule. More are only counted.
+const VIOLATION_LIMIT: usize = 1000;
+
+/// Something that must hold in every fastcall space.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "docs/inspecting.md has the table of rules")]
+pub enum Rule {
+    NotUserAccessible,
+    NotGlobal,
+    NotWritableAndExecutable,
+    TableAndTextReadOnly,
+    NoUserAlias,
+    GuardPagesAbsent,
+    RegionsPresent,
+    EntriesInOwnText,
+    NoSharedFrames,
+    NoKernelPointers,
+}
+
+impl Rule {
+    /// All of them, in the order of the report.
+    pub const ALL: [Self; 10] = [
+        Self::NotUserAccessible,
+        Self::NotGlobal,
+        Self::NotWritableAndExecutable,
+        Self::TableAndTextReadOnly,
+        Self::NoUserAlias,
+        Self::GuardPagesAbsent,
+        Self::RegionsPresent,
+        Self::EntriesInOwnText,
+        Self::NoSharedFrames,
+        Self::NoKernelPointers,
+    ];
+
+    /// Its name in reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NotUserAccessible => "not-user-accessible",
+            Self::NotGlobal => "not-global",
+            Self::NotWritableAndExecutable => "not-writable-and-executable",
+            Self::TableAndTextReadOnly => "table-and-text-read-only",
+            Self::NoUserAlias => "no-user-alias",
+            Self::GuardPagesAbsent => "guard-pages-absent",
+            Self::RegionsPresent => "regions-present",
+            Self::EntriesInOwnText => "entries-in-own-text",
+            Self::NoSharedFrames => "no-shared-frames",
+            Self::NoKernelPointers => "no-kernel-pointers",
+        }
+    }
+
+    /// What its count counts.
+    pub fn unit(self) -> &'static str {
+        match self {
+            Self::NoUserAlias | Self::NoSharedFrames => "frames",
+            Self::RegionsPresent => "regions",
+            Self::EntriesInOwnText => "entries",
+            Self::NoKernelPointers => "words",
+            _ => "pages",
+        }
+    }
+}
+
+impl Serialize for Rule {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+/// A place where a rule does not hold.
+#[derive(Clone, Debug, Serialize)]
+pub struct Violation {
+    /// The rule.
+    pub rule: Rule,
+    /// The process whose fastcall space it is.
+    pub pid: u32,
+    /// That process's name.
+    pub comm: String,
+    /// The address in fastcall space.
+    pub address: VirtAddr,
+    /// The page tables in which it shows.
+    pub tables: Vec<Half>,
+    /// What is wrong there.
+    pub detail: String,
+}
+
+/// How one rule fared.
+#[derive(Clone, Debug, Serialize)]
+pub struct Findings {
+    /// The rule.
+    #[serde(rename = "name")]
+    pub rule: Rule,
+    /// How many things it was checked on. What both page tables have counts twice.
+    pub checked: u64,
+    /// What those are.
+    pub unit: &'static str,
+    /// How many violations there are.
+    pub violation_count: u64,
+    /// The first thousand.
+    pub violations: Vec<Violation>,
+}
+
+/// What an audit comes to. Only the first is a success.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    /// Every rule holds.
+    Passed,
+    /// A rule is broken.
+    Violated,
+    /// None was seen broken, but not all could be read.
+    Incomplete,
+    /// No process has a fastcall space.
+    NothingToCheck,
+}
+
+/// The result of [`audit`].
+#[derive(Clone, Debug, Serialize)]
+pub struct Audit {
+    /// How the kernel was built and booted.
+    pub kernel: KernelFacts,
+    /// What it comes to.
+    pub verdict: Verdict,
+    /// The address spaces that were checked, with or without fastcalls.
+    pub process_count: usize,
+    /// The fastcalls in them.
+    pub fastcall_count: usize,
+    /// Processes in the middle of a registration or removal. What the kernel has not recorded yet,
+    /// or not yet forgotten, is not held against them.
+    pub changing: Vec<u32>,
+    /// One for each rule.
+    pub rules: Vec<Findings>,
+    /// Whether there is any `damage`.
+    pub partial: bool,
+    /// What could not be read.
+    pub damage: Damage,
+}
+
+/// Collects the findings about the processes that were asked for.
+struct Tally {
+    pid: Option<u32>,
+    rules: Vec<Findings>,
+    damage: Damage,
+}
+
+impl Tally {
+    fn covers(&self, process: &Process) -> bool {
+        self.pid.is_none_or(|pid| pid == process.task.pid)
+    }
+
+    fn findings(&mut self, rule: Rule, process: &Process) -> Option<&mut Findings> {
+        let covered = self.covers(process);
+        self.rules.iter_mut().find(|findings| covered && findings.rule == rule)
+    }
+
+    /// Counts `things` once for each of `tables`.
+    fn checked(&mut self, rule: Rule, process: &Process, things: u64, tables: &[Half]) {
+        if let Some(findings) = self.findings(rule, process) {
+            let things = things.saturating_mul(tables.len() as u64);
+            findings.checked = findings.checked.saturating_add(things);
+        }
+    }
+
+    fn violated(
+        &mut self,
+        rule: Rule,
+        process: &Process,
+        address: VirtAddr,
+        tables: &[Half],
+        detail: impl ToString,
+    ) {
+        let Some(findings) = self.findings(rule, process) else { return };
+        findings.violation_count = findings.violation_count.saturating_add(1);
+        if findings.violations.len() < VIOLATION_LIMIT {
+            let (pid, comm) = (process.task.pid, process.task.comm.clone());
+            let (tables, detail) = (tables.to_vec(), detail.to_string());
+            findings.violations.push(Violation { rule, pid, comm, address, tables, detail });
+        }
+    }
+}
+
+/// Checks process `pid`, or all, in a guest that stands still. `damage` is what is known to be
+/// wrong with the target.
+pub fn audit(kernel: &Kernel, pid: Option<u32>, damage: Damage) -> Result<Audit> {
+    // The other processes are needed in any case: they may have the frames of this one.
+    let mut survey = Survey::new(kernel, None, damage)?;
+    survey.require(pid)?;
+    let none = |rule: Rule| Findings {
+        rule,
+        checked: 0,
+        unit: rule.unit(),
+        violation_count: 0,
+        violations: Vec::new(),
+    };
+    let mut tally = Tally { pid, rules: Rule::ALL.map(none).into(), damage: Damage::default() };
+
+    // Processes that share their whole address space, as after vfork, are one.
+    let mut seen = HashSet::new();
+    survey.processes.sort_by_key(|process| !tally.covers(process));
+    survey.processes.retain(|process| seen.insert(process.mm));
+    if !survey.processes.iter().any(|process| process.own_space && tally.covers(process)) {
+        survey.processes.clear();
+    }
+    survey.map()?;
+    tally.damage = std::mem::take(&mut survey.damage);
+
+    let covered: Vec<&Process> = survey.processes.iter().filter(|it| tally.covers(it)).collect();
+    if let Some(area) = survey.area.as_ref().filter(|_| !covered.is_empty()) {
+        let mut contents = contents::Checker::new(kernel, area)?;
+        for process in &covered {
+            mappings::check(process, area, &mut tally);
+            contents.check(process, &mut tally)?;
+        }
+        frames::check(&survey, area, &mut tally)?;
+    } else if !covered.is_empty() {
+        tally.damage.add("no process has a table, so the place of fastcall space is unknown");
+    }
+
+    let Tally { rules, damage, .. } = tally;
+    let verdict = if rules.iter().any(|findings| findings.violation_count > 0) {
+        Verdict::Violated
+    } else if !damage.is_empty() {
+        Verdict::Incomplete
+    } else if covered.is_empty() {
+        Verdict::NothingToCheck
+    } else {
+        Verdict::Passed
+    };
+    Ok(Audit {
+        kernel: KernelFacts::of(&survey),
+        verdict,
+        process_count: covered.len(),
+        fastcall_count: covered.iter().map(|process| process.space.fastcalls.len()).sum(),
+        changing: covered.iter().filter(|it| it.changing).map(|it| it.task.pid).collect(),
+        rules,
+        partial: !damage.is_empty(),
+        damage,
+    })
+}

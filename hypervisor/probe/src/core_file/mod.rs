@@ -1,0 +1,10 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! ELF core files, laid out as kdump's are, so that drgn, crash and gdb can read them.
+
+mod notes;
+mod read;
+mod write;
+
+pub use self::read::Core;
+pub use self::write::{Written, write_core};

@@ -1,0 +1,214 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Writing a core file.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use object::elf::{self, FileHeader64, Ident, ProgramHeader64};
+use object::{LittleEndian as LE, U16, U32, U64, bytes_of, bytes_of_slice};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+use tempfile::{Builder, TempPath};
+
+use super::notes::{self, Own};
+use crate::address::PAGE_BYTES;
+use crate::bytes::length;
+use crate::{DebugFiles, Error, Kernel, PAGE_SIZE, PhysAddr, Result, Target};
+
+const CHUNK: u64 = 1 << 20;
+
+/// What [`write_core`] has done.
+#[derive(Debug)]
+pub struct Written {
+    /// The file's length.
+    pub size_bytes: u64,
+    /// The pages in it that are not holes.
+    pub stored_bytes: u64,
+    /// Why it has no VMCOREINFO, without which drgn and crash cannot use it.
+    pub no_vmcoreinfo: Option<Error>,
+}
+
+/// Saves a machine that stands still. The file is sparse, only its owner can read it, and it
+/// appears at `path` once it is whole. A kernel that cannot be found is no reason to fail.
+pub fn write_core(target: &dyn Target, files: &DebugFiles, path: &Path) -> Result<Written> {
+    let unwritable =
+        |error: io::Error| Error::Unwritable { path: path.into(), reason: error.to_string() };
+    let draft = Draft::new(path).map_err(unwritable)?;
+    let kernel = Kernel::open(target, files);
+    let vmcoreinfo = kernel.as_ref().map_err(Error::clone).and_then(Kernel::vmcoreinfo);
+    let kernel = kernel.ok();
+
+    let own = Own {
+        registers: target.registers()?,
+        build_id: kernel.as_ref().map(|kernel| kernel.debug().build_id()),
+        files: DebugFiles {
+            vmlinux: files.vmlinux.as_deref().and_then(portable),
+            modules: files.modules.iter().filter_map(|path| portable(path)).collect(),
+        },
+    };
+    let mut all = Vec::new();
+    for (cpu, registers) in (0..).zip(&own.registers) {
+        notes::append(&mut all, notes::PRSTATUS, &notes::prstatus(cpu, registers));
+    }
+    if let Ok(text) = &vmcoreinfo {
+        notes::append(&mut all, notes::VMCOREINFO, text);
+    }
+    let own = serde_json::to_vec(&own).map_err(|error| unwritable(error.into()))?;
+    notes::append(&mut all, notes::OWN, &own);
+
+    let (head, ram) = head(target, kernel.as_ref(), &all);
+    draft.file.write_all_at(&head, 0).map_err(unwritable)?;
+    let (mut size_bytes, mut stored_bytes) = (head.len() as u64, 0);
+    for Segment { frame, size, offset, .. } in ram {
+        for done in (0..size).step_by(length(CHUNK)) {
+            let mut bytes = vec![0; length(CHUNK.min(size - done))];
+            target.read(PhysAddr(frame + done), &mut bytes)?;
+            stored_bytes += write_sparse(&draft.file, &bytes, offset + done).map_err(unwritable)?;
+        }
+        size_bytes = offset + size;
+    }
+    draft.file.set_len(size_bytes).and_then(|()| draft.publish(path)).map_err(unwritable)?;
+    Ok(Written { size_bytes, stored_bytes, no_vmcoreinfo: vmcoreinfo.err() })
+}
+
+/// The path as it can be used from any folder, if JSON can hold it.
+fn portable(path: &Path) -> Option<PathBuf> {
+    std::path::absolute(path).ok().filter(|path| path.to_str().is_some())
+}
+
+#[derive(Clone, Copy, Default)]
+struct Segment {
+    address: u64,
+    frame: u64,
+    size: u64,
+    offset: u64,
+}
+
+/// The headers and notes, and where the RAM goes behind them.
+fn head(target: &dyn Target, kernel: Option<&Kernel>, notes: &[u8]) -> (Vec<u8>, Vec<Segment>) {
+    let header_size = size_of::<FileHeader64<LE>>();
+    let entry_size = size_of::<ProgramHeader64<LE>>();
+    let ranges = target.ram();
+    let notes_offset = header_size + entry_size * (ranges.len() + 2);
+
+    let direct_map = kernel.and_then(Kernel::direct_map);
+    let mut end = (notes_offset + notes.len()) as u64;
+    let mut ram = Vec::new();
+    for range in ranges {
+        let (offset, size) = (end.next_multiple_of(PAGE_SIZE), range.end - range.start);
+        let address = direct_map.map_or(0, |base| base.plus(range.start).0);
+        ram.push(Segment { address, frame: range.start, size, offset });
+        end = offset + size;
+    }
+    // The image appears a second time, at its own addresses, but its bytes are stored once.
+    let image = kernel.map(Kernel::image).and_then(|(address, frame, size)| {
+        ram.iter().find_map(|ram| {
+            let into = frame.offset_in(PhysAddr(ram.frame), ram.size)?;
+            let (size, offset) = (size.min(ram.size - into), ram.offset + into);
+            Some(Segment { address: address.0, frame: frame.0, size, offset })
+        })
+    });
+
+    let note =
+        Segment { size: notes.len() as u64, offset: notes_offset as u64, ..Segment::default() };
+    let mut table = vec![program_header(elf::PT_NOTE, &note)];
+    table.extend(image.iter().chain(&ram).map(|load| program_header(elf::PT_LOAD, load)));
+    let small = |value: usize| U16::new(LE, u16::try_from(value).unwrap_or(u16::MAX));
+    let header = FileHeader64 {
+        e_ident: Ident {
+            magic: elf::ELFMAG,
+            class: elf::ELFCLASS64,
+            data: elf::ELFDATA2LSB,
+            version: elf::EV_CURRENT,
+            os_abi: elf::ELFOSABI_NONE,
+            abi_version: 0,
+            padding: [0; 7],
+        },
+        e_type: U16::new(LE, elf::ET_CORE),
+        e_machine: U16::new(LE, elf::EM_X86_64),
+        e_version: U32::new(LE, elf::EV_CURRENT.into()),
+        e_entry: U64::default(),
+        e_phoff: U64::new(LE, header_size as u64),
+        e_shoff: U64::default(),
+        e_flags: U32::default(),
+        e_ehsize: small(header_size),
+        e_phentsize: small(entry_size),
+        e_phnum: small(table.len()),
+        e_shentsize: U16::default(),
+        e_shnum: U16::default(),
+        e_shstrndx: U16::default(),
+    };
+    let mut head = [bytes_of(&header), bytes_of_slice(&table)].concat();
+    head.resize(notes_offset, 0);
+    head.extend(notes);
+    (head, ram)
+}
+
+fn program_header(kind: u32, segment: &Segment) -> ProgramHeader64<LE> {
+    let flags = if kind == elf::PT_LOAD { elf::PF_R | elf::PF_W | elf::PF_X } else { 0 };
+    ProgramHeader64 {
+        p_type: U32::new(LE, kind),
+        p_flags: U32::new(LE, flags),
+        p_offset: U64::new(LE, segment.offset),
+        p_vaddr: U64::new(LE, segment.address),
+        p_paddr: U64::new(LE, segment.frame),
+        p_filesz: U64::new(LE, segment.size),
+        p_memsz: U64::new(LE, segment.size),
+        p_align: U64::default(),
+    }
+}
+
+/// Leaves out the pages of zeros. Returns the bytes that it wrote.
+fn write_sparse(file: &File, bytes: &[u8], offset: u64) -> io::Result<u64> {
+    let mut written = 0;
+    for (at, page) in (offset..).step_by(PAGE_BYTES).zip(bytes.chunks(PAGE_BYTES)) {
+        if page != [0; PAGE_BYTES] {
+            file.write_all_at(page, at)?;
+            written += page.len() as u64;
+        }
+    }
+    Ok(written)
+}
+
+/// A file that is being written. Where the file system allows it, it has no name, so that not even
+/// a signal leaves half of it behind.
+struct Draft {
+    file: File,
+    folder: PathBuf,
+    name: Option<TempPath>,
+}
+
+impl Draft {
+    fn new(path: &Path) -> io::Result<Self> {
+        // Renaming would replace even /dev/null.
+        if path.metadata().is_ok_and(|existing| !existing.is_file()) {
+            return Err(io::Error::other("it exists, and is not a regular file"));
+        }
+        let folder = std::path::absolute(path)?.parent().unwrap_or(Path::new("/")).to_owned();
+        let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+        match rustix::fs::open(&folder, flags, Mode::RUSR | Mode::WUSR) {
+            Ok(file) => Ok(Self { file: file.into(), folder, name: None }),
+            Err(rustix::io::Errno::OPNOTSUPP) => {
+                let (file, name) = Builder::new().tempfile_in(&folder)?.into_parts();
+                Ok(Self { file, folder, name: Some(name) })
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn publish(self, path: &Path) -> io::Result<()> {
+        self.file.sync_all()?;
+        let link = |name: &Path| {
+            let own = format!("/proc/self/fd/{}", self.file.as_raw_fd());
+            Ok(rustix::fs::linkat(CWD, own, CWD, name, AtFlags::SYMLINK_FOLLOW)?)
+        };
+        let name = match self.name {
+            Some(name) => name,
+            None => Builder::new().make_in(&self.folder, link)?.into_temp_path(),
+        };
+        name.persist(path).map_err(|error| error.error)
+    }
+}
