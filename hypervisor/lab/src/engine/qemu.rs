@@ -52,14 +52,15 @@ pub fn version() -> Option<String> {
 /// Calibrating the TSC against QEMU's timers can hang, and on a busy host the watchdog would
 /// declare it unstable. A KVM in that Linux must not try to scale it either: without the tolerance,
 /// the timer of about one nested guest in seven never fires. It offers its guests no SVM, since
-/// setting KVM up a third level down would take a quarter of their boot.
+/// setting KVM up a third level down would take a quarter of their boot. The last argument is our
+/// patch against QEMU delivering an injected interrupt twice.
 pub fn kernel_arguments(icount: bool) -> String {
     let khz = if icount { ICOUNT_TSC_KHZ } else { *tsc::KHZ };
     // Spares each further CPU its calibration. Delays only grow longer on a kernel with more HZ.
     let loops_per_jiffy = khz * 1000 / GUEST_HZ;
     format!(
         "tsc_early_khz={khz} lpj={loops_per_jiffy} tsc=reliable no_timer_check \
-         kvm.tsc_tolerance_ppm=20000 kvm_amd.nested=0"
+         kvm.tsc_tolerance_ppm=20000 kvm_amd.nested=0 kvm_amd.exit_after_irq=1"
     )
 }
 
