@@ -57,6 +57,9 @@ enum Command {
     /// The half of the demo that runs in the guest
     #[command(hide = true)]
     GuestDemo,
+    /// The process that the demo looks at from the host
+    #[command(hide = true)]
+    GuestCaller,
 }
 
 fn main() -> ExitCode {
@@ -76,6 +79,7 @@ fn main() -> ExitCode {
         Command::Selftest(args) => selftest::main(&args),
         Command::Doctor(args) => doctor::main(&args),
         Command::Kernel(command) => kernel::main(&command),
+        Command::GuestCaller => demo::guest::keep_calling(),
         Command::GuestDemo => demo::guest::main(),
     })
 }

@@ -6,7 +6,7 @@ use std::error::Error;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use fclab_probe::{Control, Kernel, Registers, Target, places};
+use fclab_probe::{Control, Kernel, Registers, Target, places, write_core};
 
 use crate::control::owner::{Holder, Owner};
 use crate::text::printable;
@@ -53,7 +53,10 @@ impl Aftermath {
             }
         }
         if self.policy == OnCrash::Dump {
-            return Err(format!("cannot write {} yet", self.core.display()).into());
+            lines.push(match write_core(&machine, &files, &self.core) {
+                Ok(_) => format!("wrote the core {}", self.core.display()),
+                Err(error) => error.to_string(),
+            });
         }
         Ok(())
     }

@@ -4,8 +4,10 @@
 
 use std::arch::asm;
 use std::fs;
-use std::io;
-use std::time::Instant;
+use std::io::{self, Read};
+use std::process::{Command, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use fastcall::Fastcall;
 use fastcall::abi::{FASTCALL_EXAMPLES_PATH, FASTCALL_EXAMPLES_SLOTS, FASTCALL_MAX};
@@ -16,7 +18,29 @@ use super::{Call, Cost, Findings};
 use crate::output::{line, status};
 
 const ROUNDS: u32 = 2000;
+const CALL_INTERVAL: Duration = Duration::from_millis(20);
 const EINVAL: &str = "EINVAL";
+
+/// Calls one fastcall for as long as the guest lives, so that the host has something to look at.
+pub fn keep_calling() -> u8 {
+    let Ok(private) = Examples::open().and_then(|examples| examples.private()) else {
+        return status::CHECK_FAILED;
+    };
+    let _ = rustix::thread::set_name(c"demo");
+    line("ready");
+    let mut value = 0;
+    while let Ok(next) = private.call([value]) {
+        value = next;
+        thread::sleep(CALL_INTERVAL);
+    }
+    status::CHECK_FAILED
+}
+
+fn leave_a_caller() -> io::Result<()> {
+    let mut command = Command::new("/proc/self/exe");
+    let child = command.arg("guest-caller").stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+    child.stdout.ok_or(io::ErrorKind::BrokenPipe)?.read_exact(&mut [0])
+}
 
 pub fn main() -> u8 {
     let findings = match fastcall::number() {
@@ -24,9 +48,11 @@ pub fn main() -> u8 {
             Err("the guest has no fastcalls (ENOSYS); boot the bundled kernel with fastcall=on"
                 .into())
         }
-        Some(number) => explore(number).map_err(|error| {
-            format!("cannot use {FASTCALL_EXAMPLES_PATH}: {error}; load the bundled providers")
-        }),
+        Some(number) => {
+            explore(number).and_then(|it| leave_a_caller().map(|()| it)).map_err(|error| {
+                format!("cannot use {FASTCALL_EXAMPLES_PATH}: {error}; load the bundled providers")
+            })
+        }
     };
     match findings.and_then(|it| serde_json::to_string(&it).map_err(|error| error.to_string())) {
         Ok(json) => {

@@ -3,11 +3,13 @@
 //! `fclab demo`. This half boots the guest and prints what the other half found there.
 
 pub mod guest;
+mod outside;
 
 use fclab_lab::text::{notice, printable};
 use fclab_lab::{Engine, Exit, Failure, GuestCommand, OWN_EXECUTABLE, Vm};
 use serde::{Deserialize, Serialize};
 
+use self::outside::Outside;
 use crate::output::{self, line, status};
 use crate::session;
 use crate::vm_args::VmArgs;
@@ -60,14 +62,22 @@ struct Report {
     icount: bool,
     #[serde(flatten)]
     findings: Findings,
+    #[serde(flatten)]
+    outside: Option<Outside>,
 }
 
 pub fn main(args: &Args) -> u8 {
     session::with_guest(&args.vm, status::USAGE, |vm, engine| {
         let Some(findings) = ask(vm)? else { return Ok(Exit::Code(status::CHECK_FAILED)) };
-        let ok = findings.calls.iter().all(|call| call.result == call.expected);
+        let outside = Outside::look(vm).map_err(|error| {
+            notice(printable(format!("cannot look at the guest from the host: {error}")));
+        });
+        // A kernel of the user's may come without debug information.
+        let is_excused = vm.info().vmlinux.is_none();
+        let ok = findings.calls.iter().all(|call| call.result == call.expected)
+            && outside.as_ref().map_or(is_excused, Outside::is_well);
         let (emulated, icount) = (engine.is_emulated(), args.vm.icount);
-        let report = Report { ok, engine, emulated, icount, findings };
+        let report = Report { ok, engine, emulated, icount, findings, outside: outside.ok() };
         if args.json {
             line(output::json("demo", &report));
         } else {
@@ -126,6 +136,7 @@ impl Report {
             text.push(format!("  {call:<16} = {result:<7} {verdict}  {shows}"));
         }
         text.push(String::new());
+        text.extend(self.outside.iter().flat_map(Outside::text));
         text.extend(self.costs());
         text
     }

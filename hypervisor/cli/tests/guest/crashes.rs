@@ -95,9 +95,10 @@ fn a_guest_that_only_talks_of_a_panic_lives() {
 }
 
 #[test]
-fn artifacts_hold_the_whole_console() {
+fn artifacts_hold_the_whole_console_and_the_core() {
     let folder = tempdir().unwrap();
-    let mut command = run("emulated-kvm", "--artifacts out/a --console-log log");
+    let mut command =
+        run("emulated-kvm", "--artifacts out/a --console-log log --on-crash dump --name vm -m 128");
     command.sh(PANIC).current_dir(&folder).finish().expect(123);
 
     let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
@@ -108,6 +109,8 @@ fn artifacts_hold_the_whole_console() {
     assert_eq!(read("log"), console);
     assert_contains(&console, read("out/a/cmdline.txt").trim_end());
     assert_contains(&read("out/a/result.json"), "guest-crashed");
+    assert_contains(&read("out/a/result.json"), "running sh[");
+    fclab("inspect out/a/vm.core --pid 1").current_dir(&folder).finish().expect(0);
 }
 
 #[test]

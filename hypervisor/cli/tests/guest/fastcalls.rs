@@ -38,6 +38,9 @@ fn examples(engine: &str, pti: &str) {
     let report = fclab(&format!("demo --json --engine {engine} -a pti={pti}")).finish().json(0);
     assert_examples(&report);
     assert_eq!(report["engine"], engine);
+    assert_eq!(report["inspect"]["processes"][0]["fastcalls"][0]["name"], "private");
+    assert_eq!(report["audit"]["verdict"], "passed");
+    assert_eq!(report["trace"].as_array().map(Vec::len), (engine != "qemu").then_some(3));
     assert_eq!(report["page_table_isolation"], pti == "on");
 }
 
