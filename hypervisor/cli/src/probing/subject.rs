@@ -65,7 +65,13 @@ impl TargetArgs {
         let target = Metered { target, cost: Cell::default() };
         let kernel = match &self.vmlinux {
             Some(path) => Kernel::attach(&target, DebugInfo::open(path, &files.modules)?)?,
-            None => Kernel::open(&target, &files)?,
+            None => Kernel::open(&target, &files).map_err(|error| match error {
+                Error::Unreadable { .. } => Refusal(
+                    format!("{error}; give the kernel's file with --vmlinux"),
+                    status::USAGE,
+                ),
+                other => other.into(),
+            })?,
         };
         Ok((look(&kernel, damage)?, target.cost.get()))
     }

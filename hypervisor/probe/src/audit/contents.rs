@@ -59,7 +59,9 @@ impl<'a> Checker<'a> {
 
     fn pointers(&mut self, process: &Process, mapping: &Mapping, tally: &mut Tally) -> Result<()> {
         let rule = Rule::NoKernelPointers;
-        let allowed = self.return_address.filter(|_| mapping.role == Some(Role::Stack));
+        // A page without a role may be a stack's alias, and breaks another rule in any case.
+        let may_be_stack = matches!(mapping.role, Some(Role::Stack) | None);
+        let allowed = self.return_address.filter(|_| may_be_stack);
         for offset in (0..mapping.size).step_by(length(CHUNK)) {
             let mut bytes = vec![0; length(CHUNK.min(mapping.size - offset))];
             match self.kernel.target().read(mapping.frame.plus(offset), &mut bytes) {

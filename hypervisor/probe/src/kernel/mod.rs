@@ -60,16 +60,17 @@ impl<'t> Kernel<'t> {
         Ok(kernel)
     }
 
-    /// Opens `files` and attaches. If they give no types, the kernel's own kallsyms and BTF are
-    /// used, which takes a search of its memory.
+    /// Opens `files` and attaches. If they are gone, rebuilt or without types, the kernel's own
+    /// kallsyms and BTF are tried, which takes a search of its memory.
     pub fn open(target: &'t dyn Target, files: &DebugFiles) -> Result<Self> {
-        let from_memory = || DebugInfo::from_memory(target, &files.modules);
-        let debug = match files.vmlinux.as_ref().map(|path| DebugInfo::open(path, &files.modules)) {
-            Some(Ok(debug)) if debug.has_types() => debug,
-            Some(poor) => from_memory().ok().filter(DebugInfo::has_types).map_or(poor, Ok)?,
-            None => from_memory()?,
-        };
-        Self::attach(target, debug)
+        let attach = |debug| Self::attach(target, debug);
+        let from_memory = || DebugInfo::from_memory(target, &files.modules).and_then(attach);
+        let Some(vmlinux) = &files.vmlinux else { return from_memory() };
+        match DebugInfo::open(vmlinux, &files.modules).and_then(attach) {
+            Ok(kernel) if kernel.debug.has_types() => Ok(kernel),
+            Err(error @ (Error::NoKernel(_) | Error::Target(_))) => Err(error),
+            poor => from_memory().ok().filter(|kernel| kernel.debug.has_types()).map_or(poor, Ok),
+        }
     }
 
     fn find_direct_map(&self) -> Option<(VirtAddr, u64)> {
