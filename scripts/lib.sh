@@ -5,6 +5,7 @@
 #
 #   set_up [--test]   installs what is missing, or exits with 125
 #   fclab_binary      builds fclab and prints its path
+#   set_up_drgn       installs drgn beside it
 #   repo_cargo ARGS   runs a recent enough cargo in the checkout
 #   step NAME COMMAND runs one of several checks; finish_steps then exits with 1 if any failed
 #
@@ -19,7 +20,7 @@ BUILD_NEEDS=(
 )
 TEST_NEEDS=(
     sparse:sparse shellcheck:shellcheck busybox:busybox jq:jq python3:python3
-    gnu/stubs-32.h:gcc-multilib
+    gnu/stubs-32.h:gcc-multilib pahole:dwarves /usr/share/doc/python3-venv:python3-venv
 )
 QEMU_NEED=qemu-system-x86_64:qemu-system-x86
 SOURCE_NEED=/usr/src/linux-source-6.12.tar.xz:linux-source-6.12
@@ -235,6 +236,16 @@ fclab_binary() (
     [[ $messages =~ $executable ]] || die "cargo built no fclab binary; check the checkout"
     printf '%b\n' "${BASH_REMATCH[1]//\\\"/\"}"
 )
+
+# The tests of core files look for it beside the binary. A venv keeps it out of the user's Python.
+set_up_drgn() {
+    local fclab venv
+    fclab=$(fclab_binary) || return
+    venv=${fclab%/*}/drgn
+    "$venv/bin/drgn" --version </dev/null >/dev/null 2>&1 && return
+    say "installing drgn in $venv"
+    python3 -m venv --clear "$venv" && "$venv/bin/pip" install -q 'drgn~=0.3.0' </dev/null >&2
+}
 
 # --- Steps
 

@@ -10,11 +10,15 @@
 #[macro_use]
 mod support;
 
+mod audit;
+mod cores;
 mod crashes;
 mod detached;
 mod errors;
 mod fastcalls;
 mod files;
+mod holders;
+mod inspect;
 mod machine;
 mod selftests;
 mod signals;

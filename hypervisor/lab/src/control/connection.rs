@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::io::{self, BufReader};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
@@ -58,6 +58,11 @@ impl Connection {
     /// Connects to this user's VM called `name`.
     pub fn open(name: &str) -> Result<Self, LabError> {
         Self::over(Registry::open()?.connect(name)?, name)
+    }
+
+    /// The same for a VM that was started with `FCLAB_RUNTIME_DIR` set to `runtime_dir`.
+    pub fn open_in(runtime_dir: &Path, name: &str) -> Result<Self, LabError> {
+        Self::over(Registry::within(runtime_dir)?.connect(name)?, name)
     }
 
     pub(super) fn over(stream: UnixStream, name: &str) -> Result<Self, LabError> {

@@ -9,13 +9,14 @@ use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{env, io};
 
 use rustix::process::geteuid;
 
 use crate::LabError;
 
+const FOLDER: &str = "fclab";
 const NAME_MAX: usize = 63;
 
 pub fn check_name(name: &str) -> Result<(), LabError> {
@@ -38,9 +39,19 @@ impl Registry {
         // `su` leaves another user's runtime folder in the environment.
         let is_ours = |path: &PathBuf| fs::metadata(path).is_ok_and(|it| it.uid() == uid);
         let path = match set("FCLAB_RUNTIME_DIR").or(set("XDG_RUNTIME_DIR").filter(is_ours)) {
-            Some(parent) => parent.join("fclab"),
+            Some(parent) => parent.join(FOLDER),
             None => PathBuf::from(format!("/tmp/fclab-vms-{uid}")),
         };
+        Self::at(path)
+    }
+
+    /// The one that is used when `FCLAB_RUNTIME_DIR` is `parent`.
+    pub fn within(parent: &Path) -> Result<Self, LabError> {
+        Self::at(parent.join(FOLDER))
+    }
+
+    fn at(path: PathBuf) -> Result<Self, LabError> {
+        let uid = geteuid().as_raw();
         let open = || {
             DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
             let flags = libc::O_DIRECTORY | libc::O_NOFOLLOW;

@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! ELF core files, laid out as kdump's are, so that drgn, crash and gdb can read them.
+//! ELF core files, laid out as kdump's are, so that drgn can read them.
 
 mod notes;
 mod read;
+#[cfg(test)]
+mod tests;
 mod write;
 
 pub use self::read::Core;
