@@ -34,8 +34,8 @@ pub fn spawn(command: &Command) -> Result<(Pid, Ends), Exit> {
         streams(command).doing("create the command's streams").map_err(cannot_start)?;
     let cwd = Path::new(&command.cwd);
     let cwd = std::fs::File::open(cwd)
-        .doing(format!("enter {} in the guest; run from another folder", cwd.display()))
-        .map_err(cannot_start)?;
+        .doing(format!("enter {} in the guest", cwd.display()))
+        .map_err(|error| Exit::CannotStart(format!("{error}; run from another folder")))?;
     let (program, arguments) =
         command.argv.split_first().ok_or(Exit::CannotExecute(libc::ENOENT))?;
 

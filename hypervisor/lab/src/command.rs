@@ -14,7 +14,7 @@ use crate::LabError;
 
 /// Where a command that runs as root finds this very binary in the guest.
 pub const OWN_EXECUTABLE: &str = "/proc/1/exe";
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// A user of the host, who is the same user in the guest.
 #[derive(Clone, Debug)]

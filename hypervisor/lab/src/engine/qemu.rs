@@ -16,6 +16,7 @@ use rustix::fs::{Access, access};
 use super::process::Launcher;
 use super::tsc;
 use crate::LabError;
+use crate::command::DEFAULT_PATH;
 use crate::supervisor::News;
 
 const PROGRAM: &str = "qemu-system-x86_64";
@@ -30,7 +31,7 @@ pub fn find() -> Result<PathBuf, LabError> {
     let candidates = if program.components().count() > 1 {
         vec![program.to_owned()]
     } else {
-        env::split_paths(&env::var_os("PATH").unwrap_or_default())
+        env::split_paths(&env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into()))
             .map(|dir| dir.join(program))
             .collect()
     };
