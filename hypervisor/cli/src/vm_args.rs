@@ -21,7 +21,7 @@ pub struct VmArgs {
     /// The number of vCPUs [default: 2]
     #[arg(long, value_name = "N", value_parser = cpu_count())]
     cpus: Option<u8>,
-    /// The CPUs of the emulated host beneath emulated-kvm; races between vCPUs need 2
+    /// The CPUs beneath an emulated guest; with 1 its vCPUs take turns, so races need 2
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = cpu_count())]
     outer_cpus: u8,
     /// CPU features to hide or to insist on, as in -la57,+rdpid

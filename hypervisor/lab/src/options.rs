@@ -17,7 +17,8 @@ pub struct VmOptions {
     pub engine: Option<Engine>,
     /// The number of vCPUs. `None` is 2, or 1 with `icount`.
     pub cpus: Option<u8>,
-    /// The number of CPUs of the emulated machine beneath `emulated-kvm`.
+    /// The number of CPUs of the emulated machine beneath `emulated-kvm`. On both emulated engines,
+    /// vCPUs take turns unless this is above 1.
     pub outer_cpus: u8,
     /// Changes to the CPU's features.
     pub cpu_features: CpuFeatures,

@@ -108,7 +108,10 @@ impl Plan {
 
         let stack = match engine {
             Engine::Kvm => Stack::Kvm,
-            Engine::Qemu => Stack::Qemu { icount: options.icount },
+            Engine::Qemu => Stack::Qemu {
+                icount: options.icount,
+                is_parallel: options.outer_cpus > 1 && cpus > 1,
+            },
             Engine::EmulatedKvm => Stack::EmulatedKvm(Box::new(Outer {
                 kernel: KernelImage::open(&cache.kernel(&Recipe::default())?.boot_elf())?,
                 initramfs: base,

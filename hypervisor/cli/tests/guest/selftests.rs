@@ -46,9 +46,11 @@ fn qemu_with_four_levels_pti_and_the_original_number() {
 #[ignore = "slow"]
 fn full_matrix_at_full_counts() {
     for pti in ["on", "off"] {
-        all_pass(&format!("--full --engine emulated-kvm -a pti={pti}"));
+        all_pass(&format!("--full --outer-cpus 2 --engine emulated-kvm -a pti={pti}"));
         for levels in ["+la57", "-la57"] {
-            all_pass(&format!("--full --engine qemu -a pti={pti} --cpu-features {levels}"));
+            all_pass(&format!(
+                "--full --outer-cpus 2 --engine qemu -a pti={pti} --cpu-features {levels}"
+            ));
         }
     }
 }

@@ -16,9 +16,15 @@ use super::qemu::{Microvm, Qemu};
 use super::{AgentLink, Blueprint, Running};
 use crate::supervisor::News;
 
-pub fn launch(blueprint: &Blueprint, icount: bool, news: &SyncSender<News>) -> io::Result<Running> {
+pub fn launch(
+    blueprint: &Blueprint,
+    icount: bool,
+    is_parallel: bool,
+    news: &SyncSender<News>,
+) -> io::Result<Running> {
     let machine = Microvm {
         cpus: blueprint.machine.cpus,
+        is_parallel,
         memory_bytes: blueprint.machine.memory_bytes,
         cpu_features: &blueprint.machine.cpu_features,
         kernel: blueprint.kernel.bytes(),

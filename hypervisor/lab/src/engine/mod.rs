@@ -113,7 +113,7 @@ impl fmt::Display for Engine {
 pub enum Stack {
     Kvm,
     EmulatedKvm(Box<Outer>),
-    Qemu { icount: bool },
+    Qemu { icount: bool, is_parallel: bool },
 }
 
 impl Stack {
@@ -154,7 +154,7 @@ impl Blueprint {
         match &self.stack {
             Stack::Kvm => vmm_process::launch(self, news),
             Stack::EmulatedKvm(outer) => outer.launch(self, news),
-            Stack::Qemu { icount } => direct::launch(self, *icount, news),
+            &Stack::Qemu { icount, is_parallel } => direct::launch(self, icount, is_parallel, news),
         }
     }
 }

@@ -47,6 +47,7 @@ impl Outer {
         let clock = qemu::kernel_arguments(false);
         let machine = Microvm {
             cpus: self.cpus,
+            is_parallel: true,
             memory_bytes,
             cpu_features: &CpuFeatures::default(),
             kernel: self.kernel.bytes(),

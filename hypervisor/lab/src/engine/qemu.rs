@@ -68,6 +68,11 @@ pub fn kernel_arguments(icount: bool) -> String {
 /// The machine to emulate.
 pub struct Microvm<'a> {
     pub cpus: u8,
+    /// Whether the CPUs have a thread each, and do not take turns on one.
+    ///
+    /// QEMU 7.2 can keep a translation of code that another thread was just changing. Linux patches
+    /// its own text while it boots, and on a busy host then dies of a stale INT3 once in about 40 boots.
+    pub is_parallel: bool,
     pub memory_bytes: u64,
     pub cpu_features: &'a CpuFeatures,
     pub kernel: &'a [u8],
@@ -86,7 +91,9 @@ impl Qemu {
     pub fn new(machine: &Microvm<'_>, news: &SyncSender<News>) -> io::Result<Self> {
         let mut command = Command::new(find().map_err(io::Error::other)?);
         command.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
-        command.args(["-machine", "microvm,acpi=on,rtc=on", "-accel", "tcg"]);
+        let accelerator =
+            if machine.is_parallel { "tcg,thread=multi" } else { "tcg,thread=single" };
+        command.args(["-machine", "microvm,acpi=on,rtc=on", "-accel", accelerator]);
         command.args(["-cpu", &cpu_model(machine.cpu_features), "-smp", &machine.cpus.to_string()]);
         command.args(["-m", &format!("{}M", machine.memory_bytes / MIB)]);
         command.args(["-global", "virtio-mmio.force-legacy=false"]);
