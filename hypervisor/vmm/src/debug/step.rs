@@ -23,6 +23,11 @@ const OVERRUN: Duration = Duration::from_millis(200);
 const ATTEMPTS: usize = 50;
 const INSTRUCTION_MAX: usize = 15;
 const PUSHF: u8 = 0x9c;
+const EFER_LMA: u64 = 1 << 10;
+const CR4_LA57: u64 = 1 << 12;
+const PRESENT: u64 = 1;
+const LARGE: u64 = 1 << 7;
+const FRAME: u64 = 0x000f_ffff_ffff_f000;
 
 impl VcpuThreads {
     /// Says whether more than one instruction ran.
@@ -62,12 +67,31 @@ impl VcpuThreads {
             let at = rip.wrapping_add(code.len() as u64);
             let in_page = usize::try_from(PAGE_SIZE - at % PAGE_SIZE).unwrap_or(usize::MAX);
             let mut bytes = vec![0; in_page.min(INSTRUCTION_MAX)];
-            match state::translate(fd, at).map(|at| self.shared.breakpoints.read(at, &mut bytes)) {
+            match self.translate(fd, at).map(|at| self.shared.breakpoints.read(at, &mut bytes)) {
                 Some(Ok(())) => code.extend(bytes),
                 _ => break,
             }
         }
         code
+    }
+
+    /// KVM translates as for a read by the kernel, which SMAP forbids on the pages of user space.
+    fn translate(&self, fd: &VcpuFd, address: u64) -> Option<u64> {
+        state::translate(fd, address).or_else(|| {
+            let sregs = fd.get_sregs().ok().filter(|sregs| sregs.efer & EFER_LMA != 0)?;
+            let levels = if sregs.cr4 & CR4_LA57 == 0 { 4 } else { 5 };
+            let mut entry = sregs.cr3;
+            for level in (0..levels).rev() {
+                let (span, mut bytes) = (PAGE_SIZE << (9 * level), [0; 8]);
+                let place = entry & FRAME | (address / span % 512 * 8);
+                self.shared.breakpoints.read(place, &mut bytes).ok()?;
+                entry = Some(u64::from_le_bytes(bytes)).filter(|entry| entry & PRESENT != 0)?;
+                if level == 0 || entry & LARGE != 0 {
+                    return Some(entry & FRAME & !(span - 1) | (address % span));
+                }
+            }
+            None
+        })
     }
 
     fn single_step(&self, cpu: usize, rip: u64) -> Result<bool, DebugError> {
@@ -94,7 +118,7 @@ impl VcpuThreads {
     fn hide_pushed_trap_flag(&self, fd: &VcpuFd) {
         let memory = &self.shared.breakpoints;
         let place =
-            fd.get_regs().ok().and_then(|regs| state::translate(fd, regs.rsp.wrapping_add(1)));
+            fd.get_regs().ok().and_then(|regs| self.translate(fd, regs.rsp.wrapping_add(1)));
         let mut bits_8_to_15 = [0];
         if let Some(place) = place.filter(|&place| memory.read(place, &mut bits_8_to_15).is_ok()) {
             let _ = memory.write(place, &[bits_8_to_15[0] & !1]);
