@@ -98,13 +98,22 @@ fn with_vm(
 
 fn exec(name: &str, command: &GuestCommand, user: Option<&User>) -> u8 {
     let end = Connection::open(name).map_err(Into::into).and_then(|vm| {
-        if vm.info().state == VmState::Paused {
+        if stays_paused(&vm) {
             let reason = format!("{name} is paused; `fclab resume {name}` lets it go on");
             return Err(fclab_lab::Failure::engine(reason));
         }
         run::explain(command, vm.run(command, user)?)
     });
     end.map_or_else(|failure| session::show(&failure), |exit| exit_status(&exit))
+}
+
+/// A debugger that lets the guest run still pauses it for moments.
+fn stays_paused(vm: &Connection) -> bool {
+    let is_still_paused = |_| {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+        vm.current_info().is_ok_and(|info| info.state == VmState::Paused)
+    };
+    vm.info().state == VmState::Paused && (0..100).all(is_still_paused)
 }
 
 fn list(as_json: bool) -> u8 {
