@@ -47,6 +47,8 @@ enum Command {
     Dump(dump::Args),
     /// Record fastcalls: those of a command, or those of a running VM
     Trace(trace::Args),
+    /// Attach gdb to a running VM, with the symbols of its kernel, modules and fastcalls
+    Gdb(commands::gdb::Args),
     /// Run the guest kernel's selftests, with TAP output
     Selftest(selftest::Args),
     /// Say which engines work here, why the others don't, and the fix
@@ -76,6 +78,7 @@ fn main() -> ExitCode {
         Command::Audit(args) => audit::main(&args),
         Command::Dump(args) => dump::main(&args),
         Command::Trace(args) => trace::main(&args),
+        Command::Gdb(args) => commands::gdb::main(&args),
         Command::Selftest(args) => selftest::main(&args),
         Command::Doctor(args) => doctor::main(&args),
         Command::Kernel(command) => kernel::main(&command),

@@ -10,6 +10,7 @@ mod bytes;
 mod core_file;
 mod debug;
 mod error;
+mod gdb;
 mod inspect;
 mod kernel;
 mod paging;
@@ -24,6 +25,7 @@ pub use audit::{Audit, Findings, Rule, Verdict, Violation, audit};
 pub use core_file::{Core, Written, write_core};
 pub use debug::{Blob, DebugFiles, DebugInfo, Field, ModuleFile, SourceLine};
 pub use error::{Damage, Error, Result};
+pub use gdb::{GdbFolder, GdbHost, GuestEnd, serve_gdb};
 pub use inspect::{
     Decoded, Inspection, KernelFacts, PageContents, Process, Query, Repeats, Run, Slot, inspect,
 };

@@ -5,6 +5,7 @@
 pub mod audit;
 pub mod doctor;
 pub mod dump;
+pub mod gdb;
 pub mod inspect;
 pub mod kernel;
 pub mod run;

@@ -17,6 +17,7 @@ mod detached;
 mod errors;
 mod fastcalls;
 mod files;
+mod gdb;
 mod holders;
 mod inspect;
 mod machine;

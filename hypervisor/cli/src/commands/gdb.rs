@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! `fclab gdb`.
+
+use std::error::Error;
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command, ExitStatus};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use fclab_lab::text::{notice, printable};
+use fclab_lab::{Connection, Outcome};
+use fclab_probe::{Control, GdbFolder, GdbHost, GuestEnd, Kernel, serve_gdb};
+use rustix::process::{Pid, Signal, kill_process};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use crate::output::status;
+use crate::session;
+
+const POLL: Duration = Duration::from_millis(20);
+/// A signal to the process group reaches gdb too, and a second one can crash it on its way out.
+const GRACE: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The VM
+    name: String,
+    /// For gdb, which reads them once it is attached. $FCLAB_GDB names another gdb
+    #[arg(value_name = "GDB-ARGS", last = true)]
+    arguments: Vec<OsString>,
+}
+
+pub fn main(args: &Args) -> u8 {
+    let (error, status) = match Connection::open(&args.name).map(|vm| debug(vm, &args.arguments)) {
+        Ok(Ok(end)) => {
+            let code = end.code().or(end.signal().map(|signal| 128 + signal));
+            return code.and_then(|code| code.try_into().ok()).unwrap_or(status::FAILED);
+        }
+        Ok(Err(error)) => (error.to_string(), status::FAILED),
+        Err(error) => (error.to_string(), session::status_of(&error, status::USAGE)),
+    };
+    notice(printable(error));
+    status
+}
+
+fn debug(vm: Connection, arguments: &[OsString]) -> Result<ExitStatus, Box<dyn Error>> {
+    let files = vm.info().debug_files();
+    let vmlinux = files.vmlinux.as_ref().ok_or(
+        "gdb needs the kernel's ELF file; start the VM with -k and a vmlinux or a kernel tree",
+    )?;
+    vm.pause()?;
+    let kernel = Kernel::open(&vm, &files)?;
+    // Caught and not ignored, since gdb would inherit that.
+    let signals = Signals::new([SIGINT, SIGQUIT, SIGHUP, SIGTERM])?;
+    let folder = GdbFolder::new()?;
+    let listener = folder.listen()?;
+    let gdb = start(&folder.script(&kernel, vmlinux)?, arguments)?;
+    let gdb = thread::spawn(|| wait(gdb, signals));
+
+    let served = accept(listener, &gdb).map_err(Box::<dyn Error>::from).and_then(|stream| {
+        Ok(stream.map_or(Ok(()), |it| serve_gdb(&kernel, &vm, &Host(&vm), &folder, it))?)
+    });
+    // The guest goes on now, though gdb may stay open for long.
+    drop(kernel);
+    drop(vm);
+    served.unwrap_or_else(|error| notice(printable(error.to_string())));
+    Ok(gdb.join().map_err(|_| "lost track of gdb")??)
+}
+
+fn start(script: &str, arguments: &[OsString]) -> Result<Child, String> {
+    let chosen = std::env::var_os("FCLAB_GDB").filter(|program| !program.is_empty());
+    let program = chosen.as_deref().unwrap_or(OsStr::new("gdb"));
+    Command::new(program).args(["-q", "-x", script]).args(arguments).spawn().map_err(|error| {
+        let program = program.display();
+        format!("cannot start {program}: {error}; install gdb, or set FCLAB_GDB to its path")
+    })
+}
+
+/// The terminal sends its keys' signals to gdb too. Those that ask for an end are passed on.
+fn wait(mut gdb: Child, mut signals: Signals) -> io::Result<ExitStatus> {
+    let mut asked = None;
+    loop {
+        if let Some(status) = gdb.try_wait()? {
+            return Ok(status);
+        }
+        if signals.pending().any(|signal| matches!(signal, SIGHUP | SIGTERM)) {
+            asked.get_or_insert_with(Instant::now);
+        }
+        if asked.take_if(|since| since.elapsed() > GRACE).is_some() {
+            kill_process(Pid::from_child(&gdb), Signal::TERM)?;
+        }
+        thread::sleep(POLL);
+    }
+}
+
+/// `None` if gdb ends without connecting, as after `--version`.
+fn accept<T>(listener: UnixListener, gdb: &JoinHandle<T>) -> io::Result<Option<UnixStream>> {
+    listener.set_nonblocking(true)?;
+    while !gdb.is_finished() {
+        match listener.accept() {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => thread::sleep(POLL),
+            other => return other.map(|(stream, _)| Some(stream)),
+        }
+    }
+    Ok(None)
+}
+
+struct Host<'a>(&'a Connection);
+
+impl GdbHost for Host<'_> {
+    fn trapped_cpu(&self) -> Option<usize> {
+        self.0.info().trapped_cpu
+    }
+
+    fn end(&self) -> Option<GuestEnd> {
+        self.0.failure().map(|failure| GuestEnd {
+            is_crash: matches!(failure.outcome, Outcome::GuestCrashed | Outcome::GuestHung),
+            reason: failure.reason,
+        })
+    }
+
+    fn tell(&self, message: &str) {
+        notice(printable(message));
+    }
+}

@@ -1,0 +1,195 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! What the server knows of a stopped guest.
+
+use std::ops::Range;
+
+use super::breakpoints::Breakpoints;
+use super::libraries::Libraries;
+use super::run::Run;
+use super::{GdbFolder, GdbHost};
+use crate::{
+    Blob, Control, Damage, Error, Fastcall, Kernel, PhysAddr, Registers, Result, TargetError,
+    VirtAddr,
+};
+
+/// Linux calls the first just before a module's own first instruction, and the second just before
+/// it frees a module's code, which by then is off the module list.
+const MODULE_HOOKS: [&str; 2] = ["do_init_module", "execmem_free"];
+/// The kernel's half of the address space, up to its image. Only fastcalls run there.
+pub const BELOW_IMAGE: Range<u64> = 1 << 63..0xffff_ffff_8000_0000;
+
+pub struct Debugger<'a> {
+    pub kernel: &'a Kernel<'a>,
+    pub control: &'a dyn Control,
+    pub host: &'a dyn GdbHost,
+    /// As of the last stop.
+    pub cpus: Vec<Registers>,
+    pub breakpoints: Breakpoints<'a>,
+    pub libraries: Libraries<'a>,
+    pub run: Run,
+    /// Why the guest can only be read, if so.
+    pub frozen: Option<String>,
+    /// The vCPU to name first, until gdb has asked where the guest stopped.
+    pub first_cpu: Option<usize>,
+    /// The dispatcher, up to and with its call.
+    pub way_in: Range<u64>,
+    module_hooks: Vec<u64>,
+}
+
+impl<'a> Debugger<'a> {
+    pub fn attach(
+        kernel: &'a Kernel<'a>,
+        control: &'a dyn Control,
+        host: &'a dyn GdbHost,
+        folder: &'a GdbFolder,
+    ) -> Result<Self> {
+        control.pause()?;
+        let address = |name: &str| kernel.symbol(name).ok().map(|address| address.0);
+        let way_in = address("fastcall_dispatch").zip(address("fastcall_dispatch_return"));
+        let mut this = Self {
+            kernel,
+            control,
+            host,
+            cpus: control.registers()?,
+            breakpoints: Breakpoints::new(control),
+            libraries: Libraries::new(folder),
+            run: Run::default(),
+            frozen: None,
+            first_cpu: None,
+            way_in: way_in.map_or(0..0, |(start, end)| start..end),
+            module_hooks: MODULE_HOOKS.into_iter().filter_map(address).collect(),
+        };
+        if let Err(error) = this.take_control() {
+            host.tell(&format!("gdb can only read this VM: {error}"));
+            this.frozen = Some(error.to_string());
+        }
+        let first = this.panicked_cpu().or(host.trapped_cpu()).filter(|cpu| *cpu < this.cpus.len());
+        this.first_cpu = first;
+        this.look_at_all(first.unwrap_or(0))?;
+        // gdb reads the list when it connects.
+        this.libraries.take_change();
+        Ok(this)
+    }
+
+    fn take_control(&mut self) -> Result<()> {
+        self.module_hooks.clone().into_iter().try_for_each(|address| self.hook(address))?;
+        self.watch_fastcalls(true)?;
+        // From here on only this server's pause holds the guest, and that ends however gdb does.
+        Ok(self.control.keep_paused(false)?)
+    }
+
+    fn hook(&mut self, address: u64) -> Result<()> {
+        self.breakpoints.add_hook(address, self.kernel.translate(VirtAddr(address))?)
+    }
+
+    /// gdb does not say whether it has pending breakpoints, so only the user can turn this off.
+    pub fn watch_fastcalls(&mut self, is_wanted: bool) -> Result<()> {
+        match is_wanted {
+            _ if self.way_in.is_empty() => Ok(()),
+            true => self.hook(self.way_in.start),
+            false => self.breakpoints.remove_hook(self.way_in.start),
+        }
+    }
+
+    pub fn registers(&self, cpu: usize) -> Result<Registers> {
+        self.cpus
+            .get(cpu)
+            .copied()
+            .ok_or_else(|| Error::NotFound(format!("there is no vCPU {cpu}")))
+    }
+
+    pub fn panicked_cpu(&self) -> Option<usize> {
+        let mut bytes = [0; 4];
+        self.kernel.read(self.kernel.symbol("panic_cpu").ok()?, &mut bytes).ok()?;
+        usize::try_from(i32::from_le_bytes(bytes)).ok().filter(|cpu| *cpu < self.cpus.len())
+    }
+
+    /// The frame for a breakpoint at `address`, which it has none of in fastcall text.
+    pub fn breakpoint_frame(&self, address: VirtAddr) -> Result<Option<PhysAddr>> {
+        let is_code = |cpu| {
+            self.page(cpu, address).is_ok_and(|page| page.access.executable && !page.access.user)
+        };
+        let is_code = || (0..self.cpus.len()).any(is_code);
+        let text = self.kernel.symbol("_stext")?..self.kernel.symbol("_etext")?;
+        if text.contains(&address) || self.libraries.is_in_module(address) && is_code() {
+            return self.kernel.translate(address).map(Some);
+        }
+        let is_fastcall = match self.libraries.blob_at(address) {
+            Some((blob, offset)) => offset < blob.code_size,
+            None => BELOW_IMAGE.contains(&address.0) && is_code(),
+        };
+        is_fastcall.then_some(None).ok_or_else(|| {
+            Error::NotFound(format!(
+                "cannot break at {address}; choose code of a fastcall, of a module, or of the \
+                 kernel that is not __init"
+            ))
+        })
+    }
+
+    /// Brings the libraries up to date. Where processes disagree, that of `favourite` wins.
+    pub fn look_at_all(&mut self, favourite: usize) -> Result<()> {
+        self.look_at_modules()?;
+        (0..self.cpus.len()).chain([favourite]).try_for_each(|cpu| self.look_at(cpu).map(drop))
+    }
+
+    /// Brings the libraries up to date for the place of `cpu`, and gives its fastcall, if any.
+    pub fn look_at(&mut self, cpu: usize) -> Result<Option<Fastcall>> {
+        let registers = self.registers(cpu)?;
+        if self.module_hooks.contains(&registers.rip) {
+            self.look_at_modules()?;
+        }
+        let Some((mm, fastcall)) = despite_damage(self.call(cpu, &registers))? else {
+            return Ok(None);
+        };
+        self.libraries.set_text(&fastcall, self.kernel.blob(mm, &fastcall))?;
+        self.forget_unloaded().map(|()| Some(fastcall))
+    }
+
+    /// Whether a look at `cpu` would take from gdb the library in which `other` stands.
+    pub fn would_evict(&self, cpu: usize, other: usize) -> bool {
+        let evicts = || {
+            let (mm, fastcall) = self.call(cpu, self.cpus.get(cpu)?).ok()??;
+            let rip = VirtAddr(self.cpus.get(other)?.rip);
+            let (known, offset) = self.libraries.blob_at(rip)?;
+            let is_known = |blob: &Blob| std::ptr::eq(blob, known);
+            let is_same_place = fastcall.text.plus(offset) == rip;
+            Some(is_same_place && !self.kernel.blob(mm, &fastcall).is_some_and(is_known))
+        };
+        evicts().unwrap_or(false)
+    }
+
+    fn look_at_modules(&mut self) -> Result<()> {
+        let modules = despite_damage(self.kernel.modules(&mut Damage::default()))?;
+        self.libraries.set_modules(modules, self.kernel.debug().modules())?;
+        self.forget_unloaded()
+    }
+
+    fn forget_unloaded(&mut self) -> Result<()> {
+        let unloaded = self.libraries.take_unloaded();
+        unloaded.into_iter().try_for_each(|range| self.breakpoints.remove_in(range))
+    }
+
+    /// The fastcall that a vCPU is in or about to dispatch, with its `mm`.
+    fn call(&self, cpu: usize, registers: &Registers) -> Result<Option<(VirtAddr, Fastcall)>> {
+        let is_starting = registers.rip == self.way_in.start;
+        if !is_starting && !BELOW_IMAGE.contains(&registers.rip) {
+            return Ok(None);
+        }
+        let Some(mm) = self.kernel.current_task(cpu)?.mm else { return Ok(None) };
+        let index = match is_starting {
+            true => Some(registers.get("rdi")),
+            false => self.kernel.caller(mm, cpu)?.map(|caller| caller.index),
+        };
+        let fastcall = index.map_or(Ok(None), |index| self.kernel.fastcall(mm, index))?;
+        Ok(fastcall.map(|fastcall| (mm, fastcall)))
+    }
+}
+
+/// A guest with ruined data needs a debugger most, so that costs it only some symbols.
+fn despite_damage<T: Default>(result: Result<T>) -> Result<T> {
+    match result {
+        Err(error @ Error::Target(TargetError::Gone(_))) => Err(error),
+        other => Ok(other.unwrap_or_default()),
+    }
+}

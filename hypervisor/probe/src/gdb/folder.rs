@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The private folder that holds gdb's socket, its set-up and its symbol files.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use crate::{Error, Kernel, Result};
+
+const SOCKET: &str = "socket";
+
+/// A folder that only this user can enter. It must outlive gdb.
+///
+/// gdb sees it under /proc, and each file under a name that is chosen here. So no path of the
+/// user's is ever parsed as a command or as XML, and none is too long for a socket's address.
+pub struct GdbFolder {
+    folder: TempDir,
+    handle: File,
+}
+
+impl GdbFolder {
+    /// Makes it in the folder for temporary files.
+    pub fn new() -> Result<Self> {
+        let create = || {
+            let private = Permissions::from_mode(0o700);
+            let folder =
+                tempfile::Builder::new().prefix("fclab-gdb-").permissions(private).tempdir()?;
+            Ok(Self { handle: File::open(&folder)?, folder })
+        };
+        create().map_err(|error| unwritable(std::env::temp_dir(), &error))
+    }
+
+    /// Makes the socket to which the [`script`](Self::script) connects.
+    pub fn listen(&self) -> Result<UnixListener> {
+        self.create(SOCKET, |path| UnixListener::bind(path))
+    }
+
+    /// Writes the commands that attach gdb, and gives their file.
+    pub fn script(&self, kernel: &Kernel<'_>, vmlinux: &Path) -> Result<String> {
+        self.create("vmlinux", |path| symlink(std::path::absolute(vmlinux)?, path))?;
+        let vmlinux = self.path("vmlinux");
+        let (offset, socket) = (kernel.kaslr_offset(), self.path(SOCKET));
+        // With a Linux ABI, gdb would ask a dynamic linker for the libraries, and not the server.
+        // `add-symbol-file` could keep per-CPU symbols from moving, but would make the kernel a
+        // library, in which gdb drops a refused breakpoint and lets the guest run away.
+        let script = format!(
+            "set osabi none\n\
+             set sysroot\n\
+             set remotetimeout 120\n\
+             set breakpoint pending on\n\
+             set can-use-hw-watchpoints 0\n\
+             set may-call-functions off\n\
+             exec-file {vmlinux}\n\
+             symbol-file -o {offset:#x} {vmlinux}\n\
+             set $kaslr_offset = {offset:#x}\n\
+             target remote {socket}\n"
+        );
+        self.write("attach.gdb", script.as_bytes())
+    }
+
+    pub(super) fn write(&self, name: &str, bytes: &[u8]) -> Result<String> {
+        self.create(name, |path| fs::write(path, bytes)).map(|()| self.path(name))
+    }
+
+    fn create<T>(&self, name: &str, create: impl FnOnce(&str) -> io::Result<T>) -> Result<T> {
+        create(&self.path(name)).map_err(|error| unwritable(self.folder.path().into(), &error))
+    }
+
+    fn path(&self, name: &str) -> String {
+        let name = name.replace(|it: char| !it.is_ascii_alphanumeric() && it != '.', "_");
+        format!("/proc/{}/fd/{}/{name}", std::process::id(), self.handle.as_raw_fd())
+    }
+}
+
+fn unwritable(path: PathBuf, error: &io::Error) -> Error {
+    Error::Unwritable { path, reason: format!("{error}; set TMPDIR to another folder") }
+}

@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! A server for gdb, with a thread for each vCPU, and modules and fastcalls as shared libraries.
+//!
+//! Fastcall text gets no real breakpoint: each process has its own copy, which may be freed at any
+//! time, at addresses that other processes use for other code. So the server stops at the
+//! dispatcher, tells gdb whose code the call will run, and steps through it if gdb has a breakpoint
+//! there.
+
+mod breakpoints;
+mod debugger;
+mod folder;
+mod libraries;
+mod memory;
+mod registers;
+mod run;
+mod stub;
+mod wire;
+
+use std::os::unix::net::UnixStream;
+
+use self::debugger::Debugger;
+pub use self::folder::GdbFolder;
+use crate::{Control, Kernel, Result};
+
+/// Why a guest runs no more.
+#[derive(Clone, Debug)]
+pub struct GuestEnd {
+    /// For the user.
+    pub reason: String,
+    /// Whether its kernel crashed or hung.
+    pub is_crash: bool,
+}
+
+/// What the server needs beyond [`Control`].
+pub trait GdbHost {
+    /// The vCPU that last reached a breakpoint. gdb starts on it.
+    fn trapped_cpu(&self) -> Option<usize>;
+
+    /// Why the guest runs no more, if it has come to that. It may still be readable.
+    fn end(&self) -> Option<GuestEnd>;
+
+    /// Tells the user what gdb's protocol has no words for. The text may quote the guest.
+    fn tell(&self, message: &str);
+}
+
+/// Serves the gdb at `stream` until it leaves or the VM ends. Dropping `control` then lets the
+/// guest go on.
+pub fn serve_gdb(
+    kernel: &Kernel<'_>,
+    control: &dyn Control,
+    host: &dyn GdbHost,
+    folder: &GdbFolder,
+    stream: UnixStream,
+) -> Result<()> {
+    wire::serve(&mut Debugger::attach(kernel, control, host, folder)?, stream)
+}
