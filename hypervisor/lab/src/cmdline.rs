@@ -4,11 +4,13 @@
 
 use crate::{LabError, VmOptions, role};
 
-/// Warnings and worse. Each character on the serial port costs two exits.
-const QUIET: &str = "loglevel=5";
+/// Warnings and worse. Each character on the serial port costs two exits. It must come before
+/// `earlyprintk`, which at once prints all that the level of the moment lets through.
+pub const QUIET: &str = "loglevel=5";
 
 /// What every kernel here starts with. After a panic it resets at once, which ends the VM.
-pub const COMMON: &str = "console=ttyS0,115200 earlyprintk=serial,ttyS0,115200 panic=-1";
+pub const COMMON: &str =
+    "8250.nr_uarts=1 console=ttyS0,115200 earlyprintk=serial,ttyS0,115200 panic=-1";
 
 pub struct Cmdline {
     pub text: String,
@@ -30,10 +32,10 @@ impl Cmdline {
 
         let init = format!("rdinit={}", role::AGENT);
         let parts = [
+            if is_hushed { QUIET } else { "" },
             COMMON,
             &init,
             engine_arguments,
-            if is_hushed { QUIET } else { "" },
             if sets("fastcall") { "" } else { "fastcall=on" },
             &users,
         ];
@@ -53,7 +55,8 @@ mod tests {
     #[test]
     fn the_users_arguments_replace_the_defaults() {
         let plain = with("fastcall.nr=442").unwrap();
-        assert!(plain.is_hushed && plain.text.ends_with("loglevel=5 fastcall=on fastcall.nr=442"));
+        assert!(plain.is_hushed && plain.text.starts_with("loglevel=5 "));
+        assert!(plain.text.ends_with("fastcall=on fastcall.nr=442"));
         let own = with("fastcall=off\nquiet").unwrap();
         assert!(!own.is_hushed && own.text.ends_with("fclab-agent fastcall=off quiet"));
     }

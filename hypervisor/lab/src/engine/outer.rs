@@ -12,9 +12,10 @@ use fclab_vmm::{CpuFeatures, KernelImage, MIB};
 
 use super::qemu::{self, Microvm, Qemu};
 use super::{Blueprint, Running, vmm_client, vmm_process};
+use crate::cmdline::{COMMON, QUIET};
 use crate::initramfs::Initramfs;
+use crate::role;
 use crate::supervisor::News;
-use crate::{cmdline, role};
 
 const VMM_PORT: &str = "fclab.vmm";
 const GUEST_KERNEL: &str = "/guest/kernel";
@@ -22,7 +23,8 @@ const GUEST_INITRAMFS: &str = "/guest/initramfs";
 /// What the outer kernel and the VMM need for themselves.
 const OWN_MEMORY: u64 = 128 * MIB;
 /// The outer kernel guards nothing, and each mitigation costs emulated time on every exit.
-const ARGUMENTS: &str = "loglevel=5 mitigations=off";
+const ARGUMENTS: &str = "mitigations=off mce=off audit=0";
+const TIME_SLICE_NS: u64 = 100_000;
 
 /// The emulated host.
 pub struct Outer {
@@ -52,7 +54,7 @@ impl Outer {
             cpu_features: &CpuFeatures::default(),
             kernel: self.kernel.bytes(),
             initramfs: &initramfs,
-            cmdline: &format!("{} rdinit={} {clock} {ARGUMENTS}", cmdline::COMMON, role::OUTER),
+            cmdline: &format!("{QUIET} {COMMON} rdinit={} {clock} {ARGUMENTS}", role::OUTER),
             console: News::EngineLog,
         };
         let mut qemu = Qemu::new(&machine, news)?;
@@ -67,9 +69,30 @@ impl Outer {
 pub fn main() -> ! {
     let serve = || -> Result<Infallible, AgentError> {
         mount_kernel_file_systems()?;
+        shorten_time_slice().doing("shorten the time slice")?;
         vmm_process::serve(open_port(VMM_PORT)?).doing("serve the front end")
     };
     let Err(error) = serve();
     crate::text::notice(error);
     std::process::exit(1)
+}
+
+/// Lets a thread of this process that wakes up run at once. A vCPU that sends an IPI spins until the
+/// other has taken it, and on one CPU would otherwise do so until the next tick.
+fn shorten_time_slice() -> io::Result<()> {
+    let attributes = libc::sched_attr {
+        size: size_of::<libc::sched_attr>().try_into().map_err(io::Error::other)?,
+        sched_policy: libc::SCHED_OTHER.cast_unsigned(),
+        sched_flags: 0,
+        sched_nice: 0,
+        sched_priority: 0,
+        sched_runtime: TIME_SLICE_NS,
+        sched_deadline: 0,
+        sched_period: 0,
+    };
+    // SAFETY: the kernel only reads the struct, whose size it is told.
+    match unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
 }
