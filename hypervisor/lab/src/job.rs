@@ -5,7 +5,6 @@
 //! Whatever can block, such as a full pipe or a guest that does not listen, has a thread of its
 //! own. So the loop in [`Job::wait`] can always act on a crash, a timeout or a signal.
 
-use std::collections::HashMap;
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -18,6 +17,7 @@ use fclab_agent::window::{WINDOW, Window};
 use parking_lot::Mutex;
 
 use crate::engine::AgentLink;
+use crate::jobs::{Jobs, Listener};
 use crate::supervisor::{News, garbled};
 use crate::{Exit, Failure, Outcome};
 
@@ -37,60 +37,6 @@ pub enum JobEvent {
     Signalled(u8),
     /// An output's writer has finished.
     Flushed(Stream, io::Result<()>),
-}
-
-/// Where the news of a job goes.
-pub enum Listener {
-    Here(SyncSender<JobEvent>),
-    /// Must not wait. A client hears of the guest's end by other means.
-    Client(Box<dyn Fn(FromJob) + Send + Sync>),
-}
-
-/// The jobs of one guest, and the failure that later ones get.
-#[derive(Default)]
-pub struct Jobs {
-    listeners: HashMap<JobId, Arc<Listener>>,
-    next: JobId,
-    pub failure: Option<Failure>,
-}
-
-impl Jobs {
-    pub fn add(&mut self, listener: Listener) -> Result<JobId, Failure> {
-        if let Some(failure) = &self.failure {
-            return Err(failure.clone());
-        }
-        self.listeners.insert(self.next, listener.into());
-        self.next += 1;
-        Ok(self.next - 1)
-    }
-
-    pub fn remove(&mut self, id: JobId) {
-        self.listeners.remove(&id);
-    }
-
-    /// A job whose owner has left may still be talking.
-    pub fn deliver(jobs: &Mutex<Self>, id: JobId, news: FromJob) {
-        let listener = jobs.lock().listeners.get(&id).cloned();
-        match listener.as_deref() {
-            Some(Listener::Here(events)) => drop(events.send(JobEvent::Guest(news))),
-            Some(Listener::Client(pass_on)) => pass_on(news),
-            None => {}
-        }
-    }
-
-    /// The first failure is the one that counts.
-    pub fn fail(jobs: &Mutex<Self>, failure: &Failure) {
-        let listeners = {
-            let mut jobs = jobs.lock();
-            jobs.failure.get_or_insert_with(|| failure.clone());
-            std::mem::take(&mut jobs.listeners)
-        };
-        for listener in listeners.values() {
-            if let Listener::Here(events) = &**listener {
-                let _ = events.send(JobEvent::Lost(failure.clone()));
-            }
-        }
-    }
 }
 
 /// How a command ended.

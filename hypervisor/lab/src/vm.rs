@@ -3,7 +3,7 @@
 //! A running guest.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
@@ -15,14 +15,13 @@ use parking_lot::Mutex;
 use crate::command::Surroundings;
 use crate::control::owner::{Holder, Owner};
 use crate::job::{Job, Sink};
+use crate::sinks::{Capture, Head};
 use crate::stdio::signals;
 use crate::supervisor::{News, Supervisor};
 use crate::{Connection, Exit, Failure, GuestCommand, LabError, Plan, VmInfo, stdio};
 
 /// How much news may wait for the supervisor before the engine is held back.
 const NEWS_BACKLOG: usize = 64;
-/// The most that [`Vm::output`] keeps of each stream.
-const OUTPUT_MAX: usize = 16 << 20;
 const IDLE_POLL: Duration = Duration::from_millis(50);
 
 /// How the boot went.
@@ -146,7 +145,7 @@ impl Vm {
         let log = File::create(&self.log).map_err(LabError::output(&self.log))?;
         let mut job = self.job(command)?;
         let caught = signals::catch(false).map_err(Failure::engine)?;
-        job.start(command.message(&self.surroundings, &[]), Box::new(Head(log, OUTPUT_MAX)), None)?;
+        job.start(command.message(&self.surroundings, &[]), Box::new(Head::new(log)), None)?;
         let _forwarder = signals::forward(caught, job.remote()).map_err(Failure::engine)?;
         job.remote().end_input();
         job.wait(on_start).map(|end| end.exit)
@@ -203,43 +202,5 @@ impl Drop for Vm {
         // The supervisor may have ended by itself.
         let _ = self.owner.news.send(News::Shutdown);
         let _ = self.supervisor.take().map(JoinHandle::join);
-    }
-}
-
-/// Keeps so many bytes, and drops the rest. A detached command must not fill a small file system.
-struct Head(File, usize);
-
-impl Write for Head {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let kept = bytes.len().min(self.1);
-        self.1 -= kept;
-        self.0.write_all(&bytes[..kept]).map(|()| bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-#[derive(Clone, Default)]
-struct Capture(Arc<Mutex<Vec<u8>>>);
-
-impl Capture {
-    fn take(&self) -> Vec<u8> {
-        std::mem::take(&mut self.0.lock())
-    }
-}
-
-impl Write for Capture {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let mut kept = self.0.lock();
-        if kept.len() + bytes.len() > OUTPUT_MAX {
-            return Err(io::Error::other(format!("it exceeds {} MiB", OUTPUT_MAX >> 20)));
-        }
-        kept.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

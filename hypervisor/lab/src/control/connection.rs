@@ -23,7 +23,8 @@ use super::protocol::{Answer, FromOwner, ToOwner, VERSION, VmInfo};
 use super::registry::Registry;
 use crate::command::Surroundings;
 use crate::engine::AgentLink;
-use crate::job::{Job, Jobs};
+use crate::job::Job;
+use crate::jobs::Jobs;
 use crate::{Exit, Failure, GuestCommand, LabError, User, stdio};
 
 /// An owner answers at once, unless it is stopped.

@@ -19,7 +19,7 @@ use super::outbox::Outbox;
 use super::protocol::{FromOwner, VmInfo, VmState};
 use super::{Connection, session};
 use crate::engine::{AgentLink, Debuggee};
-use crate::job::Jobs;
+use crate::jobs::Jobs;
 use crate::supervisor::News;
 use crate::{Failure, LabError};
 

@@ -12,7 +12,7 @@ use super::outbox::Outbox;
 use super::owner::{ClientId, Holder, Owner};
 use super::protocol::{Answer, FromOwner, ToOwner};
 use crate::Failure;
-use crate::job::Listener;
+use crate::jobs::Listener;
 use crate::supervisor::News;
 
 const SIGTERM: u8 = 15;

@@ -2,11 +2,12 @@
 
 //! The thread that starts an engine, watches over its guest, and ends it.
 
+mod post_mortem;
+
 use std::mem;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use fclab_agent::protocol::{FromGuest, Setup, ToGuest};
@@ -15,7 +16,7 @@ use fclab_vmm::{CpuState, Stop};
 
 use crate::control::owner::{Holder, Owner};
 use crate::engine::Running;
-use crate::job::Jobs;
+use crate::jobs::Jobs;
 use crate::text::{notice, printable};
 use crate::watchdog::{Alarm, Phase, Sign, Watchdog};
 use crate::{BootRecord, Engine, Failure, Outcome, Plan, plan};
@@ -140,46 +141,6 @@ impl Supervisor {
     fn machine_is_up(&self, watch: &mut Watch) {
         watch.dog.enter(Phase::Boot);
         self.owner.attach(Some(Arc::clone(&watch.running.debuggee)));
-    }
-
-    /// Examines a guest that has died, and keeps it for as long as the user asked.
-    fn post_mortem(&mut self, failure: &mut Failure) {
-        let (owner, aftermath) = (Arc::clone(&self.owner), self.plan.aftermath.clone());
-        let mut is_wanted = true;
-        // The engine's answers queue up behind its other news, so that must still be read.
-        failure.places = thread::scope(|scope| {
-            let examiner = scope.spawn(|| aftermath.examine(&owner));
-            while !examiner.is_finished() {
-                is_wanted &= self.take_note(MOMENT);
-            }
-            examiner.join().unwrap_or_default()
-        });
-        if aftermath.keeps_guest() && self.owner.is_held_by(Holder::Crash) {
-            self.plan.console.flush();
-            self.announce(&Failure {
-                last_messages: self.plan.console.unseen(),
-                ..failure.clone()
-            });
-            while is_wanted && self.overdue().is_none() {
-                is_wanted = self.take_note(TICK);
-            }
-        }
-    }
-
-    /// Logs one piece of news about a dead guest, and says whether there is a point in keeping it.
-    fn take_note(&mut self, patience: Duration) -> bool {
-        match self.news.recv_timeout(patience) {
-            Ok(News::Console(bytes)) => self.plan.console.push(&bytes, |_| {}),
-            Ok(News::EngineLog(bytes)) => self.plan.engine_log.push(&bytes, |_| {}),
-            Ok(News::EngineGone) => {
-                // `finish` waits for it. There is room, since nothing else of the engine is left.
-                let _ = self.owner.news.try_send(News::EngineGone);
-                return false;
-            }
-            Ok(News::Stop(_) | News::Signalled(_) | News::Shutdown) => return false,
-            _ => {}
-        }
-        true
     }
 
     fn overdue(&self) -> Option<Duration> {
