@@ -39,17 +39,17 @@ pub fn with_guest(
     usage: u8,
     work: impl FnOnce(&Vm, Engine) -> Result<Exit, Failure>,
 ) -> u8 {
-    with_booting_guest(args, usage, |vm| {
-        vm.await_boot()?;
-        work(vm, vm.info().engine)
-    })
+    let work = |vm: &Vm| vm.await_boot().and_then(|_| work(vm, vm.info().engine));
+    with_booting_guest(args, usage, work, |_, _| {})
 }
 
-/// The same, but `work` starts with the boot.
+/// The same, but `work` starts with the boot. `on_kept` gets the name and the status of a guest that
+/// is kept after a crash, once that is reported.
 pub fn with_booting_guest(
     args: &VmArgs,
     usage: u8,
     work: impl FnOnce(&Vm) -> Result<Exit, Failure>,
+    on_kept: impl FnOnce(&str, u8),
 ) -> u8 {
     // Created first: a bad path is refused before the boot, and no old result survives a kill.
     let files = match result_files(args) {
@@ -79,6 +79,7 @@ pub fn with_booting_guest(
         notice(format_args!(
             "{name} is kept for inspect, audit, dump and gdb; `fclab stop {name}` ends it"
         ));
+        on_kept(&name, record.exit_status);
         vm.idle();
     }
     record.exit_status

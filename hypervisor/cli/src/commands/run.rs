@@ -47,8 +47,9 @@ pub fn main(args: &Args) -> u8 {
     }
     let command = Some(&command).filter(|_| !args.command.is_empty());
     detach::in_background(|foreground| {
-        session::with_booting_guest(&args.vm, status::FAILED, |vm| {
-            detached(vm, command, foreground)
+        let work = |vm: &Vm| detached(vm, command, foreground);
+        session::with_booting_guest(&args.vm, status::FAILED, work, |name, status| {
+            foreground.release(name, status)
         })
     })
 }
@@ -75,12 +76,12 @@ fn detached(
             None => vm.await_boot().map(|_| come_up()).and_then(|()| Err(vm.idle())),
         });
         // A VM that waits for the user must not keep the user waiting.
-        let can_go = || is_up.load(Ordering::Relaxed) || vm.is_paused_by_user() || vm.is_kept();
+        let can_go = || is_up.load(Ordering::Relaxed) || vm.is_paused_by_user();
         while !can_go() && !work.is_finished() {
             thread::sleep(BOOT_POLL);
         }
         if can_go() {
-            foreground.release(&vm.info().name);
+            foreground.release(&vm.info().name, status::OK);
         }
         work.join().unwrap_or_else(|_| Err(Failure::engine("a thread failed")))
     })

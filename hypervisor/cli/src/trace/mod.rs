@@ -15,7 +15,7 @@ use std::thread;
 use std::time::Duration;
 
 use fclab_lab::text::{notice, printable};
-use fclab_lab::{Connection, Engine, Failure, LabError, Vm};
+use fclab_lab::{Connection, Engine, Failure, LabError, Vm, VmState};
 use fclab_probe::{Call, Condition, Control, Error, Kernel, TargetError, TraceOptions, Tracer};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
@@ -202,11 +202,19 @@ impl Args {
             }
             Ok(()) | Err(Error::Target(TargetError::Gone(_))) => {}
             // A request that was under way fails in the guest's death.
-            Err(_) if machine.wait(POLL).is_err() || machine.failure().is_some() => {}
+            Err(_) if is_dying(machine) => {}
             Err(error) => return Err(failed(error)),
         }
         Ok(())
     }
+}
+
+/// Whether the guest is dead, or its owner finds out that it is within a second.
+fn is_dying(machine: &Connection) -> bool {
+    (0..20).any(|_| {
+        thread::sleep(POLL);
+        machine.current_info().map_or(true, |info| info.state == VmState::Crashed)
+    })
 }
 
 /// Passes calls on at once, or keeps the last few for the end.

@@ -179,6 +179,29 @@ fn a_tracer_attaches_filters_and_leaves() {
 }
 
 #[test]
+fn a_call_that_is_being_stepped_when_the_vm_ends_is_recorded() {
+    let vm = Detached::with_known_calls();
+    vm.run(ENGINE, "").finish().expect(0);
+    let mut tracer = attach(&vm, "--steps --name spin --last 1 --json -o last");
+    let mut caller =
+        vm.fclab("exec vm -- ./known_calls spin").stderr(Stdio::null()).spawn().unwrap();
+    // Each step is an exit, and starting the program takes far fewer.
+    let exits = || vm.listing()["vmm_exits"].as_u64().unwrap();
+    let before = exits();
+    eventually("the steps", || exits() > before + 2000);
+    vm.fclab("stop vm").finish().expect(0);
+    caller.wait().unwrap();
+
+    assert_eq!(tracer.wait().unwrap().code(), Some(0));
+    let call = &records(&vm, "last")[0];
+    assert_eq!(
+        json!([call["name"], call["result"], call["steps_complete"]]),
+        json!(["spin", null, false])
+    );
+    assert!(call["steps"].as_array().unwrap().len() > 100);
+}
+
+#[test]
 fn what_cannot_be_traced_is_refused() {
     for (arguments, status, part) in [
         ("trace --engine qemu -- true", 125, "--engine emulated-kvm"),

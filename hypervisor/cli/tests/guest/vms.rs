@@ -87,6 +87,20 @@ fn a_hung_fastcall_is_named_and_the_guest_kept(engine: &str) {
     vm.fclab("exec vm -- true").finish().expect(123);
 }
 
+/// Also shows that an option can name one of the caller's descriptors.
+#[test]
+fn a_detached_guest_that_dies_while_booting_is_reported_and_kept() {
+    let vm = Detached::new();
+    let run = r#""$0" run -d --name vm --engine qemu --on-crash pause -a rdinit=/no --result /dev/fd/3 3>result"#;
+    let mut shell = std::process::Command::new("sh");
+    shell.args(["-c", run, FCLAB]).env("FCLAB_RUNTIME_DIR", vm.path("")).current_dir(vm.path(""));
+    let output = shell.finish();
+    assert_eq!(output.expect(123), "vm\n");
+    assert_contains(&output.stderr(), "Kernel panic");
+    assert_eq!(vm.listing()["state"], "crashed");
+    assert_eq!(read_json(&vm.path("result"))["outcome"], "guest-crashed");
+}
+
 #[test]
 fn a_dead_vms_name_is_cleaned_up_and_the_folder_is_private() {
     let vm = Detached::new();

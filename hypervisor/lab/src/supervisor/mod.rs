@@ -225,14 +225,13 @@ impl Supervisor {
                 watch.has_panicked |= sign == Sign::Panicked;
                 watch.dog.suspect(sign);
             }
-            News::Stopped(Stop::Reset) => {
-                // On `qemu`, the line that announces a panic comes by another socket.
-                while let Ok(news @ News::Console(_)) = self.news.recv_timeout(MOMENT) {
+            News::Stopped(stop) => {
+                // On `qemu`, the guest's last words come by other sockets. It has no more to say.
+                while let Ok(news) = self.news.recv_timeout(MOMENT) {
                     self.on_news(watch, news)?;
                 }
-                return Break(End::Guest(stopped(Stop::Reset, &watch.dog)));
+                return Break(End::Guest(stopped(stop, &watch.dog)));
             }
-            News::Stopped(stop) => return Break(End::Guest(stopped(stop, &watch.dog))),
             News::EngineFailed(reason) => return Break(End::Plain(Failure::engine(reason))),
             News::EngineGone => return Break(End::EngineGone),
             News::Shutdown => return Break(End::Plain(Failure::engine("the VM has ended"))),

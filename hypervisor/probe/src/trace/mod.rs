@@ -58,6 +58,8 @@ pub struct Tracer<'a> {
     in_flight: BTreeMap<usize, Call>,
     /// The vCPU of the call that was returned last, which waits at that call's end.
     held: Option<usize>,
+    /// The start of another call, at which a step that overran has ended. No trap reports that.
+    stepped_into: Option<Trap>,
     started: Instant,
 }
 
@@ -100,6 +102,7 @@ impl<'a> Tracer<'a> {
             syscalls,
             in_flight,
             held: None,
+            stepped_into: None,
             started,
         })
     }
@@ -112,13 +115,19 @@ impl<'a> Tracer<'a> {
     /// Serves one trap, if one comes in time, and gives the call that it completes. That call's
     /// vCPU waits at its end until the next use of this.
     pub fn poll(&mut self, timeout: Duration) -> Result<Option<Call>> {
-        if let Some(cpu) = self.held.take() {
-            self.control.release(cpu)?;
-        }
-        let Some(trap) = self.control.wait(timeout)? else { return Ok(None) };
+        let held = self.held.take();
+        let trap = match self.stepped_into.take() {
+            Some(trap) => Some(trap),
+            None => {
+                held.into_iter().try_for_each(|cpu| self.control.release(cpu))?;
+                self.control.wait(timeout)?
+            }
+        };
+        let Some(trap) = trap else { return Ok(None) };
         let call = self.on_trap(&trap)?.filter(|call| self.options.filter.keeps(call));
         match call {
             Some(_) => self.held = Some(trap.cpu),
+            None if self.stepped_into.is_some() => {}
             None => self.control.release(trap.cpu)?,
         }
         Ok(call)
@@ -138,8 +147,13 @@ impl<'a> Tracer<'a> {
             let is_syscall = call.kind == CallKind::Syscall;
             if is_syscall || self.options.steps {
                 let walk;
-                (walk, registers) =
-                    Stepper::new(self.kernel, self.control, cpu)?.follow(&mut call, registers)?;
+                (walk, registers) = Stepper::new(self.kernel, self.control, cpu)?
+                    .follow(&mut call, registers)
+                    // The call that killed the guest is the one that matters most.
+                    .inspect_err(|_| drop(self.in_flight.insert(cpu, call.clone())))?;
+                if self.entry == Some(VirtAddr(registers.rip)) {
+                    self.stepped_into = Some(Trap { cpu, registers });
+                }
                 call.steps_complete =
                     walk == Walk::Returned || registers.rip == self.dispatcher.exception.0;
                 if is_syscall {

@@ -50,27 +50,26 @@ impl<'a> Stepper<'a> {
         while call.steps.len() < STEPS_MAX && registers.rip != self.task_switch.0 {
             let address = VirtAddr(registers.rip);
             let decoded = self.decode(&registers);
-            let mut step = Instruction {
+            let step = Instruction {
                 address,
                 location: self.locate(address, call),
                 text: self.format(&decoded, call),
                 changed: Vec::new(),
             };
+            call.steps.push(step);
             if decoded.code() == Code::Sysretq
                 || decoded.code() == Code::Iretq && self.leaves(&registers)
             {
-                call.steps.push(step);
                 return Ok((Walk::Returned, registers));
             }
             let after = self.control.step(self.cpu)?;
-            if !after.overran {
+            if after.overran {
+                return Ok((Walk::Abandoned, after.registers));
+            }
+            if let Some(step) = call.steps.last_mut() {
                 step.changed = changes(&registers, &after.registers);
             }
-            call.steps.push(step);
             registers = after.registers;
-            if after.overran {
-                break;
-            }
         }
         Ok((Walk::Abandoned, registers))
     }
