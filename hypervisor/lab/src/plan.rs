@@ -52,7 +52,7 @@ impl Plan {
         registry::check_name(&name)?;
         let cpus = cpus(options)?;
         let memory_bytes = memory(options)?;
-        let patience = Patience::from_environment(options.icount)?;
+        let patience = Patience::from_environment(options.icount, cpus)?;
         let user_kernel = options.kernel.as_deref().map(UserKernel::open).transpose()?;
         kernel::check_modules(options)?;
         let export = export(options)?;

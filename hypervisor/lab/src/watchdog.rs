@@ -26,10 +26,11 @@ pub struct Patience {
 
 impl Patience {
     /// Pings would show in instruction counts, so with `icount` there are none unless asked for.
-    pub fn from_environment(icount: bool) -> Result<Self, LabError> {
+    /// Under emulation, each IPI of a boot costs time on every CPU.
+    pub fn from_environment(icount: bool, cpus: u8) -> Result<Self, LabError> {
         Ok(Self {
             outer_boot: seconds("FCLAB_OUTER_BOOT_TIMEOUT", 40)?,
-            boot: seconds("FCLAB_BOOT_TIMEOUT", 90)?,
+            boot: seconds("FCLAB_BOOT_TIMEOUT", 80 + 5 * u64::from(cpus))?,
             hang: seconds("FCLAB_HANG_TIMEOUT", if icount { 0 } else { 60 })?,
         })
     }

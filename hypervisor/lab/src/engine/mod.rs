@@ -91,7 +91,12 @@ impl Engine {
     }
 
     pub(crate) fn kernel_arguments(self, options: &VmOptions) -> String {
-        if self == Self::Qemu { qemu::kernel_arguments(options.icount) } else { String::new() }
+        match self {
+            Self::Kvm => String::new(),
+            // CPUs that start together spin until their turn, all on the one emulated CPU.
+            Self::EmulatedKvm => "cpuhp.parallel=0".into(),
+            Self::Qemu => qemu::kernel_arguments(options.icount),
+        }
     }
 
     pub(crate) fn share_transport(self) -> ShareTransport {
