@@ -2,6 +2,7 @@
 
 //! Chooses the kernel and the modules that go with it.
 
+use std::cell::OnceCell;
 use std::fs::{self, OpenOptions};
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
@@ -16,6 +17,27 @@ use crate::{LabError, VmOptions};
 /// Marks the release of a kernel with our configuration.
 const OUR_RELEASE: &str = "-fclab";
 const MODULE_MAX: u64 = 256 * MIB;
+
+/// The bundled kernel, looked up when it is first needed and then kept. With a named source tree,
+/// each look-up scans that tree.
+pub struct Bundled<'a> {
+    cache: &'a Cache,
+    image: OnceCell<Image>,
+}
+
+impl<'a> Bundled<'a> {
+    pub fn new(cache: &'a Cache) -> Self {
+        Self { cache, image: OnceCell::new() }
+    }
+
+    pub fn image(&self) -> Result<&Image, LabError> {
+        if let Some(image) = self.image.get() {
+            return Ok(image);
+        }
+        let image = self.cache.kernel(&Recipe::default())?;
+        Ok(self.image.get_or_init(|| image))
+    }
+}
 
 /// A kernel that the user named.
 pub struct UserKernel {
@@ -57,21 +79,21 @@ impl UserKernel {
     }
 
     /// The image whose providers fit it.
-    fn provider_image(&self, cache: &Cache) -> Result<Option<Image>, LabError> {
+    fn provider_image(&self, bundled: &Bundled<'_>) -> Result<Option<Image>, LabError> {
         if let Some(image) = Image::holding(&self.file) {
             return Ok(Some(image));
         }
         let Some(release) = self.image.release().filter(|text| text.contains(OUR_RELEASE)) else {
             return Ok(None);
         };
-        let bundled = cache.kernel(&Recipe::default())?;
+        let bundled = bundled.image()?;
         if bundled.release() != release {
             notice(format_args!(
                 "the bundled providers do not fit Linux {release}; leaving them out"
             ));
             return Ok(None);
         }
-        Ok(Some(bundled))
+        Ok(Some(bundled.clone()))
     }
 }
 
@@ -115,23 +137,22 @@ pub fn check_modules(options: &VmOptions) -> Result<(), LabError> {
 /// All modules to load, in order. One of the user's replaces the provider of the same name.
 pub fn modules(
     options: &VmOptions,
-    cache: &Cache,
+    bundled: &Bundled<'_>,
     kernel: Option<&UserKernel>,
 ) -> Result<Vec<ModuleFile>, LabError> {
-    let recipe = Recipe::default();
     let mut users = Vec::new();
     for path in &options.modules {
         if path.is_dir() {
             let tree = kernel.and_then(UserKernel::tree);
-            users.extend(cache.module(&recipe, tree.as_deref(), path)?);
+            users.extend(bundled.cache.module(&Recipe::default(), tree.as_deref(), path)?);
         } else {
             users.push(path.clone());
         }
     }
     let image = match kernel {
         _ if !options.providers => None,
-        Some(kernel) => kernel.provider_image(cache)?,
-        None => Some(cache.kernel(&recipe)?),
+        Some(kernel) => kernel.provider_image(bundled)?,
+        None => Some(bundled.image()?.clone()),
     };
     let providers = (image
         .iter()

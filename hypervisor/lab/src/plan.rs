@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use fclab_agent::protocol::{Module, ROOT_SHARE, Setup, WRITABLE_SHARE};
-use fclab_image::{Cache, Recipe};
+use fclab_image::Cache;
 use fclab_share::Export;
 use fclab_vmm::{KernelFormat, KernelImage, MAX_CPUS, MIB, MachineConfig};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -21,7 +21,7 @@ use crate::early_stop::EarlyStop;
 use crate::engine::outer::Outer;
 use crate::engine::{Blueprint, Stack};
 use crate::initramfs::Initramfs;
-use crate::kernel::{self, UserKernel};
+use crate::kernel::{self, Bundled, UserKernel};
 use crate::watchdog::Patience;
 use crate::{Engine, LabError, VmInfo, VmOptions, VmState, role};
 
@@ -71,11 +71,12 @@ impl Plan {
             return Err(LabError::NoPvh(kernel.file.clone()));
         }
 
-        let module_files = kernel::modules(options, &cache, user_kernel.as_ref())?;
+        let bundled = Bundled::new(&cache);
+        let module_files = kernel::modules(options, &bundled, user_kernel.as_ref())?;
         let (vmlinux, kernel) = match user_kernel {
             Some(kernel) => (kernel.vmlinux(), kernel.image),
             None => {
-                let bundled = cache.kernel(&Recipe::default())?;
+                let bundled = bundled.image()?;
                 (bundled.vmlinux().canonicalize().ok(), KernelImage::open(&bundled.bzimage())?)
             }
         };
@@ -113,7 +114,7 @@ impl Plan {
                 is_parallel: options.outer_cpus > 1 && cpus > 1,
             },
             Engine::EmulatedKvm => Stack::EmulatedKvm(Box::new(Outer {
-                kernel: KernelImage::open(&cache.kernel(&Recipe::default())?.boot_elf())?,
+                kernel: KernelImage::open(&bundled.image()?.boot_elf())?,
                 initramfs: base,
                 cpus: options.outer_cpus,
             })),
