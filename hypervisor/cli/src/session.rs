@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! What every command that boots a guest does around its own work.
+//! What every command that boots or reaches a guest does around its own work.
 
+use std::error::Error;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use fclab_lab::text::{notice, stderr_line};
-use fclab_lab::{Engine, Exit, Failure, LabError, Outcome, Plan, Vm, exit_status};
+use fclab_lab::text::{notice, printable, stderr_line};
+use fclab_lab::{Connection, Engine, Exit, Failure, LabError, Outcome, Plan, Vm, exit_status};
 use serde::Serialize;
 
 use crate::output::{self, status};
@@ -91,6 +92,20 @@ fn plan(args: &VmArgs, usage: u8) -> Result<Plan, (Failure, u8)> {
         let status = status_of(&error, usage);
         (error.into(), status)
     })
+}
+
+/// Does `work` on the running VM called `name`, reports any failure, and returns fclab's exit status.
+pub fn with_running_vm(
+    name: &str,
+    work: impl FnOnce(Connection) -> Result<u8, Box<dyn Error>>,
+) -> u8 {
+    let (error, status) = match Connection::open(name).map(work) {
+        Ok(Ok(status)) => return status,
+        Ok(Err(error)) => (error.to_string(), status::FAILED),
+        Err(error) => (error.to_string(), status_of(&error, status::USAGE)),
+    };
+    notice(printable(error));
+    status
 }
 
 /// `usage` if the request is at fault.

@@ -35,16 +35,11 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> u8 {
-    let (error, status) = match Connection::open(&args.name).map(|vm| debug(vm, &args.arguments)) {
-        Ok(Ok(end)) => {
-            let code = end.code().or(end.signal().map(|signal| 128 + signal));
-            return code.and_then(|code| code.try_into().ok()).unwrap_or(status::FAILED);
-        }
-        Ok(Err(error)) => (error.to_string(), status::FAILED),
-        Err(error) => (error.to_string(), session::status_of(&error, status::USAGE)),
-    };
-    notice(printable(error));
-    status
+    session::with_running_vm(&args.name, |vm| {
+        let end = debug(vm, &args.arguments)?;
+        let code = end.code().or(end.signal().map(|signal| 128 + signal));
+        Ok(code.and_then(|code| code.try_into().ok()).unwrap_or(status::FAILED))
+    })
 }
 
 fn debug(vm: Connection, arguments: &[OsString]) -> Result<ExitStatus, Box<dyn Error>> {

@@ -41,7 +41,7 @@ pub struct Args {
 const BOOT_POLL: Duration = Duration::from_millis(10);
 
 pub fn main(args: &Args) -> u8 {
-    let command = command(&args.command, &args.vm);
+    let command = command(&args.command, &args.vm.env);
     if !args.detach {
         return session::with_guest(&args.vm, status::FAILED, |vm, _| execute(vm, &command));
     }
@@ -54,9 +54,8 @@ pub fn main(args: &Args) -> u8 {
     })
 }
 
-pub fn command(argv: &[OsString], vm: &VmArgs) -> GuestCommand {
-    if argv.is_empty() { GuestCommand::shell() } else { GuestCommand::new(argv) }
-        .envs(vm.env.clone())
+pub fn command(argv: &[OsString], env: &[(OsString, OsString)]) -> GuestCommand {
+    if argv.is_empty() { GuestCommand::shell() } else { GuestCommand::new(argv) }.envs(env.to_vec())
 }
 
 pub fn execute(vm: &Vm, command: &GuestCommand) -> Result<Exit, Failure> {

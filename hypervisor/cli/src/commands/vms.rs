@@ -2,6 +2,7 @@
 
 //! The commands for running VMs: `ls`, `exec`, `logs`, `pause`, `resume` and `stop`.
 
+use std::error::Error;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
@@ -65,9 +66,7 @@ pub fn main(command: &Command) -> u8 {
     match command {
         Command::Ls { json } => list(*json),
         Command::Exec { name, env, user, command } => {
-            let command =
-                if command.is_empty() { GuestCommand::shell() } else { GuestCommand::new(command) };
-            exec(name, &command.envs(env.clone()), user.as_ref())
+            exec(name, &run::command(command, env), user.as_ref())
         }
         Command::Logs { name } => with_vm(name, |vm| {
             let log = File::open(vm.log_path()?)
@@ -83,17 +82,8 @@ pub fn main(command: &Command) -> u8 {
     }
 }
 
-fn with_vm(
-    name: &str,
-    work: impl FnOnce(Connection) -> Result<(), Box<dyn std::error::Error>>,
-) -> u8 {
-    let (error, status) = match Connection::open(name).map(work) {
-        Ok(Ok(())) => return status::OK,
-        Ok(Err(error)) => (error.to_string(), status::FAILED),
-        Err(error) => (error.to_string(), session::status_of(&error, status::USAGE)),
-    };
-    notice(error);
-    status
+fn with_vm(name: &str, work: impl FnOnce(Connection) -> Result<(), Box<dyn Error>>) -> u8 {
+    session::with_running_vm(name, |vm| work(vm).map(|()| status::OK))
 }
 
 fn exec(name: &str, command: &GuestCommand, user: Option<&User>) -> u8 {

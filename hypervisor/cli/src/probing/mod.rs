@@ -15,6 +15,7 @@ use serde::Serialize;
 
 pub use self::subject::{Cost, TargetArgs};
 use crate::output::{self, status};
+use crate::session;
 
 /// Why a command has no report, and its exit status.
 pub struct Refusal(String, u8);
@@ -28,7 +29,7 @@ impl Refusal {
 
 impl From<LabError> for Refusal {
     fn from(error: LabError) -> Self {
-        Self(error.to_string(), if error.is_usage() { status::USAGE } else { status::FAILED })
+        Self(error.to_string(), session::status_of(&error, status::USAGE))
     }
 }
 

@@ -131,8 +131,9 @@ impl Args {
             let tracer = scope.spawn(|| {
                 self.trace(&vm.connect()?, recorder, &is_over, move || _ = begun.send(()))
             });
-            let exit =
-                has_begun.recv().map(|()| run::execute(vm, &run::command(&self.command, &self.vm)));
+            let exit = has_begun
+                .recv()
+                .map(|()| run::execute(vm, &run::command(&self.command, &self.vm.env)));
             is_over.store(true, Ordering::Relaxed);
             let traced =
                 tracer.join().unwrap_or_else(|_| Err(Failure::engine("the tracer failed")));
