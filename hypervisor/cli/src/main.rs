@@ -69,6 +69,9 @@ enum Command {
     /// Work on the guest kernel
     #[command(subcommand)]
     Kernel(kernel::Command),
+    /// Work on a module with fastcalls of your own
+    #[command(subcommand)]
+    Provider(commands::provider::Command),
     /// The half of the demo that runs in the guest
     #[command(hide = true)]
     GuestDemo,
@@ -109,6 +112,7 @@ fn main() -> ExitCode {
         Command::BenchWorker { arguments } => fclab_bench::worker_main(&arguments),
         Command::Doctor(args) => doctor::main(&args),
         Command::Kernel(command) => kernel::main(&command),
+        Command::Provider(command) => commands::provider::main(&command),
         Command::GuestWitness => inject::in_guest(fclab_campaign::guest::witness),
         Command::GuestWorkload => inject::in_guest(fclab_campaign::guest::workload),
         Command::GuestCaller => demo::guest::keep_calling(),

@@ -89,6 +89,17 @@ pub enum Error {
         .0.display()
     )]
     UnbuiltTree(PathBuf),
+
+    /// Something is where a new folder should go.
+    #[error("{0:?} is in the way; name a new or empty folder")]
+    Occupied(PathBuf),
+}
+
+impl Error {
+    /// Whether the request is at fault, and not the host or a build.
+    pub fn is_usage(&self) -> bool {
+        matches!(self, Self::BadSource { .. } | Self::Occupied(_))
+    }
 }
 
 fn io_fix(cause: &io::Error) -> &'static str {

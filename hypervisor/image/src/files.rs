@@ -25,6 +25,15 @@ pub(crate) fn fresh_dir(path: &Path) -> Result<(), Error> {
     create_dir(path)
 }
 
+/// Refuses a path at which a user's files could be overwritten.
+pub(crate) fn require_vacant(path: &Path) -> Result<(), Error> {
+    let is_empty = path.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+    if is_empty || path.symlink_metadata().is_err() {
+        return Ok(());
+    }
+    Err(Error::Occupied(path.to_owned()))
+}
+
 /// Removes whatever is at `path`, if anything.
 pub(crate) fn remove(path: &Path) -> Result<(), Error> {
     match path.symlink_metadata() {

@@ -35,6 +35,7 @@ mod runner;
 mod select;
 mod sources;
 mod store;
+mod template;
 mod tree;
 mod workdir;
 
@@ -45,4 +46,5 @@ pub use image::Image;
 pub use packages::install_command;
 pub use prerequisites::{Prerequisite, missing_prerequisites};
 pub use sources::Sources;
+pub use template::new_provider;
 pub use tree::WorkTree;

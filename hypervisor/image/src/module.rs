@@ -52,7 +52,8 @@ impl Module {
         let name = Key::new().with_path(&self.dir).with_path(&tree).finish();
         let work = WorkDir::acquire(&self.work_dirs, &name)?;
         let copy = work.join("module");
-        let progress = Progress::new(&format!("building {}", self.dir.display()));
+        let progress =
+            Progress::new(&format!("building {}", self.dir.display())).of_copy(&copy, &self.dir);
         compile(&Runner::new(&work)?, &progress, runner::make(&tree), &self.sources, &copy)?;
 
         let modules = load_order(&copy)?;

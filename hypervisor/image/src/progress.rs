@@ -2,6 +2,7 @@
 //! Progress on stderr: a bar on a terminal, a few plain lines anywhere else.
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -17,6 +18,8 @@ pub(crate) fn notice(text: &str) {
 pub(crate) struct Progress {
     title: String,
     bar: ProgressBar,
+    /// A folder of copies, and the folder of their originals.
+    copies: Option<[String; 2]>,
 }
 
 impl Progress {
@@ -41,7 +44,13 @@ impl Progress {
             bar.set_prefix(title.to_owned());
             bar.enable_steady_tick(Duration::from_millis(120));
         }
-        Self { title: title.to_owned(), bar }
+        Self { title: title.to_owned(), bar, copies: None }
+    }
+
+    /// Has diagnostics name the files in `original`, which are the ones to edit.
+    pub(crate) fn of_copy(mut self, copy: &Path, original: &Path) -> Self {
+        self.copies = Some([copy, original].map(|dir| format!("{}/", dir.display())));
+        self
     }
 
     pub(crate) fn title(&self) -> &str {
@@ -75,8 +84,11 @@ impl Progress {
         notice(&format!("{}: {amount} after {} s", self.title, self.bar.elapsed().as_secs()));
     }
 
-    /// Shows a line of the tool's diagnostics, byte for byte.
+    /// Shows a line of the tool's diagnostics, byte for byte but for the paths of copies.
     pub(crate) fn pass_on(&self, line: &[u8]) {
+        let renamed = self.copies.as_ref().zip(str::from_utf8(line).ok());
+        let renamed = renamed.map(|([copy, original], line)| line.replace(copy, original));
+        let line = renamed.as_ref().map_or(line, String::as_bytes);
         let _ = self.bar.suspend(|| io::stderr().write_all(line));
     }
 }

@@ -36,11 +36,14 @@ pub fn main(command: &Command) -> u8 {
             output::line(report);
             status::OK
         }
-        Err(error) => {
-            notice(&error);
-            if matches!(error, Error::BadSource { .. }) { status::USAGE } else { status::FAILED }
-        }
+        Err(error) => refuse(&error),
     }
+}
+
+/// Reports an error, and gives its status.
+pub fn refuse(error: &Error) -> u8 {
+    notice(error);
+    if error.is_usage() { status::USAGE } else { status::FAILED }
 }
 
 fn build(recipe: &Recipe, stock: bool, as_json: bool) -> Result<String, Error> {

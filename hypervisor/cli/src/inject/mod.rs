@@ -5,7 +5,7 @@
 mod files;
 mod list;
 mod progress;
-mod replay;
+pub mod replay;
 mod text;
 
 use std::ffi::OsString;

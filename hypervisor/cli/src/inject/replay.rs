@@ -73,7 +73,7 @@ pub fn attached(name: &str, fault: &Fault) -> String {
 }
 
 /// One word for a shell, in a form that is safe to show too.
-fn quote(word: &OsStr) -> String {
+pub fn quote(word: &OsStr) -> String {
     let bytes = word.as_encoded_bytes();
     let is_bare = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-+=,./:@%".contains(byte);
     match word.to_str().filter(|text| fclab_lab::text::printable(text) == *text) {

@@ -25,6 +25,7 @@ mod holders;
 mod inject;
 mod inspect;
 mod machine;
+mod provider;
 mod reports;
 mod selftests;
 mod signals;
