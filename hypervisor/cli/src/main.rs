@@ -6,6 +6,7 @@ mod bench;
 mod commands;
 mod demo;
 mod detach;
+mod device_args;
 mod inject;
 mod output;
 mod probing;

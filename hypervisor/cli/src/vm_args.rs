@@ -8,9 +8,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use fclab_lab::{CpuFeatures, Engine, MAX_CPUS, OnCrash, User, VmOptions};
+use fclab_lab::{CpuFeatures, Disk, Engine, MAX_CPUS, Net, OnCrash, Pmem, User, VmOptions};
 
-use crate::values;
+use crate::{device_args, values};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Guest options", args_override_self = true)]
@@ -45,6 +45,15 @@ pub struct VmArgs {
     /// A host folder that the guest may change
     #[arg(long, value_name = "DIR")]
     rwdir: Vec<PathBuf>,
+    /// A network device, up to 4: pcap=FILE, or socket=PATH for a bound Unix datagram socket
+    #[arg(long, value_name = "PEER[,mac=MAC]", value_parser = OsStringValueParser::new().try_map(device_args::net))]
+    net: Vec<Net>,
+    /// A disk with this raw image, up to 4
+    #[arg(long, value_name = "FILE[,ro][,iops=N]", value_parser = OsStringValueParser::new().try_map(device_args::disk))]
+    disk: Vec<Disk>,
+    /// Persistent memory in this file: a power of two from 4K to 256M, which size= creates
+    #[arg(long, value_name = "FILE[,size=SIZE]", value_parser = OsStringValueParser::new().try_map(device_args::pmem))]
+    pmem: Option<Pmem>,
     /// An environment variable for the guest's command; K alone passes it on from here
     #[arg(long, value_name = "K=V", value_parser = OsStringValueParser::new().try_map(values::variable))]
     pub env: Vec<(OsString, OsString)>,
@@ -110,6 +119,9 @@ impl VmArgs {
         options.providers = !self.no_providers;
         options.modules = self.module.clone();
         options.writable = self.rwdir.clone();
+        options.nets = self.net.clone();
+        options.disks = self.disk.clone();
+        options.pmem = self.pmem.clone();
         options.user = self.user.clone();
         options.timeout = self.timeout.filter(|limit| !limit.is_zero());
         options.name = self.name.clone();

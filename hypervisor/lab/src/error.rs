@@ -63,6 +63,8 @@ pub enum LabError {
     #[error("{name} is {value:?}; set it to a number of seconds, or unset it")]
     Patience { name: &'static str, value: String },
     #[error(transparent)]
+    Device(#[from] crate::DeviceError),
+    #[error(transparent)]
     Share(#[from] fclab_share::ExportError),
     #[error("cannot find the working directory: {0}; run from another folder")]
     WorkingDirectory(io::Error),

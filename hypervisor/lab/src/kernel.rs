@@ -158,6 +158,7 @@ pub fn modules(
         .iter()
         .flat_map(|it| it.providers().into_iter().zip(it.unstripped_providers())))
     .filter(|(provider, _)| users.iter().all(|user| user.file_name() != provider.file_name()))
+    .filter(|(provider, _)| crate::devices::is_wanted(provider, options))
     .map(|(path, unstripped)| Ok(ModuleFile { unstripped, ..ModuleFile::read(&path)? }));
     providers.chain(users.iter().map(|path| ModuleFile::read(path))).collect()
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use fclab_vmm::{CpuFeatures, MIB};
 
-use crate::{Engine, User};
+use crate::{Disk, Engine, Net, Pmem, User};
 
 /// How to boot a guest. Start from the default and change fields, since more will be added.
 #[derive(Clone, Debug)]
@@ -34,6 +34,12 @@ pub struct VmOptions {
     pub modules: Vec<PathBuf>,
     /// The host folders that the guest may change.
     pub writable: Vec<PathBuf>,
+    /// Up to four network devices: eth0, eth1 and so on.
+    pub nets: Vec<Net>,
+    /// Up to four disks: vda, vdb and so on.
+    pub disks: Vec<Disk>,
+    /// Persistent memory.
+    pub pmem: Option<Pmem>,
     /// Who runs commands. `None` is root.
     pub user: Option<User>,
     /// The longest that the guest may live, from the start of its boot.
@@ -99,6 +105,9 @@ impl Default for VmOptions {
             providers: true,
             modules: Vec::new(),
             writable: Vec::new(),
+            nets: Vec::new(),
+            disks: Vec::new(),
+            pmem: None,
             user: None,
             timeout: None,
             fastcall_timeout: Duration::from_secs(5),

@@ -17,6 +17,7 @@ use crate::command::Surroundings;
 use crate::console::Log;
 use crate::control::registry::{self, Claim, Registry};
 use crate::crash::Aftermath;
+use crate::devices::Devices;
 use crate::early_stop::EarlyStop;
 use crate::engine::outer::Outer;
 use crate::engine::{Blueprint, Stack};
@@ -70,6 +71,7 @@ impl Plan {
         {
             return Err(LabError::NoPvh(kernel.file.clone()));
         }
+        let devices = Devices::open(options)?;
 
         let bundled = Bundled::new(&cache);
         let module_files = kernel::modules(options, &bundled, user_kernel.as_ref())?;
@@ -128,6 +130,10 @@ impl Plan {
             cpu_features: options.cpu_features.clone(),
             ports: vec![fclab_agent::protocol::AGENT_PORT.into()],
             shares: shares.into_iter().flatten().map(Into::into).collect(),
+            nics: devices.links.iter().map(|link| link.mac).collect(),
+            disks: devices.disks.iter().map(|image| image.config.clone()).collect(),
+            // Each engine has its own path to it.
+            pmem: None,
             trap_at_first_device: early_stop.is_some(),
         };
         let setup = Setup {
@@ -139,7 +145,7 @@ impl Plan {
             raise_log_level: cmdline.is_hushed,
         };
         let blueprint =
-            Blueprint { stack, machine, kernel, initramfs, cmdline: cmdline.text, export };
+            Blueprint { stack, machine, kernel, initramfs, cmdline: cmdline.text, export, devices };
         let timeout = options.timeout;
         Ok(Self {
             blueprint,

@@ -2,6 +2,8 @@
 
 //! What to build, and what to run on it.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{CpuFeatures, KernelImage};
@@ -22,9 +24,26 @@ pub struct MachineConfig {
     pub ports: Vec<String>,
     /// The mount tag of each virtio-9p device. Events number them in this order.
     pub shares: Vec<String>,
+    /// The MAC address of each virtio-net device. Events number them in this order.
+    pub nics: Vec<[u8; 6]>,
+    /// The virtio-blk devices. Events number them in this order.
+    pub disks: Vec<DiskConfig>,
+    /// A file to map as persistent memory: whole pages, up to [`PMEM_MAX`](crate::PMEM_MAX).
+    pub pmem: Option<PathBuf>,
     /// Whether the first vCPU to read a virtio device traps. By then a kernel has found its place
     /// and patched itself, and it has run no user code.
     pub trap_at_first_device: bool,
+}
+
+/// What the guest is told of a disk.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DiskConfig {
+    /// Its size, in units of [`SECTOR`](crate::SECTOR).
+    pub sectors: u64,
+    /// Whether writes fail.
+    pub is_read_only: bool,
+    /// Its serial number, of up to 20 bytes.
+    pub serial: String,
 }
 
 impl MachineConfig {
@@ -37,6 +56,9 @@ impl MachineConfig {
             cpu_features,
             ports: Vec::new(),
             shares: Vec::new(),
+            nics: Vec::new(),
+            disks: Vec::new(),
+            pmem: None,
             trap_at_first_device: false,
         }
     }

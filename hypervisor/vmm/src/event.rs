@@ -37,6 +37,34 @@ pub enum Event {
         #[serde(with = "serde_bytes")]
         bytes: Vec<u8>,
     },
+    /// A frame that the guest sent. The device stalls after [`FRAME_WINDOW`](crate::FRAME_WINDOW)
+    /// of them, until [`Machine::acknowledge_frames`](crate::Machine::acknowledge_frames).
+    Frame {
+        /// An index into [`MachineConfig::nics`](crate::MachineConfig::nics).
+        nic: usize,
+        /// From the Ethernet header on, without a checksum.
+        #[serde(with = "serde_bytes")]
+        bytes: Vec<u8>,
+    },
+    /// There is room for another [`FRAME_BATCH`](crate::FRAME_BATCH) frames to the guest.
+    FramesTaken {
+        /// An index into [`MachineConfig::nics`](crate::MachineConfig::nics).
+        nic: usize,
+    },
+    /// To be answered with [`Machine::answer_disk`](crate::Machine::answer_disk).
+    DiskRequest {
+        /// An index into [`MachineConfig::disks`](crate::MachineConfig::disks).
+        disk: usize,
+        /// Names the request in its answer.
+        ticket: u64,
+        /// What to do. It lies within the disk.
+        request: DiskRequest,
+    },
+    /// The guest no longer waits for its requests to a disk. They still need their answers.
+    DiskReset {
+        /// An index into [`MachineConfig::disks`](crate::MachineConfig::disks).
+        disk: usize,
+    },
     /// A vCPU waits before a breakpoint, or at the stop that
     /// [`MachineConfig::trap_at_first_device`](crate::MachineConfig::trap_at_first_device) asked for.
     Trapped {
@@ -49,6 +77,24 @@ pub enum Event {
     Panicked,
     /// The machine has stopped for good. Sent at most once, after all serial output.
     Stopped(Stop),
+}
+
+/// What a guest asks of a disk's image. Offsets and lengths are in bytes.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum DiskRequest {
+    Read {
+        offset: u64,
+        length: usize,
+    },
+    Write {
+        offset: u64,
+        #[serde(with = "serde_bytes")]
+        bytes: Vec<u8>,
+        /// Whether a flush must follow before the answer.
+        flush: bool,
+    },
+    Flush,
 }
 
 /// Why a machine stopped.

@@ -23,6 +23,9 @@ pub const HOLE_START: GuestAddress = GuestAddress(0xc000_0000);
 pub const HOLE_END: GuestAddress = GuestAddress(0x1_0000_0000);
 pub const VIRTIO_BASE: u32 = 0xd000_0000;
 pub const VIRTIO_STRIDE: u32 = 0x1000;
+pub const PMEM_BASE: u32 = 0xe000_0000;
+/// The most persistent memory that a machine can have, in bytes.
+pub const PMEM_MAX: u32 = 256 << 20;
 pub const IO_APIC: u32 = 0xfec0_0000;
 pub const LOCAL_APIC: u32 = 0xfee0_0000;
 /// Three pages that Intel's KVM needs to run real mode, in which secondary CPUs start.
@@ -37,7 +40,7 @@ pub const RESET_PORT: u16 = 0x601;
 
 pub const IO_APIC_PINS: u32 = 24;
 pub const SERIAL_IRQ: u32 = 4;
-pub const FIRST_VIRTIO_IRQ: u32 = 16;
+const VIRTIO_IRQS: [u32; 12] = [16, 17, 18, 19, 20, 21, 22, 23, 9, 10, 11, 12];
 
 /// The registers and the interrupt of one virtio device.
 #[derive(Clone, Copy)]
@@ -48,6 +51,6 @@ pub struct VirtioSlot {
 
 /// Every slot on the board, in address order.
 pub fn virtio_slots() -> impl ExactSizeIterator<Item = VirtioSlot> {
-    (FIRST_VIRTIO_IRQ..IO_APIC_PINS)
-        .map(|irq| VirtioSlot { base: VIRTIO_BASE + (irq - FIRST_VIRTIO_IRQ) * VIRTIO_STRIDE, irq })
+    let bases = (VIRTIO_BASE..PMEM_BASE).step_by(VIRTIO_STRIDE as usize);
+    bases.zip(VIRTIO_IRQS).map(|(base, irq)| VirtioSlot { base, irq })
 }

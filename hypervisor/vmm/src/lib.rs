@@ -3,9 +3,9 @@
 //! A small KVM machine that boots x86-64 Linux.
 //!
 //! The board is hardware-reduced ACPI with no PCI and no firmware: local APICs and an I/O APIC in
-//! the host kernel, a 16550 serial port, power, reset and panic ports, and virtio-mmio console and
-//! 9p devices. The crate owns only the machine. Whatever the guest emits becomes an [`Event`], and
-//! the caller decides what a terminal or a file system is.
+//! the host kernel, a 16550 serial port, power, reset and panic ports, persistent memory, and
+//! virtio-mmio console, 9p, network and block devices. The crate owns only the machine. Whatever the
+//! guest emits becomes an [`Event`], and the caller decides what a terminal, a wire or a disk is.
 
 mod boot;
 mod config;
@@ -22,13 +22,15 @@ mod probe;
 pub use boot::BootError;
 pub use boot::elf::loadable_part;
 pub use boot::image::{ImageError, KernelFormat, KernelImage};
-pub use config::{MAX_CPUS, MachineConfig, Payload};
+pub use config::{DiskConfig, MAX_CPUS, MachineConfig, Payload};
 pub use cpu::CpuError;
 pub use cpu::features::{CpuFeatures, FeatureError};
 pub use debug::{Chunk, CpuState, DebugError, DebugReply, DebugRequest, READ_MAX, Sample};
-pub use event::{Event, EventSink, Stop};
+pub use devices::virtio::block::SECTOR;
+pub use devices::virtio::net::{FRAME_BATCH, FRAME_MAX, FRAME_WINDOW};
+pub use event::{DiskRequest, Event, EventSink, Stop};
 pub use host::{Host, HostError, KvmError, is_cpu_emulated};
-pub use layout::PANIC_PORT;
+pub use layout::{PANIC_PORT, PMEM_MAX};
 pub use machine::{Machine, MachineError};
 pub use memory::ram_ranges;
 

@@ -3,6 +3,7 @@
 //! Puts the board together and runs it.
 
 use std::io;
+use std::path::PathBuf;
 
 use crate::cpu::Vcpu;
 use crate::cpu::gate::Gate;
@@ -26,6 +27,8 @@ pub enum MachineError {
     DeviceCount { asked: usize, max: usize },
     #[error("cannot allocate {mib} MiB of guest memory: {cause}; ask for less")]
     Ram { mib: u64, cause: String },
+    #[error("cannot map {path:?} as persistent memory: {cause}")]
+    Pmem { path: PathBuf, cause: io::Error },
     #[error("cannot start a thread: {0}")]
     Thread(#[from] io::Error),
     #[error(transparent)]
@@ -63,9 +66,9 @@ impl Machine {
 
         let fd = host.kvm.create_vm().map_err(KvmError::of("KVM_CREATE_VM"))?;
         fd.set_tss_address(KVM_TSS).map_err(KvmError::of("KVM_SET_TSS_ADDR"))?;
-        let vm = Vm::new(fd, config.memory_bytes)?;
+        let vm = Vm::new(fd, config)?;
         irq::create_controllers(&vm)?;
-        let entry = boot::load(&vm.ram, config, payload, devices)?;
+        let entry = boot::load(&vm, config, payload, devices)?;
 
         let vcpus = Vcpu::create_all(host, &vm, config)?;
         vcpus[0].enter_long_mode(entry)?;
@@ -95,5 +98,23 @@ impl Machine {
     /// Answers an [`Event::ShareRequest`](crate::Event::ShareRequest).
     pub fn answer_share(&self, share: usize, ticket: u64, reply: &[u8]) {
         self.threads.shared.board.answer_share(share, ticket, reply);
+    }
+
+    /// Queues a frame for the guest. At most [`FRAME_WINDOW`](crate::FRAME_WINDOW) may be sent
+    /// ahead of [`Event::FramesTaken`](crate::Event::FramesTaken). One that does not fit the
+    /// guest's buffer is dropped.
+    pub fn receive_frame(&self, nic: usize, frame: Vec<u8>) {
+        self.threads.shared.board.receive_frame(nic, frame);
+    }
+
+    /// Lets the guest send another [`FRAME_BATCH`](crate::FRAME_BATCH) frames.
+    pub fn acknowledge_frames(&self, nic: usize) {
+        self.threads.shared.board.acknowledge_frames(nic);
+    }
+
+    /// Answers an [`Event::DiskRequest`](crate::Event::DiskRequest) with the bytes that were read,
+    /// or with `None` if it failed.
+    pub fn answer_disk(&self, disk: usize, ticket: u64, data: Option<&[u8]>) {
+        self.threads.shared.board.answer_disk(disk, ticket, data);
     }
 }

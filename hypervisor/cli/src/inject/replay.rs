@@ -10,7 +10,7 @@ use fclab_lab::Engine;
 use fclab_probe::Fault;
 
 /// The options that shape the guest, and so may change an outcome.
-pub const GUEST_OPTIONS: [&str; 11] = [
+pub const GUEST_OPTIONS: [&str; 14] = [
     "cpus",
     "outer_cpus",
     "cpu_features",
@@ -20,6 +20,9 @@ pub const GUEST_OPTIONS: [&str; 11] = [
     "module",
     "no_providers",
     "rwdir",
+    "net",
+    "disk",
+    "pmem",
     "env",
     "user",
 ];

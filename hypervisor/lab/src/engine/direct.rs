@@ -49,6 +49,11 @@ pub fn launch(
             .spawn(move || fclab_share::serve(export, BufReader::new(&port), &port))?;
     }
 
+    let devices = &blueprint.devices;
+    devices.links.iter().enumerate().try_for_each(|(index, link)| qemu.add_nic(index, link))?;
+    devices.disks.iter().enumerate().try_for_each(|(index, disk)| qemu.add_disk(index, disk))?;
+    devices.pmem.iter().try_for_each(|file| qemu.add_pmem(file))?;
+
     let debuggee = Arc::new(Monitor::add_to(&mut qemu, machine.memory_bytes)?);
     let agent = AgentLink::new(move |frame| agent.write_all(&frame))?;
     Ok(Running { process: qemu.launcher.spawn(Stdio::null())?, agent, debuggee })

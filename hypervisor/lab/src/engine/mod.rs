@@ -3,12 +3,15 @@
 //! The three ways to run a guest. Each is one child process, and looks the same from above.
 
 mod direct;
+mod lifeline;
 mod monitor;
 pub mod outer;
 mod process;
 pub mod qemu;
+mod qemu_devices;
 mod tsc;
 mod vmm_client;
+mod vmm_devices;
 pub mod vmm_process;
 
 use std::sync::Arc;
@@ -22,8 +25,10 @@ use fclab_share::Export;
 use fclab_vmm::{DebugReply, DebugRequest, Host, HostError, KernelImage, MachineConfig};
 use serde::{Deserialize, Serialize};
 
+pub use self::lifeline::Lifeline;
 use self::outer::Outer;
 pub use self::process::Process;
+use crate::devices::Devices;
 use crate::supervisor::News;
 use crate::text::notice;
 use crate::{LabError, QemuCpu, VmOptions};
@@ -141,6 +146,7 @@ pub struct Blueprint {
     pub initramfs: Vec<u8>,
     pub cmdline: String,
     pub export: Export,
+    pub devices: Devices,
 }
 
 /// An engine at work.

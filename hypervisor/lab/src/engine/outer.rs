@@ -11,7 +11,7 @@ use fclab_agent::{AgentError, Context, mount_kernel_file_systems, open_port};
 use fclab_vmm::{CpuFeatures, KernelImage, MIB};
 
 use super::qemu::{self, Microvm, Qemu};
-use super::{Blueprint, Running, vmm_client, vmm_process};
+use super::{Blueprint, Running, qemu_devices, vmm_client, vmm_process};
 use crate::QemuCpu;
 use crate::cmdline::{COMMON, QUIET};
 use crate::initramfs::Initramfs;
@@ -62,8 +62,11 @@ impl Outer {
         };
         let mut qemu = Qemu::new(&machine, news)?;
         let port = qemu.port(VMM_PORT)?;
+        blueprint.devices.pmem.iter().try_for_each(|file| qemu.add_pmem(file))?;
+        let pmem = blueprint.devices.pmem.as_ref().map(|_| qemu_devices::pmem_bar());
         let files = [GUEST_KERNEL, GUEST_INITRAMFS].map(Into::into);
-        let (agent, debuggee) = vmm_client::connect(&mut qemu.launcher, port, blueprint, files)?;
+        let (agent, debuggee) =
+            vmm_client::connect(&mut qemu.launcher, port, blueprint, files, pmem)?;
         Ok(Running { process: qemu.launcher.spawn(Stdio::null())?, agent, debuggee })
     }
 }
@@ -73,6 +76,7 @@ pub fn main() -> ! {
     let serve = || -> Result<Infallible, AgentError> {
         mount_kernel_file_systems()?;
         shorten_time_slice().doing("shorten the time slice")?;
+        qemu_devices::enable_pmem_bar().doing("enable the persistent memory")?;
         vmm_process::serve(open_port(VMM_PORT)?).doing("serve the front end")
     };
     let Err(error) = serve();

@@ -38,8 +38,12 @@ impl Launcher {
     pub fn file(&mut self, contents: &[u8]) -> io::Result<(File, String)> {
         let mut file = File::from(memfd_create("fclab", MemfdFlags::CLOEXEC)?);
         file.write_all(contents)?;
-        let number = self.inherit(file.try_clone()?.into());
-        Ok((file, format!("/proc/self/fd/{number}")))
+        self.lend(&file).map(|path| (file, path))
+    }
+
+    /// Gives the process `file`, and returns the path that the process can use.
+    pub fn lend(&mut self, file: &File) -> io::Result<String> {
+        Ok(format!("/proc/self/fd/{}", self.inherit(file.try_clone()?.into())))
     }
 
     /// Gives the process one end of a socket pair, and returns the other with the first's number.
@@ -48,7 +52,8 @@ impl Launcher {
         Ok((ours, self.inherit(theirs.into())))
     }
 
-    fn inherit(&mut self, fd: OwnedFd) -> RawFd {
+    /// Gives the process `fd`, and returns its number.
+    pub fn inherit(&mut self, fd: OwnedFd) -> RawFd {
         let number = fd.as_raw_fd();
         self.inherited.push(fd);
         number

@@ -11,10 +11,11 @@ use std::thread;
 
 use fclab_agent::wire;
 use fclab_share::Server;
-use fclab_vmm::{DebugReply, DebugRequest, Event};
+use fclab_vmm::{DebugReply, DebugRequest, Event, MachineConfig};
 use parking_lot::Mutex;
 
 use super::process::Launcher;
+use super::vmm_devices::Backends;
 use super::vmm_process::{Boot, FromVmm, ToVmm};
 use super::{AgentLink, Blueprint, Debuggee, ENGINE_PATIENCE};
 use crate::supervisor::News;
@@ -23,23 +24,25 @@ use crate::watchdog::Sign;
 /// The machine has one console port.
 const AGENT_PORT: usize = 0;
 
-type Output = Arc<Mutex<UnixStream>>;
+pub type Output = Arc<Mutex<UnixStream>>;
 
-/// Serves the VMM that `launcher` will start. `files` are the kernel and the initramfs, by the
-/// paths that the VMM has for them.
+/// Serves the VMM that `launcher` will start. `files` are the kernel and the initramfs. They and
+/// `pmem` go by the paths that the VMM has for them.
 pub fn connect(
     launcher: &mut Launcher,
     stream: UnixStream,
     blueprint: &Blueprint,
     files: [PathBuf; 2],
+    pmem: Option<PathBuf>,
 ) -> io::Result<(AgentLink, Arc<dyn Debuggee>)> {
     let output = Arc::new(Mutex::new(stream.try_clone()?));
     let shares = (0..blueprint.machine.shares.len())
         .map(|share| serve_share(share, Server::new(blueprint.export.clone()), Arc::clone(&output)))
         .collect::<io::Result<Vec<_>>>()?;
+    let backends = Backends::start(launcher, &blueprint.devices, &output)?;
     let [kernel, initramfs] = files;
-    let (machine, cmdline) = (blueprint.machine.clone(), blueprint.cmdline.clone());
-    let boot = Boot { machine, kernel, initramfs, cmdline };
+    let machine = MachineConfig { pmem, ..blueprint.machine.clone() };
+    let boot = Boot { machine, kernel, initramfs, cmdline: blueprint.cmdline.clone() };
 
     let (answered, answers) = mpsc::channel();
     let debuggee = VmmDebuggee { output: Arc::clone(&output), answers: Mutex::new((0, answers)) };
@@ -64,6 +67,10 @@ pub fn connect(
                 FromVmm::Event(Event::Stopped(stop)) => News::Stopped(stop),
                 FromVmm::Event(Event::ShareRequest { share, ticket, bytes }) => {
                     let _ = shares.get(share).map(|server| server.send((ticket, bytes)));
+                    continue;
+                }
+                FromVmm::Event(event) => {
+                    backends.handle(event);
                     continue;
                 }
             };

@@ -52,6 +52,19 @@ pub enum ToVmm {
         #[serde(with = "serde_bytes")]
         bytes: Vec<u8>,
     },
+    Frame {
+        nic: usize,
+        #[serde(with = "serde_bytes")]
+        bytes: Vec<u8>,
+    },
+    /// Another batch of the guest's frames has left.
+    FramesSent { nic: usize },
+    DiskAnswer {
+        disk: usize,
+        ticket: u64,
+        #[serde(with = "serde_bytes")]
+        data: Option<Vec<u8>>,
+    },
     /// Gets one [`FromVmm::Debug`] with the same number.
     Debug(u64, DebugRequest),
 }
@@ -72,9 +85,10 @@ pub fn launch(blueprint: &Blueprint, news: &SyncSender<News>) -> io::Result<Runn
     let mut launcher = Launcher::new("the VMM", command, news);
     let files =
         [launcher.file(blueprint.kernel.bytes())?.1, launcher.file(&blueprint.initramfs)?.1];
+    let pmem = blueprint.devices.pmem.as_ref().map(|file| launcher.lend(file)).transpose()?;
+    let (files, pmem) = (files.map(Into::into), pmem.map(Into::into));
     let (ours, theirs) = UnixStream::pair()?;
-    let (agent, debuggee) =
-        vmm_client::connect(&mut launcher, ours, blueprint, files.map(Into::into))?;
+    let (agent, debuggee) = vmm_client::connect(&mut launcher, ours, blueprint, files, pmem)?;
     Ok(Running { process: launcher.spawn(OwnedFd::from(theirs).into())?, agent, debuggee })
 }
 
@@ -103,6 +117,11 @@ pub fn serve(stream: File) -> io::Result<Infallible> {
             (ToVmm::Port { port, bytes }, Ok(machine)) => machine.write_port(port, &bytes),
             (ToVmm::ShareAnswer { share, ticket, bytes }, Ok(machine)) => {
                 machine.answer_share(share, ticket, &bytes);
+            }
+            (ToVmm::Frame { nic, bytes }, Ok(machine)) => machine.receive_frame(nic, bytes),
+            (ToVmm::FramesSent { nic }, Ok(machine)) => machine.acknowledge_frames(nic),
+            (ToVmm::DiskAnswer { disk, ticket, data }, Ok(machine)) => {
+                machine.answer_disk(disk, ticket, data.as_deref());
             }
             (ToVmm::Debug(number, request), Ok(machine)) => {
                 send(FromVmm::Debug(number, machine.debug(request).map_err(|it| it.to_string())));

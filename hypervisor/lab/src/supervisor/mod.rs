@@ -17,6 +17,7 @@ use fclab_vmm::{CpuState, Stop};
 
 use self::stuck::Sentry;
 use crate::control::owner::{Holder, Owner};
+use crate::devices::Devices;
 use crate::engine::Running;
 use crate::jobs::Jobs;
 use crate::text::{notice, printable};
@@ -91,6 +92,7 @@ impl Supervisor {
         let failure = self.attempt(0);
         self.owner.attach(None);
         self.plan.claim = None;
+        self.plan.blueprint.devices = Devices::default();
         self.announce(&failure);
         self.owner.close();
     }

@@ -28,7 +28,7 @@ const NO_VGA: u16 = 1 << 2;
 const NO_CMOS_RTC: u16 = 1 << 5;
 
 /// All tables as one block for [`ACPI_TABLES`], the RSDP first.
-pub fn tables(cpus: u8, virtio_devices: usize) -> Vec<u8> {
+pub fn tables(cpus: u8, virtio_devices: usize, pmem_bytes: Option<u32>) -> Vec<u8> {
     let mut block = vec![0; Rsdp::len()];
     let mut place = |table: &dyn Aml| {
         block.resize(block.len().next_multiple_of(ALIGNMENT), 0);
@@ -37,7 +37,7 @@ pub fn tables(cpus: u8, virtio_devices: usize) -> Vec<u8> {
         address
     };
 
-    let dsdt = place(&dsdt(virtio_devices));
+    let dsdt = place(&dsdt(virtio_devices, pmem_bytes));
     let mut xsdt = XSDT::new(OEM, TABLE_ID, REVISION);
     xsdt.add_entry(place(&fadt(dsdt)));
     xsdt.add_entry(place(&madt(cpus)));
@@ -72,7 +72,7 @@ fn madt(cpus: u8) -> MADT {
     madt
 }
 
-fn dsdt(virtio_devices: usize) -> Sdt {
+fn dsdt(virtio_devices: usize, pmem_bytes: Option<u32>) -> Sdt {
     let mut code = Vec::new();
     let mut device = |name: &str, id: &dyn Aml, unit: usize, resources: Vec<&dyn Aml>| {
         let id = Name::new("_HID".into(), id);
@@ -92,6 +92,9 @@ fn dsdt(virtio_devices: usize) -> Sdt {
         let registers = Memory32Fixed::new(true, slot.base, layout::VIRTIO_STRIDE);
         let irq = interrupt(false, slot.irq);
         device(&format!("VR{unit:02}"), &"LNRO0005", unit, vec![&registers, &irq]);
+    }
+    if let Some(size) = pmem_bytes {
+        device("PMEM", &"FCLB0001", 0, vec![&Memory32Fixed::new(true, layout::PMEM_BASE, size)]);
     }
     Name::new("\\_S5_".into(), &Package::new(vec![&S5_TYPE])).to_aml_bytes(&mut code);
 

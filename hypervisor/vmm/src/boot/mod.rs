@@ -8,9 +8,10 @@ pub mod image;
 mod linux;
 pub mod long_mode;
 
-use vm_memory::{Bytes, GuestAddress, GuestMemoryError, GuestMemoryMmap};
+use vm_memory::{Bytes, GuestAddress, GuestMemoryError};
 
 use crate::layout::{ACPI_TABLES, HIGH_RAM};
+use crate::memory::Vm;
 use crate::{MachineConfig, Payload};
 
 /// Why a payload could not be loaded.
@@ -29,13 +30,15 @@ pub enum BootError {
 
 /// Writes `payload` and all that it expects into RAM, and returns its entry point.
 pub fn load(
-    ram: &GuestMemoryMmap,
+    vm: &Vm,
     config: &MachineConfig,
     payload: Payload<'_>,
     virtio_devices: usize,
 ) -> Result<GuestAddress, BootError> {
+    let ram = &vm.ram;
+    let pmem_bytes = vm.pmem.as_ref().and_then(|pmem| pmem.size().try_into().ok());
     long_mode::write_tables(ram)?;
-    ram.write_slice(&acpi::tables(config.cpus, virtio_devices), ACPI_TABLES)?;
+    ram.write_slice(&acpi::tables(config.cpus, virtio_devices, pmem_bytes), ACPI_TABLES)?;
     match payload {
         Payload::Linux { kernel, initramfs, cmdline } => {
             linux::load(ram, config.memory_bytes, kernel, initramfs, cmdline)

@@ -3,12 +3,14 @@
 //! The devices, and the two buses that lead to them.
 //!
 //! A device does its work on the thread of the vCPU that touched it. That needs no event loop, and
-//! under nested emulation a thread switch costs more than any of the work.
+//! under nested emulation a thread switch costs more than any of the work. Only the events of network
+//! and block devices leave on another thread, so that their doorbells never block.
 
 pub mod irq;
+mod outbox;
 pub mod power;
 mod serial;
-mod virtio;
+pub mod virtio;
 
 use std::io;
 use std::sync::Arc;
@@ -19,8 +21,11 @@ use parking_lot::Mutex;
 use self::irq::IrqLine;
 use self::power::Request;
 use self::serial::SerialPort;
+use self::virtio::Device;
+use self::virtio::block::Block;
 use self::virtio::console::Console;
 use self::virtio::mmio::{Registers, Transport};
+use self::virtio::net::Net;
 use self::virtio::share::Share;
 use crate::layout::{self, SERIAL_IRQ, SERIAL_PORT, SERIAL_PORTS, VIRTIO_BASE, VIRTIO_STRIDE};
 use crate::memory::Vm;
@@ -33,13 +38,18 @@ const NMI_REASON_PORT: u16 = 0x61;
 /// The one bit that is set is the output of the PIT, so that nothing waits for it.
 const NO_NMI_REASON: u8 = 1 << 5;
 
+type Plugged<D> = Arc<Mutex<Transport<D>>>;
+type Slot = Arc<Mutex<dyn Registers>>;
+
 /// Everything in the machine but its CPUs and RAM.
 pub struct Board {
     serial: SerialPort,
-    console: Option<Arc<Mutex<Transport<Console>>>>,
-    shares: Vec<Arc<Mutex<Transport<Share>>>>,
-    /// The console and the shares again, by slot.
-    slots: Vec<Arc<Mutex<dyn Registers>>>,
+    console: Option<Plugged<Console>>,
+    shares: Vec<Plugged<Share>>,
+    nics: Vec<Plugged<Net>>,
+    disks: Vec<Plugged<Block>>,
+    /// Those virtio devices again, by slot.
+    slots: Vec<Slot>,
     halted: AtomicBool,
     sink: EventSink,
 }
@@ -47,26 +57,29 @@ pub struct Board {
 impl Board {
     /// How many virtio slots `config` fills.
     pub fn virtio_devices(config: &MachineConfig) -> usize {
-        config.shares.len() + usize::from(!config.ports.is_empty())
+        let console = usize::from(!config.ports.is_empty());
+        config.shares.len() + console + config.nics.len() + config.disks.len()
     }
 
     pub fn new(vm: &Arc<Vm>, config: &MachineConfig, sink: EventSink) -> io::Result<Self> {
-        let mut lines = layout::virtio_slots().map(|slot| IrqLine::new(vm, slot.irq));
-        let shares: Vec<_> = (config.shares.iter().enumerate().zip(&mut lines))
-            .map(|((index, tag), line)| {
-                let share = Share::new(index, tag, Arc::clone(&sink));
-                Arc::new(Mutex::new(Transport::new(share, vm.ram.clone(), Box::new(line))))
-            })
+        let (sink, post) = match config.nics.len() + config.disks.len() {
+            0 => (Arc::clone(&sink), sink),
+            _ => outbox::split(sink)?,
+        };
+        let mut slots = Vec::new();
+        let shares = (config.shares.iter().enumerate())
+            .map(|(index, tag)| plug(vm, &mut slots, Share::new(index, tag, Arc::clone(&sink))))
             .collect();
-        let console = lines.next().filter(|_| !config.ports.is_empty()).map(|line| {
-            let console = Console::new(&config.ports, Arc::clone(&sink));
-            Arc::new(Mutex::new(Transport::new(console, vm.ram.clone(), Box::new(line))))
-        });
-        let slots = (shares.iter().map(|share| Arc::clone(share) as Arc<Mutex<dyn Registers>>))
-            .chain(console.clone().map(|console| console as _))
+        let console = (!config.ports.is_empty())
+            .then(|| plug(vm, &mut slots, Console::new(&config.ports, Arc::clone(&sink))));
+        let nics = (config.nics.iter().enumerate())
+            .map(|(index, &mac)| plug(vm, &mut slots, Net::new(index, mac, Arc::clone(&post))))
+            .collect();
+        let disks = (config.disks.iter().enumerate())
+            .map(|(index, disk)| plug(vm, &mut slots, Block::new(index, disk, Arc::clone(&post))))
             .collect();
         let serial = SerialPort::new(IrqLine::new(vm, SERIAL_IRQ), Arc::clone(&sink))?;
-        Ok(Self { serial, console, shares, slots, halted: AtomicBool::new(false), sink })
+        Ok(Self { serial, console, shares, nics, disks, slots, halted: false.into(), sink })
     }
 
     pub fn port_in(&self, port: u16, data: &mut [u8]) {
@@ -120,6 +133,24 @@ impl Board {
         }
     }
 
+    pub fn receive_frame(&self, nic: usize, frame: Vec<u8>) {
+        if let Some(nic) = self.nics.get(nic) {
+            nic.lock().with(|nic, queues| nic.receive(queues, frame));
+        }
+    }
+
+    pub fn acknowledge_frames(&self, nic: usize) {
+        if let Some(nic) = self.nics.get(nic) {
+            nic.lock().with(Net::acknowledge);
+        }
+    }
+
+    pub fn answer_disk(&self, disk: usize, ticket: u64, data: Option<&[u8]>) {
+        if let Some(disk) = self.disks.get(disk) {
+            disk.lock().with(|disk, queues| disk.answer(queues, ticket, data));
+        }
+    }
+
     /// Whether the vCPUs must not run again.
     pub fn is_halted(&self) -> bool {
         self.halted.load(Ordering::Acquire)
@@ -137,6 +168,15 @@ impl Board {
         self.serial.flush();
         (self.sink)(event);
     }
+}
+
+/// Puts `device` in the next slot.
+fn plug<D: Device + 'static>(vm: &Arc<Vm>, slots: &mut Vec<Slot>, device: D) -> Plugged<D> {
+    let slot = layout::virtio_slots().nth(slots.len()).expect("the devices were counted");
+    let line = Box::new(IrqLine::new(vm, slot.irq));
+    let device = Arc::new(Mutex::new(Transport::new(device, vm.ram.clone(), line)));
+    slots.push(Arc::clone(&device) as Slot);
+    device
 }
 
 fn serial_register(port: u16) -> Option<u8> {

@@ -121,7 +121,10 @@ fn control_message(id: u32, event: u16, text: &str) -> Vec<u8> {
 
 impl Device for Console {
     const ID: u32 = VIRTIO_ID_CONSOLE;
-    const FEATURES: u64 = F_MULTIPORT;
+
+    fn features(&self) -> u64 {
+        F_MULTIPORT
+    }
 
     fn queue_count(&self) -> usize {
         2 * self.ports.len() + 2

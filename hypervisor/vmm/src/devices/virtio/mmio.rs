@@ -43,8 +43,6 @@ pub struct Transport<D> {
 }
 
 impl<D: Device> Transport<D> {
-    const FEATURES: u64 = D::FEATURES | 1 << VIRTIO_F_VERSION_1;
-
     pub fn new(device: D, ram: GuestMemoryMmap, line: Box<dyn Line>) -> Self {
         let queues = Queues::new(ram, device.queue_count());
         Self { device, queues, state: State::default(), causes: 0, line }
@@ -65,6 +63,10 @@ impl<D: Device> Transport<D> {
         self.set_causes(causes);
     }
 
+    fn features(&self) -> u64 {
+        self.device.features() | 1 << VIRTIO_F_VERSION_1
+    }
+
     fn set_causes(&mut self, causes: u32) {
         if (causes != 0) != (self.causes != 0) {
             self.line.set(causes != 0);
@@ -80,10 +82,13 @@ impl<D: Device> Transport<D> {
             return self.set_causes(0);
         }
         let wanted = self.state.driver_features;
-        if wanted & !Self::FEATURES != 0 || wanted & 1 << VIRTIO_F_VERSION_1 == 0 {
+        if wanted & !self.features() != 0 || wanted & 1 << VIRTIO_F_VERSION_1 == 0 {
             status &= !VIRTIO_CONFIG_S_FEATURES_OK;
         }
         self.state.status = status | self.state.status & VIRTIO_CONFIG_S_NEEDS_RESET;
+        if self.is_live() {
+            self.device.start(wanted);
+        }
     }
 
     fn is_live(&self) -> bool {
@@ -92,6 +97,7 @@ impl<D: Device> Transport<D> {
     }
 
     fn register(&mut self, offset: u32) -> u32 {
+        let features = self.features();
         let ring = self.queues.ring(self.state.queue);
         match offset {
             reg::VIRTIO_MMIO_MAGIC_VALUE => MAGIC,
@@ -100,7 +106,7 @@ impl<D: Device> Transport<D> {
             reg::VIRTIO_MMIO_VENDOR_ID => VENDOR,
             #[allow(clippy::cast_possible_truncation, reason = "the register shows one half")]
             reg::VIRTIO_MMIO_DEVICE_FEATURES => match self.state.device_features_word {
-                word @ (0 | 1) => (Self::FEATURES >> (32 * word)) as u32,
+                word @ (0 | 1) => (features >> (32 * word)) as u32,
                 _ => 0,
             },
             reg::VIRTIO_MMIO_QUEUE_NUM_MAX => ring.map_or(0, |ring| ring.max_size().into()),

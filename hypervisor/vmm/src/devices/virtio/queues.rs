@@ -4,9 +4,11 @@
 
 use std::io::{Read, Write};
 use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
 
+use virtio_bindings::virtio_ring::VRING_AVAIL_F_NO_INTERRUPT;
 use virtio_queue::{DescriptorChain, Queue, QueueOwnedT, QueueT};
-use vm_memory::GuestMemoryMmap;
+use vm_memory::{Bytes, GuestAddress, GuestMemoryError, GuestMemoryMmap};
 
 /// The most descriptors in a queue.
 pub const QUEUE_SIZE: u16 = 256;
@@ -31,6 +33,12 @@ impl From<std::io::Error> for DriverError {
     }
 }
 
+impl From<GuestMemoryError> for DriverError {
+    fn from(_: GuestMemoryError) -> Self {
+        Self
+    }
+}
+
 pub struct Queues {
     ram: Arc<GuestMemoryMmap>,
     rings: Vec<Queue>,
@@ -42,6 +50,10 @@ impl Queues {
     pub fn new(ram: GuestMemoryMmap, count: usize) -> Self {
         let ring = |_| Queue::new(QUEUE_SIZE).expect("the size is a power of two");
         Self { ram: ram.into(), rings: (0..count).map(ring).collect(), used: false }
+    }
+
+    pub fn ram(&self) -> &GuestMemoryMmap {
+        &self.ram
     }
 
     pub(super) fn ring(&mut self, queue: u32) -> Option<&mut Queue> {
@@ -108,9 +120,17 @@ impl Queues {
         let mut writer = chain.writer(&*self.ram)?;
         let length = bytes.len().min(writer.available_bytes());
         writer.write_all(&bytes[..length])?;
-        let ring = self.rings.get_mut(queue).ok_or(DriverError)?;
+        self.give_back(queue, head, length).map(|()| length)
+    }
+
+    /// Returns the chain at `head`, into which `length` bytes were written.
+    pub fn give_back(&mut self, queue: usize, head: u16, length: usize) -> Result<(), DriverError> {
+        let ring = self.rings.get_mut(queue).filter(|ring| ring.ready()).ok_or(DriverError)?;
         ring.add_used(&*self.ram, head, u32::try_from(length).map_err(|_| DriverError)?)?;
-        self.used = true;
-        Ok(length)
+        // A driver clears the flag and then looks at the ring. One of us must see the other's store.
+        fence(Ordering::SeqCst);
+        let flags: u16 = self.ram.load(GuestAddress(ring.avail_ring()), Ordering::Relaxed)?;
+        self.used |= u32::from(flags) & VRING_AVAIL_F_NO_INTERRUPT == 0;
+        Ok(())
     }
 }

@@ -43,7 +43,10 @@ impl Share {
 
 impl Device for Share {
     const ID: u32 = VIRTIO_ID_9P;
-    const FEATURES: u64 = F_MOUNT_TAG;
+
+    fn features(&self) -> u64 {
+        F_MOUNT_TAG
+    }
 
     fn queue_count(&self) -> usize {
         1

@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The wire of a network device: a capture file or a datagram socket.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::SyncSender;
+use std::time::Duration;
+
+use fclab_vmm::FRAME_MAX;
+use rustix::event::PollFlags;
+use rustix::fs::{Mode, OFlags};
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+
+use super::{DeviceError, pcap};
+use crate::engine::Lifeline;
+use crate::supervisor::News;
+use crate::text::notice;
+use crate::{Net, NetPeer};
+
+/// How long a slow reader has for the last frames, once the VM has ended.
+const LINGER: Duration = Duration::from_secs(1);
+
+pub struct Link {
+    pub mac: [u8; 6],
+    pub is_socket: bool,
+    /// It never blocks.
+    pub file: File,
+    path: PathBuf,
+}
+
+impl Link {
+    /// `number` counts from 1.
+    pub fn open(number: u8, net: &Net) -> Result<Self, DeviceError> {
+        let (file, path, is_socket) = match &net.peer {
+            NetPeer::Pcap(path) => (pcap::create(path)?, path, false),
+            NetPeer::Socket(path) => {
+                let fix = "bind a Unix datagram socket there first";
+                (connect(path).map_err(DeviceError::open(path, fix))?, path, true)
+            }
+        };
+        let mac = net.mac.unwrap_or([0x52, 0x54, 0, 0xfc, 0, number]);
+        Ok(Self { mac, is_socket, file, path: path.clone() })
+    }
+
+    /// Sends the guest's `frames`, waiting for room, and calls `sent` after each.
+    pub fn carry(
+        &self,
+        frames: impl Iterator<Item = Vec<u8>>,
+        engine: &Lifeline,
+        news: &SyncSender<News>,
+        mut sent: impl FnMut(),
+    ) {
+        let mut is_plugged = true;
+        for frame in frames {
+            let bytes = if self.is_socket { frame } else { pcap::record(&frame) };
+            match if is_plugged { self.write(&bytes, engine) } else { Ok(()) } {
+                Ok(()) => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return,
+                // The reader has left, as if it had pulled the cable.
+                Err(error) if self.is_socket || error.kind() == ErrorKind::BrokenPipe => {
+                    is_plugged = false;
+                }
+                Err(error) => {
+                    let reason = format!("cannot write {:?}: {error}; frames are lost", self.path);
+                    match engine.has_ended() {
+                        true => notice(reason),
+                        false => drop(news.send(News::EngineFailed(reason))),
+                    }
+                    return;
+                }
+            }
+            sent();
+        }
+    }
+
+    fn write(&self, mut bytes: &[u8], engine: &Lifeline) -> io::Result<()> {
+        while !bytes.is_empty() {
+            match (&self.file).write(bytes) {
+                Ok(length) => bytes = &bytes[length..],
+                Err(error)
+                    if error.kind() == ErrorKind::WouldBlock
+                        && engine.wait(&self.file, PollFlags::OUT, LINGER) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The frames that arrive on `socket`, which must not block, until the engine has ended and none is
+/// left. A datagram that is empty or too long is no frame.
+pub fn frames(mut socket: &File, engine: &Lifeline) -> impl Iterator<Item = Vec<u8>> {
+    let mut buffer = vec![0; FRAME_MAX + 1];
+    std::iter::from_fn(move || {
+        while engine.wait(socket, PollFlags::IN, Duration::ZERO) {
+            if let Ok(length @ 1..=FRAME_MAX) = socket.read(&mut buffer) {
+                return Some(buffer[..length].to_vec());
+            }
+        }
+        None
+    })
+}
+
+fn connect(path: &Path) -> io::Result<File> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, flags, None)?;
+    // The kernel picks an abstract name, to which only the peer can answer.
+    net::bind(&socket, &SocketAddrUnix::new_unnamed())?;
+    // An address has room for only 107 bytes of a path.
+    let peer = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    net::connect(&socket, &SocketAddrUnix::new(format!("/proc/self/fd/{}", peer.as_raw_fd()))?)?;
+    Ok(socket.into())
+}

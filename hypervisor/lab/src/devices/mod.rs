@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The host's side of `--net`, `--disk` and `--pmem`. Every engine gets the same open files.
+
+pub mod disk;
+mod file;
+pub mod link;
+pub mod options;
+mod pcap;
+mod pmem;
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use self::disk::Image;
+use self::link::Link;
+use crate::VmOptions;
+
+/// Of network devices, and of disks.
+const COUNT_MAX: usize = 4;
+
+/// Why a device cannot be added. Each message gives the cause and the fix.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum DeviceError {
+    #[error("a guest can have {COUNT_MAX} devices of a kind; give {0} at most {COUNT_MAX} times")]
+    TooMany(&'static str),
+    #[error("cannot open {path:?}: {cause}; {fix}")]
+    Open { path: PathBuf, cause: io::Error, fix: &'static str },
+    #[error("{0:?} is in use by another VM or device; stop that one, or give this one a copy")]
+    InUse(PathBuf),
+    #[error("{path:?} has {size} bytes; a disk needs a multiple of 512, as from `truncate -s 64M`")]
+    DiskSize { path: PathBuf, size: u64 },
+    #[error("{path:?} cannot be persistent memory of {size} bytes; use a power of two, 4K to 256M")]
+    PmemSize { path: PathBuf, size: u64 },
+    #[error("{path:?} has {size} bytes, not {asked}; leave size= out, or remove the file")]
+    PmemResize { path: PathBuf, size: u64, asked: u64 },
+    #[error("{0:?} holds something other than a capture; remove it, or name another file")]
+    NotACapture(PathBuf),
+}
+
+impl DeviceError {
+    /// For `map_err`.
+    fn open(path: &Path, fix: &'static str) -> impl Fn(io::Error) -> Self + Copy {
+        move |cause| Self::Open { path: path.into(), cause, fix }
+    }
+}
+
+/// The files stay locked for as long as this lives.
+#[derive(Default)]
+pub struct Devices {
+    pub links: Vec<Arc<Link>>,
+    pub disks: Vec<Arc<Image>>,
+    pub pmem: Option<File>,
+}
+
+impl Devices {
+    pub fn open(options: &VmOptions) -> Result<Self, DeviceError> {
+        for (option, count) in [("--net", options.nets.len()), ("--disk", options.disks.len())] {
+            if count > COUNT_MAX {
+                return Err(DeviceError::TooMany(option));
+            }
+        }
+        let disks = (1..).zip(&options.disks).map(|(n, disk)| Image::open(n, disk).map(Arc::new));
+        let disks = disks.collect::<Result<_, _>>()?;
+        let pmem = options.pmem.as_ref().map(pmem::open).transpose()?;
+        // Last, since this empties the captures.
+        let links = (1..).zip(&options.nets).map(|(n, net)| Link::open(n, net).map(Arc::new));
+        Ok(Self { links: links.collect::<Result<_, _>>()?, disks, pmem })
+    }
+}
+
+/// Whether a bundled provider has anything to drive. Each one that is loaded slows the boot.
+pub fn is_wanted(provider: &Path, options: &VmOptions) -> bool {
+    match provider.file_stem().and_then(|name| name.to_str()) {
+        Some("fastcall_net") => !options.nets.is_empty(),
+        Some("fastcall_blk") => !options.disks.is_empty(),
+        Some("fastcall_pmem") => options.pmem.is_some(),
+        _ => true,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Disk;
+
+    #[test]
+    fn a_device_provider_comes_only_with_its_device() {
+        let options = VmOptions { disks: vec![Disk::new("image")], ..Default::default() };
+        let wanted = ["net", "blk", "pmem", "examples"]
+            .map(|name| is_wanted(format!("/a/fastcall_{name}.ko").as_ref(), &options));
+        assert_eq!(wanted, [false, true, false, true]);
+    }
+}

@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Events that a vCPU must not wait for. A doorbell may be rung with interrupts off.
+
+use std::sync::mpsc::{self, SyncSender};
+use std::sync::{Arc, Weak};
+use std::{io, mem, thread};
+
+use parking_lot::Mutex;
+
+use crate::{Event, EventSink};
+
+struct Outbox {
+    /// Each device limits how many of its events can be here.
+    waiting: Mutex<Vec<Event>>,
+    /// Locked during a delivery, which keeps the order.
+    sink: Mutex<EventSink>,
+    bell: SyncSender<()>,
+}
+
+/// Splits `sink` in two: one that may block as it does, and one that never blocks.
+///
+/// No event overtakes one that was posted to the second. So when the owner hears that a command has
+/// ended or the kernel has died, it has every frame that was sent before.
+pub fn split(sink: EventSink) -> io::Result<(EventSink, EventSink)> {
+    let (bell, rings) = mpsc::sync_channel(1);
+    let outbox = Arc::new(Outbox { waiting: Mutex::default(), sink: Mutex::new(sink), bell });
+    let weak: Weak<Outbox> = Arc::downgrade(&outbox);
+    thread::Builder::new().name("outbox".into()).spawn(move || {
+        rings.into_iter().filter_map(|()| weak.upgrade()).for_each(|outbox| outbox.deliver(None));
+    })?;
+    let direct = Arc::clone(&outbox);
+    let post = move |event| {
+        outbox.waiting.lock().push(event);
+        // If the channel is full, the thread is yet to look.
+        let _ = outbox.bell.try_send(());
+    };
+    Ok((Arc::new(move |event| direct.deliver(Some(event))), Arc::new(post)))
+}
+
+impl Outbox {
+    fn deliver(&self, last: Option<Event>) {
+        let sink = self.sink.lock();
+        let waiting = mem::take(&mut *self.waiting.lock());
+        waiting.into_iter().chain(last).for_each(&**sink);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn posting_does_not_wait_and_is_not_overtaken() {
+        let (sender, events) = mpsc::sync_channel(0);
+        let (send, post) = split(Arc::new(move |event| sender.send(event).unwrap())).unwrap();
+        let numbered = |nic| Event::FramesTaken { nic };
+        (0..100).map(numbered).for_each(&*post);
+        thread::spawn(move || send(Event::Panicked));
+        assert!(events.iter().take(101).eq((0..100).map(numbered).chain([Event::Panicked])));
+    }
+}
