@@ -15,9 +15,10 @@
 FCLAB_ROOT=$(CDPATH='' cd -P -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd)
 
 # Each is NAME:PACKAGE. NAME is a program, a C header or a path, and PACKAGE is Debian's.
+BINARY_NEEDS=(gcc:gcc objcopy:binutils stdio.h:libc6-dev)
 BUILD_NEEDS=(
-    make:make gcc:gcc objcopy:binutils stdio.h:libc6-dev flex:flex bison:bison bc:bc perl:perl
-    patch:patch tar:tar xz:xz-utils lz4:lz4 gelf.h:libelf-dev
+    "${BINARY_NEEDS[@]}" make:make flex:flex bison:bison bc:bc perl:perl patch:patch tar:tar
+    awk:gawk cmp:diffutils find:findutils xz:xz-utils lz4:lz4 gelf.h:libelf-dev
 )
 TEST_NEEDS=(
     sparse:sparse shellcheck:shellcheck busybox:busybox jq:jq python3:python3
@@ -66,6 +67,10 @@ find_missing() {
     done
 }
 
+release_name() {
+    sed -n 's/^VERSION_CODENAME=//p' /etc/os-release 2>/dev/null
+}
+
 # apt-get, unattended, through the caller's array `sudo`.
 apt_get() {
     "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qy --no-install-recommends "$@" \
@@ -76,7 +81,7 @@ apt_get() {
 # does not list. This uses the suite once, and leaves apt's configuration as it is.
 apt_install_from_security() {
     local list options
-    grep -qsx VERSION_CODENAME=bookworm /etc/os-release || return 1
+    [[ $(release_name) == bookworm ]] || return 1
     list=$(mktemp --suffix=.list) || return 1
     say "looking for $1 in Debian's security suite"
     echo 'deb http://deb.debian.org/debian-security bookworm-security main' >"$list"
@@ -93,6 +98,7 @@ apt_install() {
     local sudo=() prefix='' who=' as root' package
     if ! command -v apt-get >/dev/null; then
         say "install what these Debian packages hold with your package manager: $*"
+        say "docs/installing.md has their names on Fedora, Arch and openSUSE"
         return
     fi
     if (($(id -u) != 0)); then
@@ -131,7 +137,12 @@ require_packages() {
 # Sets the array `guest_needs` to what booting a guest takes, beyond the build tools.
 find_guest_needs() {
     guest_needs=("$QEMU_NEED")
-    [[ -n ${FCLAB_KERNEL_SOURCE-} ]] || guest_needs+=("$SOURCE_NEED")
+    [[ -z ${FCLAB_KERNEL_SOURCE-} ]] || return 0
+    if [[ -z ${FCLAB_KERNEL_MIRROR-} && $(release_name) =~ ^(bookworm|trixie)$ ]]; then
+        guest_needs+=("$SOURCE_NEED")
+    else
+        guest_needs+=(curl:curl /etc/ssl/certs:ca-certificates)
+    fi
 }
 
 # --- Rust
@@ -209,10 +220,9 @@ set_up() {
     find_guest_needs
     try_packages "${needs[@]}" "${guest_needs[@]}"
     if [[ " ${missing[*]} " == *" ${SOURCE_NEED##*:} "* ]]; then
-        say "Debian 12 has ${SOURCE_NEED##*:} in bookworm-security;" \
-            "or set FCLAB_KERNEL_SOURCE to a Linux 6.12 tree or tarball"
+        say "going on without ${SOURCE_NEED##*:}; \`scripts/fclab kernel download\` gets Linux from kernel.org"
     fi
-    require_packages "${needs[@]}" "${guest_needs[@]}"
+    require_packages "${needs[@]}" "$QEMU_NEED"
     if [[ ${1-} == --test ]]; then
         set_up_rust_checks || exit 125
     else

@@ -5,6 +5,7 @@ use std::env;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use crate::download::{self, Download, PINNED_RELEASE};
 use crate::error::Context;
 use crate::key::Key;
 use crate::mirror::{Listing, Stamp};
@@ -19,10 +20,10 @@ pub const DEBIAN_SOURCE: &str = "/usr/src/linux-source-6.12.tar.xz";
 const NOT_UNPACKED: [&str; 2] = ["drivers/gpu/drm/amd/include/asic_reg", "arch/*/boot/dts"];
 
 /// Which kernel to build.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Recipe {
     /// A Linux 6.12 tree or tarball, which is only read. Without one, `FCLAB_KERNEL_SOURCE` is
-    /// used, and failing that [`DEBIAN_SOURCE`].
+    /// used, then [`DEBIAN_SOURCE`], and failing that a download of [`PINNED_RELEASE`].
     pub source: Option<PathBuf>,
     /// Adds guest-kernel/config/debug.config to the configuration.
     pub debug: bool,
@@ -39,19 +40,26 @@ impl Recipe {
 pub(crate) struct Base {
     pub(crate) path: PathBuf,
     pub(crate) kind: Kind,
+    /// What makes `path` exist. An image is found without it.
+    download: Option<Download>,
 }
 
 pub(crate) enum Kind {
-    Tarball(Stamp),
+    /// With its digest.
+    Tarball(String),
     Tree(Listing),
 }
 
 impl Base {
-    pub(crate) fn find(recipe: &Recipe) -> Result<Self, Error> {
+    pub(crate) fn find(recipe: &Recipe, cache: &Path) -> Result<Self, Error> {
         let named = match recipe.named_source() {
             Some(path) => path,
-            None if Path::new(DEBIAN_SOURCE).exists() => DEBIAN_SOURCE.into(),
-            None => return Err(Error::NoSource),
+            None if uses_debians_source() => DEBIAN_SOURCE.into(),
+            None => {
+                let download = Download::new(cache);
+                let kind = Kind::Tarball(Key::new().with(PINNED_RELEASE).finish());
+                return Ok(Self { path: download.path(), kind, download: Some(download) });
+            }
         };
         let unreadable = |cause: std::io::Error| refusal(&named, &cause.to_string());
         let path = named.canonicalize().map_err(unreadable)?;
@@ -60,17 +68,17 @@ impl Base {
             check_version(&path, &named)?;
             Kind::Tree(Listing::of(&path)?)
         } else if metadata.is_file() {
-            Kind::Tarball(Stamp::of(&metadata))
+            Kind::Tarball(Stamp::of(&metadata).add_to(Key::new()).finish())
         } else {
             return Err(refusal(&named, "it is neither a file nor a folder"));
         };
-        Ok(Self { path, kind })
+        Ok(Self { path, kind, download: None })
     }
 
     /// Changes when the contents do.
     pub(crate) fn digest(&self) -> String {
         match &self.kind {
-            Kind::Tarball(stamp) => stamp.add_to(Key::new()).finish(),
+            Kind::Tarball(digest) => digest.clone(),
             Kind::Tree(listing) => listing.digest(),
         }
     }
@@ -85,6 +93,7 @@ impl Base {
 
     /// Unpacks the tarball. `target` appears only when it is complete and Linux 6.12.
     pub(crate) fn unpack(&self, runner: &Runner, target: &Path) -> Result<(), Error> {
+        self.download.as_ref().map_or(Ok(()), Download::fetch_if_allowed)?;
         File::open(&self.path).context("read", &self.path)?;
         let partial = target.with_extension("partial");
         files::fresh_dir(&partial)?;
@@ -111,6 +120,11 @@ impl Base {
         check_version(&top, &self.path)?;
         Ok(top)
     }
+}
+
+/// For a recipe that names no source. Naming a mirror asks for the pinned release.
+pub(crate) fn uses_debians_source() -> bool {
+    download::named_mirror().is_none() && Path::new(DEBIAN_SOURCE).exists()
 }
 
 fn check_version(tree: &Path, named: &Path) -> Result<(), Error> {

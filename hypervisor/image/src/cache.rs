@@ -5,7 +5,9 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use crate::download::Download;
 use crate::module::Module;
+use crate::prebuilt::{self, Prebuilt};
 use crate::store::Store;
 use crate::tree::Plan;
 use crate::workdir::WorkDir;
@@ -19,7 +21,8 @@ const CACHE_TAG: &str = "Signature: 8a477f597d28d172789f06886806bc55\n";
 /// A folder of built kernels, modules and programs, which any number of processes can share.
 ///
 /// Finding something that is already built takes no lock, writes nothing and starts no process.
-/// Building shows its progress on stderr, and stops when this process ends.
+/// Building shows its progress on stderr, and stops when this process ends. A program that was
+/// installed from a package gets the package's guest for the default recipe.
 #[derive(Clone, Debug)]
 pub struct Cache {
     root: PathBuf,
@@ -50,14 +53,17 @@ impl Cache {
 
     /// The recipe's kernel, built if need be.
     pub fn kernel(&self, recipe: &Recipe) -> Result<Image, Error> {
-        self.find_or_build(&Plan::new(recipe, &self.sources)?)
+        match self.prebuilt(recipe) {
+            Some(prebuilt) => prebuilt.image(),
+            None => self.find_or_build(&self.plan(recipe)?),
+        }
     }
 
     /// The baseline of benchmarks, built if need be: the same Linux and configuration with no
     /// fastcall code. `source` is as in a [`Recipe`].
     pub fn stock_kernel(&self, source: Option<PathBuf>) -> Result<Image, Error> {
         let sources = self.sources.stock()?;
-        let mut plan = Plan::new(&Recipe { source, debug: false }, &sources)?;
+        let mut plan = Plan::new(&Recipe { source, debug: false }, &sources, &self.root)?;
         plan.stock = true;
         self.find_or_build(&plan)
     }
@@ -69,12 +75,11 @@ impl Cache {
         }
     }
 
-    /// The recipe's kernel if it is built. Without Debian's source to go by, none is.
+    /// The recipe's kernel if it is built.
     pub fn cached_kernel(&self, recipe: &Recipe) -> Result<Option<Image>, Error> {
-        match Plan::new(recipe, &self.sources) {
-            Ok(plan) => Ok(Image::find(&self.images(), &plan.image_key)),
-            Err(Error::NoSource) => Ok(None),
-            Err(error) => Err(error),
+        match self.prebuilt(recipe) {
+            Some(prebuilt) => prebuilt.image().map(Some),
+            None => Ok(Image::find(&self.images(), &self.plan(recipe)?.image_key)),
         }
     }
 
@@ -82,12 +87,32 @@ impl Cache {
     pub fn kernels(&self) -> Vec<Image> {
         let store = self.images();
         let folders = store.0.read_dir().into_iter().flatten().flatten();
-        folders.filter_map(|folder| Image::find(&store, folder.file_name().to_str()?)).collect()
+        let built = folders.filter_map(|folder| Image::find(&store, folder.file_name().to_str()?));
+        built.chain(self.prebuilt(&Recipe::default()).and_then(|it| it.image().ok())).collect()
     }
 
     /// The tree in which the recipe's kernel is built, brought up to date.
     pub fn work_tree(&self, recipe: &Recipe) -> Result<WorkTree, Error> {
-        self.build(&Plan::new(recipe, &self.sources)?).map(|(tree, _)| tree)
+        self.tree_and_image(recipe).map(|(tree, _)| tree)
+    }
+
+    /// The headers that modules are built against, if the recipe's kernel came in a package and so
+    /// has no work tree.
+    pub fn packaged_headers(&self, recipe: &Recipe) -> Result<Option<PathBuf>, Error> {
+        self.prebuilt(recipe).map(|prebuilt| prebuilt.headers(&self.root)).transpose()
+    }
+
+    /// Puts the default guest, with its headers and programs, in `prefix/lib/fclab`, where a copy
+    /// of this program in `prefix/bin` finds it.
+    pub fn install_guest(&self, prefix: &Path) -> Result<Image, Error> {
+        prebuilt::install(self, &self.sources, prefix)
+    }
+
+    /// The tarball of [`PINNED_RELEASE`](crate::PINNED_RELEASE), downloaded if need be from
+    /// `FCLAB_KERNEL_MIRROR` or else kernel.org, and checked against the published checksum.
+    pub fn download_source(&self) -> Result<PathBuf, Error> {
+        let download = Download::new(&self.root);
+        download.fetch().map(|()| download.path())
     }
 
     /// Builds the out-of-tree modules in `dir`, which is only read, against `built_tree` or else
@@ -102,7 +127,12 @@ impl Cache {
         if let Some(tree) = built_tree {
             return module.build(tree, None);
         }
-        let plan = Plan::new(recipe, &self.sources)?;
+        if let Some(prebuilt) = self.prebuilt(recipe) {
+            let key = prebuilt.kernel_key();
+            let build = || module.build(&prebuilt.headers(&self.root)?, Some(&key));
+            return module.cached(&key).map_or_else(build, Ok);
+        }
+        let plan = self.plan(recipe)?;
         if let Some(modules) = module.cached(&plan.kernel_key) {
             return Ok(modules);
         }
@@ -117,7 +147,20 @@ impl Cache {
 
     /// The programs that `make -C guest-user/<folder> O=DIR` puts in `DIR/bin`, sorted by name.
     pub fn programs(&self, folder: &str) -> Result<Vec<PathBuf>, Error> {
-        programs::get(&self.root, &self.sources, folder)
+        let shipped = self.prebuilt(&Recipe::default()).and_then(|it| it.programs(folder));
+        shipped.map_or_else(|| programs::get(&self.root, &self.sources, folder), Ok)
+    }
+
+    pub(crate) fn tree_and_image(&self, recipe: &Recipe) -> Result<(WorkTree, Image), Error> {
+        self.build(&self.plan(recipe)?)
+    }
+
+    fn plan(&self, recipe: &Recipe) -> Result<Plan<'_>, Error> {
+        Plan::new(recipe, &self.sources, &self.root)
+    }
+
+    fn prebuilt(&self, recipe: &Recipe) -> Option<Prebuilt> {
+        Prebuilt::find(recipe, &self.sources)
     }
 
     fn images(&self) -> Store {
@@ -153,7 +196,7 @@ impl Cache {
         files::write(&self.root.join("work/CACHEDIR.TAG"), CACHE_TAG)?;
         if let Err(error) = tree.update(plan) {
             // A source that was refused must not push a real tree out of the cache.
-            if matches!(error, Error::BadSource { .. }) {
+            if matches!(error, Error::BadSource { .. } | Error::NoSource | Error::Download { .. }) {
                 files::remove(&tree.dir.path)?;
             }
             return Err(error);

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
-use crate::{DEBIAN_SOURCE, Prerequisite, install_command};
+use crate::{PINNED_RELEASE, Prerequisite, install_command};
 
 const NAME_A_SOURCE: &str =
     "name a Linux 6.12 tree or tarball with FCLAB_KERNEL_SOURCE or `fclab kernel build --source`";
@@ -30,14 +30,26 @@ pub enum Error {
     )]
     UnbuildablePath { path: PathBuf, character: char },
 
-    /// No source was named, and Debian's is not installed.
+    /// No source was named or is installed, and the user has not allowed a download.
     #[error(
-        "there is no kernel source at {DEBIAN_SOURCE}; {}{NAME_A_SOURCE}",
+        "there is no source of Linux 6.12; {}run `fclab kernel download` to get {PINNED_RELEASE} \
+         from kernel.org, or {NAME_A_SOURCE}",
         crate::packages::install_source_command()
             .map(|command| format!("run `{command}`, or "))
             .unwrap_or_default()
     )]
     NoSource,
+
+    /// The pinned release did not arrive whole. Nothing of it is kept.
+    #[error(
+        "cannot download {url}: {problem}; try again, set FCLAB_KERNEL_MIRROR to another copy of \
+         kernel.org's folder v6.x, or {NAME_A_SOURCE}"
+    )]
+    Download { url: String, problem: String },
+
+    /// Files of the packaged guest are missing or cut short.
+    #[error("the prebuilt guest in {} is incomplete or unreadable; install fclab again", .0.display())]
+    DamagedPackage(PathBuf),
 
     /// The source is unreadable, not Linux, or another version.
     #[error("cannot build from {}: {problem}; {NAME_A_SOURCE}", path.display())]

@@ -77,6 +77,11 @@ impl Image {
         &self.entry.contents.release
     }
 
+    /// The tree or tarball of Linux that it was built from, on the host that built it.
+    pub fn source(&self) -> &Path {
+        self.entry.contents.source.as_ref()
+    }
+
     /// The hash of the image's inputs.
     pub fn key(&self) -> &str {
         &self.key

@@ -16,6 +16,7 @@
 
 mod base;
 mod cache;
+mod download;
 mod error;
 mod files;
 mod image;
@@ -27,6 +28,7 @@ mod mirror;
 mod module;
 mod packages;
 mod patching;
+mod prebuilt;
 mod prerequisites;
 mod programs;
 mod progress;
@@ -41,6 +43,7 @@ mod workdir;
 
 pub use base::{DEBIAN_SOURCE, Recipe};
 pub use cache::Cache;
+pub use download::PINNED_RELEASE;
 pub use error::Error;
 pub use image::Image;
 pub use packages::install_command;

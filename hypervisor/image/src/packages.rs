@@ -45,7 +45,7 @@ const FAMILIES: [Family; 4] = [
             ("libc6-dev", "glibc-devel"),
             ("libelf-dev", "libelf-devel"),
             ("pahole", "dwarves"),
-            ("qemu-system-x86", "qemu-x86"),
+            ("qemu-system-x86", "qemu-x86 qemu-microvm"),
             ("xz-utils", "xz"),
         ],
     },
@@ -53,15 +53,25 @@ const FAMILIES: [Family; 4] = [
 
 /// The command that installs these Debian packages, or their counterparts, on this host.
 ///
-/// A distribution that is not known gets Debian's command, with a comment that says so. Only
-/// Debian's family packages the kernel source; elsewhere a comment says how to name one.
+/// A distribution that is not known gets Debian's command, with a comment that says so.
 pub fn install_command(packages: &[&str]) -> String {
     command_for(&os_release(), geteuid().is_root(), packages)
 }
 
 /// The command that installs the default source, on the hosts that may have it.
 pub(crate) fn install_source_command() -> Option<String> {
-    FAMILIES[0].matches(&os_release()).then(|| install_command(&[SOURCE.package]))
+    has_source().then(|| install_command(&[SOURCE.package]))
+}
+
+/// Whether this host's package manager has Linux 6.12.
+pub(crate) fn has_source() -> bool {
+    packages_source(&os_release())
+}
+
+/// Debian 12 and 13 do.
+fn packages_source(os_release: &str) -> bool {
+    let mut names = os_release.lines().filter_map(|line| line.strip_prefix("VERSION_CODENAME="));
+    names.any(|name| ["bookworm", "trixie"].contains(&name.trim_matches('"')))
 }
 
 fn os_release() -> String {
@@ -72,10 +82,8 @@ fn os_release() -> String {
 fn command_for(os_release: &str, root: bool, packages: &[&str]) -> String {
     let known = FAMILIES.iter().position(|family| family.matches(os_release));
     let family = &FAMILIES[known.unwrap_or(0)];
-    let lacks_source = known.is_some_and(|index| index != 0) && packages.contains(&SOURCE.package);
-
     let mut names = Vec::new();
-    for package in packages.iter().filter(|package| !lacks_source || **package != SOURCE.package) {
+    for package in packages {
         let renamed = family.names.iter().find(|(debian, _)| debian == package);
         let name = renamed.map_or(*package, |(_, name)| name);
         if !names.contains(&name) {
@@ -86,13 +94,9 @@ fn command_for(os_release: &str, root: bool, packages: &[&str]) -> String {
     let commands: Vec<_> =
         family.commands.iter().map(|command| format!("{sudo}{command}")).collect();
     let command = format!("{} {}", commands.join(" && "), names.join(" "));
-
-    const NAME_SOURCE: &str = "export FCLAB_KERNEL_SOURCE=/path/to/linux-6.12.tar.xz";
-    match (known, lacks_source) {
-        (None, _) => format!("{command}  # on Debian; install the same on this distribution"),
-        (_, true) if names.is_empty() => NAME_SOURCE.to_owned(),
-        (_, true) => format!("{command}  # then: {NAME_SOURCE}"),
-        (_, false) => command,
+    match known {
+        Some(_) => command,
+        None => format!("{command}  # on Debian; install the same on this distribution"),
     }
 }
 
@@ -112,21 +116,30 @@ mod tests {
 
     #[test]
     fn the_command_suits_the_host() {
-        let packages = ["bc", "libelf-dev", "bc"];
-        assert_eq!(
-            command_for("ID=debian\n", true, &packages),
-            "apt-get update && apt-get install bc libelf-dev"
-        );
-        assert_eq!(
-            command_for("ID=rocky\nID_LIKE=\"rhel centos\"\n", false, &packages),
-            "sudo dnf install bc elfutils-libelf-devel"
-        );
+        let packages = ["bc", "libelf-dev", "bc", "qemu-system-x86"];
+        let apt = "apt-get update && apt-get install bc libelf-dev qemu-system-x86";
+        let dnf = "dnf install bc elfutils-libelf-devel qemu-system-x86";
+        for (os_release, command) in [
+            ("ID=debian\n", apt),
+            ("ID=ubuntu\nID_LIKE=debian\n", apt),
+            ("VERSION_ID=42\nID=fedora\n", dnf),
+            ("ID=rocky\nID_LIKE=\"rhel centos\"\n", dnf),
+            ("ID=arch\n", "pacman -S --needed bc libelf qemu-system-x86"),
+            (
+                "ID=\"opensuse-tumbleweed\"\nID_LIKE=\"opensuse suse\"\n",
+                "zypper install bc libelf-devel qemu-x86 qemu-microvm",
+            ),
+        ] {
+            assert_eq!(command_for(os_release, true, &packages), command);
+        }
+        assert_eq!(command_for("ID=fedora\n", false, &["bc"]), "sudo dnf install bc");
         assert!(command_for("ID=nixos\n", false, &packages).contains("# on Debian"));
     }
 
     #[test]
     fn debians_source_package_is_not_offered_elsewhere() {
-        let command = command_for("ID=arch\n", true, &["bc", SOURCE.package]);
-        assert!(command.starts_with("pacman -S --needed bc  # then: export FCLAB_KERNEL_SOURCE="));
+        assert!(packages_source("ID=debian\nVERSION_CODENAME=bookworm\n"));
+        assert!(!packages_source("ID=ubuntu\nID_LIKE=debian\nVERSION_CODENAME=noble\n"));
+        assert!(!packages_source("ID=arch\n"));
     }
 }

@@ -7,8 +7,9 @@ use std::process::Stdio;
 
 use rustix::fs::{Access, access};
 
+use crate::download::{self, Download};
 use crate::kconfig::Options;
-use crate::{DEBIAN_SOURCE, Error, Recipe, Sources, runner};
+use crate::{Cache, DEBIAN_SOURCE, Error, Recipe, Sources, base, packages, runner};
 
 /// A program, C header or file that a build needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,13 +31,16 @@ const C_TOOLS: [Prerequisite; 4] = [
     need("stdio.h", "libc6-dev"),
 ];
 
-const KERNEL_TOOLS: [Prerequisite; 7] = [
+const KERNEL_TOOLS: [Prerequisite; 10] = [
     need("flex", "flex"),
     need("bison", "bison"),
     need("bc", "bc"),
     need("perl", "perl"),
     need("patch", "patch"),
     need("tar", "tar"),
+    need("awk", "gawk"),
+    need("cmp", "diffutils"),
+    need("find", "findutils"),
     need("gelf.h", "libelf-dev"),
 ];
 
@@ -46,6 +50,7 @@ const BY_OPTION: [(&str, Prerequisite); 2] = [
 ];
 
 const XZ: Prerequisite = need("xz", "xz-utils");
+pub(crate) const CURL: Prerequisite = need("curl", "curl");
 pub(crate) const SOURCE: Prerequisite = need(DEBIAN_SOURCE, "linux-source-6.12");
 
 impl Prerequisite {
@@ -72,9 +77,21 @@ pub fn missing_prerequisites(recipe: &Recipe) -> Vec<Prerequisite> {
     let options = Options::requested(&Sources::embedded(), recipe.debug).unwrap_or_default();
     let named = recipe.named_source();
     let mut needed = for_kernel(&options, named.as_deref().unwrap_or(DEBIAN_SOURCE.as_ref()));
-    needed.extend(named.is_none().then_some(SOURCE));
+    needed.extend(named.is_none().then(for_source).flatten());
     needed.retain(|prerequisite| !prerequisite.is_installed());
     needed
+}
+
+/// What it takes to get a source when none is named, unless one is here.
+fn for_source() -> Option<Prerequisite> {
+    let is_downloaded = || Cache::locate().is_ok_and(|cache| Download::new(cache.root()).is_done());
+    if base::uses_debians_source() || is_downloaded() {
+        None
+    } else if download::named_mirror().is_none() && packages::has_source() {
+        Some(SOURCE)
+    } else {
+        Some(CURL)
+    }
 }
 
 pub(crate) fn for_programs() -> Vec<Prerequisite> {

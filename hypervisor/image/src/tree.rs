@@ -35,8 +35,8 @@ pub(crate) struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    pub(crate) fn new(recipe: &Recipe, sources: &'a Sources) -> Result<Self, Error> {
-        let base = Base::find(recipe)?;
+    pub(crate) fn new(recipe: &Recipe, sources: &'a Sources, cache: &Path) -> Result<Self, Error> {
+        let base = Base::find(recipe, cache)?;
         let options = Options::requested(sources, recipe.debug)?;
         let digest = |folder| sources.within(Path::new("guest-kernel").join(folder)).digest();
         let kernel_key = Key::new()

@@ -4,7 +4,7 @@
 
 use std::path::{Path, PathBuf};
 
-use fclab_image::{Cache, Error, Recipe};
+use fclab_image::{Cache, Error, Recipe, WorkTree};
 use fclab_lab::text::notice;
 use serde_json::json;
 
@@ -27,11 +27,22 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Download the pinned release of Linux, check it, and print its path
+    ///
+    /// Builds use it on hosts that lack Debian's linux-source-6.12. $FCLAB_KERNEL_MIRROR names a
+    /// copy of kernel.org's folder v6.x.
+    #[command(after_help = "Examples:\n  fclab kernel download && fclab demo")]
+    Download,
 }
 
 pub fn main(command: &Command) -> u8 {
-    let Command::Build { source, debug, stock, json } = command;
-    match build(&Recipe { source: source.clone(), debug: *debug }, *stock, *json) {
+    let outcome = match command {
+        Command::Build { source, debug, stock, json } => {
+            build(&Recipe { source: source.clone(), debug: *debug }, *stock, *json)
+        }
+        Command::Download => download(),
+    };
+    match outcome {
         Ok(report) => {
             output::line(report);
             status::OK
@@ -46,6 +57,10 @@ pub fn refuse(error: &Error) -> u8 {
     if error.is_usage() { status::USAGE } else { status::FAILED }
 }
 
+fn download() -> Result<String, Error> {
+    Ok(Cache::locate()?.download_source()?.display().to_string())
+}
+
 fn build(recipe: &Recipe, stock: bool, as_json: bool) -> Result<String, Error> {
     let text = |path: &Path| path.display().to_string();
     let cache = Cache::locate()?;
@@ -54,7 +69,9 @@ fn build(recipe: &Recipe, stock: bool, as_json: bool) -> Result<String, Error> {
     if !as_json {
         return Ok(text(&image.bzimage()));
     }
-    let tree = cache.work_tree(recipe)?;
+    let headers = cache.packaged_headers(recipe)?;
+    let tree = headers.is_none().then(|| cache.work_tree(recipe)).transpose()?;
+    let folder = |of: fn(&WorkTree) -> PathBuf| tree.as_ref().map(|tree| text(&of(tree)));
     let report = json!({
         "release": image.release(),
         "key": image.key(),
@@ -63,9 +80,9 @@ fn build(recipe: &Recipe, stock: bool, as_json: bool) -> Result<String, Error> {
         "vmlinux": text(&image.vmlinux()),
         "config": text(&image.config()),
         "providers": image.providers().iter().map(|path| text(path)).collect::<Vec<_>>(),
-        "source_dir": text(&tree.source_dir()),
-        "build_dir": text(&tree.build_dir()),
-        "providers_dir": text(&tree.providers_dir()),
+        "source_dir": folder(WorkTree::source_dir),
+        "build_dir": folder(WorkTree::build_dir).or(headers.as_deref().map(text)),
+        "providers_dir": folder(WorkTree::providers_dir),
     });
     Ok(output::json("kernel", report))
 }

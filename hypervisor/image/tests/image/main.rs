@@ -2,6 +2,7 @@
 //! The cache, driven with real make, patch and tar on a tiny tree, and the scripts.
 #![cfg(test)]
 
+mod downloads;
 mod edits;
 mod full;
 mod lab;

@@ -9,7 +9,7 @@ use std::process::{Command, Output};
 use crate::lab::Lab;
 
 const REAL: [&str; 9] = ["bash", "cat", "dirname", "env", "ln", "readlink", "sed", "touch", "true"];
-const PRESENT: [&str; 12] = [
+const PRESENT: [&str; 16] = [
     "make",
     "gcc",
     "objcopy",
@@ -19,6 +19,10 @@ const PRESENT: [&str; 12] = [
     "perl",
     "patch",
     "tar",
+    "awk",
+    "cmp",
+    "find",
+    "curl",
     "xz",
     "lz4",
     "qemu-system-x86_64",
