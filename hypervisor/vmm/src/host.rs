@@ -9,11 +9,17 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use kvm_bindings::KVM_API_VERSION;
-use kvm_ioctls::{Cap, Kvm};
+use kvm_ioctls::{Cap, Kvm, VmFd};
 
 /// What the machine cannot be built without.
-const REQUIRED: [Cap; 5] =
-    [Cap::UserMemory, Cap::Irqchip, Cap::IrqRouting, Cap::ExtCpuid, Cap::SetTssAddr];
+const REQUIRED: [Cap; 6] = [
+    Cap::UserMemory,
+    Cap::Irqchip,
+    Cap::IrqRouting,
+    Cap::ExtCpuid,
+    Cap::SetTssAddr,
+    Cap::ImmediateExit,
+];
 
 /// Why KVM cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -81,6 +87,16 @@ impl Host {
         match REQUIRED.into_iter().find(|&cap| !kvm.check_extension(cap)) {
             Some(cap) => Err(HostError::Capability(cap)),
             None => Ok(Self { kvm }),
+        }
+    }
+
+    /// A signal makes this request fail, even one whose handler asks for a restart.
+    pub(crate) fn create_vm(&self) -> Result<VmFd, KvmError> {
+        loop {
+            match self.kvm.create_vm() {
+                Err(error) if error.errno() == libc::EINTR => {}
+                result => return result.map_err(KvmError::of("KVM_CREATE_VM")),
+            }
         }
     }
 }

@@ -28,7 +28,8 @@ pub const PMEM_BASE: u32 = 0xe000_0000;
 pub const PMEM_MAX: u32 = 256 << 20;
 pub const IO_APIC: u32 = 0xfec0_0000;
 pub const LOCAL_APIC: u32 = 0xfee0_0000;
-/// Three pages that Intel's KVM needs to run real mode, in which secondary CPUs start.
+/// Three pages that Intel's KVM needs to run real mode, in which secondary CPUs start. Its
+/// identity map takes the page below, unless told otherwise.
 pub const KVM_TSS: usize = 0xfffb_d000;
 
 pub const SERIAL_PORT: u16 = 0x3f8;

@@ -64,7 +64,7 @@ impl Machine {
             return Err(MachineError::DeviceCount { asked: devices, max });
         }
 
-        let fd = host.kvm.create_vm().map_err(KvmError::of("KVM_CREATE_VM"))?;
+        let fd = host.create_vm()?;
         fd.set_tss_address(KVM_TSS).map_err(KvmError::of("KVM_SET_TSS_ADDR"))?;
         let vm = Vm::new(fd, config)?;
         irq::create_controllers(&vm)?;

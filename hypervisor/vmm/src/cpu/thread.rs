@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use kvm_bindings::{KVM_INTERNAL_ERROR_DELIVERY_EV, KVM_INTERNAL_ERROR_EMULATION};
 use kvm_ioctls::{VcpuExit, VcpuFd};
 use nix::time::ClockId;
 use vmm_sys_util::signal::{Killable, SIGRTMIN, register_signal_handler};
@@ -213,14 +214,24 @@ impl Shared {
             VcpuExit::MmioWrite(address, data) => self.board.write(address, data),
             VcpuExit::Debug(_) => return Run::Stepped,
             VcpuExit::Shutdown => return Run::Stop(Stop::TripleFault),
-            VcpuExit::InternalError => {
-                return Run::Failed("KVM cannot emulate the instruction".into());
-            }
+            VcpuExit::InternalError => return Run::Failed(internal_error(fd)),
             VcpuExit::FailEntry(code, _) => {
                 return Run::Failed(format!("VM entry failed: {code:#x}"));
             }
             exit => return Run::Failed(format!("unexpected exit {exit:?}")),
         }
         Run::Handled
+    }
+}
+
+/// Only Intel's KVM reports a failed delivery, as when a stack or the IDT points at no RAM.
+fn internal_error(fd: &mut VcpuFd) -> String {
+    // SAFETY: this is the member that KVM fills for this exit, and it is plain integers.
+    let error = unsafe { fd.get_kvm_run().__bindgen_anon_1.internal };
+    let details = &error.data[..error.data.len().min(error.ndata as usize)];
+    match error.suberror {
+        KVM_INTERNAL_ERROR_EMULATION => "KVM cannot emulate the instruction".into(),
+        KVM_INTERNAL_ERROR_DELIVERY_EV => format!("KVM cannot deliver an event: {details:x?}"),
+        other => format!("internal error {other} of KVM: {details:x?}"),
     }
 }
