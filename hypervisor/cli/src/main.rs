@@ -7,6 +7,7 @@ mod commands;
 mod demo;
 mod detach;
 mod device_args;
+mod examples;
 mod inject;
 mod output;
 mod probing;
@@ -27,7 +28,7 @@ use crate::output::status;
 /// A fastcall is a small trusted function that runs in ring 0 straight from the `syscall` entry.
 /// fclab boots a Linux that has them, with the host's files inside. Start with `fclab demo`.
 #[derive(Parser)]
-#[command(name = "fclab", version, max_term_width = 100)]
+#[command(name = "fclab", version, max_term_width = 100, after_help = examples::FCLAB)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -36,43 +37,61 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Boot the guest, make real fastcalls and show what happened
+    #[command(after_help = examples::DEMO)]
     Demo(demo::Args),
     /// Run a host command in the guest, or a shell
-    #[command(after_help = run::STATUSES)]
+    #[command(after_help = examples::before(examples::RUN, run::STATUSES))]
     Run(run::Args),
     #[command(flatten)]
     Vms(vms::Command),
     /// Show each process's fastcalls and mappings, as the host sees them
+    #[command(after_help = examples::INSPECT)]
     Inspect(inspect::Args),
     /// Check from the host that fastcall space is protected
+    #[command(after_help = examples::AUDIT)]
     Audit(audit::Args),
     /// Save a running VM as an ELF core, for inspect, audit, drgn and gdb
+    #[command(after_help = examples::DUMP)]
     Dump(dump::Args),
     /// Record fastcalls: those of a command, or those of a running VM
+    #[command(after_help = examples::TRACE)]
     Trace(trace::Args),
     /// Deliver faults to fastcall space, and see what it survives
     #[command(after_help = inject::EXAMPLES)]
     Inject(inject::Args),
     /// Attach gdb to a running VM, with the symbols of its kernel, modules and fastcalls
+    #[command(after_help = examples::GDB)]
     Gdb(commands::gdb::Args),
     /// Run the guest kernel's selftests, with TAP output
+    #[command(after_help = examples::SELFTEST)]
     Selftest(selftest::Args),
     /// Compile C, in which a function marked `virtine` runs in a VM of its own
     #[command(after_help = commands::cc::EXAMPLES)]
     Cc(commands::cc::Args),
     /// Measure what calls cost, compare two runs, and write reports
-    #[command(subcommand)]
+    #[command(subcommand, after_help = examples::BENCH)]
     Bench(bench::Command),
     /// Work out when a fastcall pays, and what an interface costs I/O
+    #[command(after_help = examples::MODEL)]
     Model(bench::model::Args),
     /// Say which engines work here, why the others don't, and the fix
+    #[command(after_help = examples::DOCTOR)]
     Doctor(doctor::Args),
     /// Work on the guest kernel
-    #[command(subcommand)]
+    #[command(subcommand, after_help = examples::KERNEL)]
     Kernel(kernel::Command),
     /// Work on a module with fastcalls of your own
     #[command(subcommand)]
     Provider(commands::provider::Command),
+    /// Print the script that completes fclab's arguments in a shell
+    #[command(after_help = examples::COMPLETIONS)]
+    Completions {
+        /// The shell
+        shell: commands::package::Shell,
+    },
+    /// The part of a package that comes from the binary
+    #[command(hide = true)]
+    PackageFiles { prefix: std::path::PathBuf },
     /// The half of the demo that runs in the guest
     #[command(hide = true)]
     GuestDemo,
@@ -114,6 +133,8 @@ fn main() -> ExitCode {
         Command::Doctor(args) => doctor::main(&args),
         Command::Kernel(command) => kernel::main(&command),
         Command::Provider(command) => commands::provider::main(&command),
+        Command::Completions { shell } => commands::package::completions(shell),
+        Command::PackageFiles { prefix } => commands::package::files(&prefix),
         Command::GuestWitness => inject::in_guest(fclab_campaign::guest::witness),
         Command::GuestWorkload => inject::in_guest(fclab_campaign::guest::workload),
         Command::GuestCaller => demo::guest::keep_calling(),

@@ -10,18 +10,21 @@ mod report;
 mod run;
 mod show;
 
+use crate::examples;
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Count instructions and take times, of the bundled suites or of your own
     #[command(after_help = run::EXAMPLES)]
     Run(Box<run::Args>),
     /// Measure two kernels in turn, and fail if the second is worse
-    #[command(after_help = ab::STATUSES)]
+    #[command(after_help = examples::before(examples::BENCH_AB, ab::STATUSES))]
     Ab(Box<ab::Args>),
     /// Set two runs against each other, and fail if anything got worse
-    #[command(after_help = compare::STATUSES)]
+    #[command(after_help = examples::before(examples::BENCH_COMPARE, compare::STATUSES))]
     Compare(compare::Args),
     /// Show results as tables, or draw them beside the papers' figures
+    #[command(after_help = examples::BENCH_REPORT)]
     Report(report::Args),
 }
 

@@ -13,8 +13,12 @@ use crate::output::{self, status};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Build the guest kernel, if need be, and print the image's path
+    #[command(
+        after_help = "Examples:\n  fclab kernel build\n  fclab kernel build --source ~/linux-6.12 --json"
+    )]
     Build {
-        /// A Linux 6.12 tree or tarball [default: $FCLAB_KERNEL_SOURCE, else Debian's]
+        /// A Linux 6.12 tree or tarball [default: $FCLAB_KERNEL_SOURCE, else Debian's, else
+        /// the pinned release]
         #[arg(long, value_name = "PATH")]
         source: Option<PathBuf>,
         /// Add lockdep, KASAN and kmemleak; boot the result with -k

@@ -9,6 +9,7 @@ pub mod dump;
 pub mod gdb;
 pub mod inspect;
 pub mod kernel;
+pub mod package;
 pub mod provider;
 pub mod run;
 pub mod selftest;

@@ -15,18 +15,19 @@ use serde_json::{Value, json};
 
 use super::run;
 use crate::output::{self, line, status};
-use crate::{session, values};
+use crate::{examples, session, values};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List your running VMs
+    #[command(after_help = examples::LS)]
     Ls {
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
     /// Run one more command in a running VM, or a shell
-    #[command(after_help = run::STATUSES)]
+    #[command(after_help = examples::before(examples::EXEC, run::STATUSES))]
     Exec {
         /// The VM
         name: String,
@@ -41,21 +42,25 @@ pub enum Command {
         command: Vec<OsString>,
     },
     /// Print what a detached VM's command has written so far
+    #[command(after_help = examples::LOGS)]
     Logs {
         /// The VM
         name: String,
     },
     /// Stop a VM's vCPUs
+    #[command(after_help = examples::PAUSE)]
     Pause {
         /// The VM
         name: String,
     },
     /// Let a paused VM go on
+    #[command(after_help = examples::RESUME)]
     Resume {
         /// The VM
         name: String,
     },
     /// End a VM at once
+    #[command(after_help = examples::STOP)]
     Stop {
         /// The VM
         name: String,

@@ -25,6 +25,8 @@ mod holders;
 mod inject;
 mod inspect;
 mod machine;
+mod manual;
+mod packages;
 mod provider;
 mod reports;
 mod selftests;
