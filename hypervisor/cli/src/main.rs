@@ -9,6 +9,7 @@ mod detach;
 mod device_args;
 mod examples;
 mod inject;
+mod killed;
 mod output;
 mod probing;
 mod session;

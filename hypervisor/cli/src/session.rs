@@ -119,8 +119,13 @@ pub fn status_of(error: &LabError, usage: u8) -> u8 {
 
 /// Reports a failure, and gives its status.
 pub fn show(failure: &Failure) -> u8 {
+    show_with(failure, None)
+}
+
+fn show_with(failure: &Failure, advice: Option<&str>) -> u8 {
     failure.last_messages.iter().for_each(stderr_line);
     failure.places.iter().for_each(notice);
+    advice.into_iter().for_each(notice);
     notice(failure);
     failure.status()
 }
@@ -152,14 +157,23 @@ impl Record {
                 (self.outcome, self.exit_status) = (Some((&exit).into()), exit_status(&exit));
                 self.signal = if let Exit::Signal(signal) = exit { Some(signal) } else { None };
             }
-            Err(failure) => self.fail(failure),
+            Err(failure) => {
+                let is_crash =
+                    matches!(failure.outcome, Outcome::GuestCrashed | Outcome::GuestHung);
+                let advice = "to look inside, run again with --on-crash pause and use `fclab gdb`";
+                self.fail_with(failure, (is_crash && !vm.is_kept()).then_some(advice));
+            }
         }
         Some(vm)
     }
 
     fn fail(&mut self, failure: Failure) {
+        self.fail_with(failure, None);
+    }
+
+    fn fail_with(&mut self, failure: Failure, advice: Option<&str>) {
         (self.outcome, self.exit_status, self.signal) =
-            (Some(failure.outcome), show(&failure), failure.signal);
+            (Some(failure.outcome), show_with(&failure, advice), failure.signal);
         (self.reason, self.last_messages) = (Some(failure.reason), failure.last_messages);
         self.places = failure.places;
     }

@@ -44,7 +44,8 @@ $1 ~ /^[0-9]+:$/ && ($7 == "UND" || $7 == "ABS") {
 END {
 	for (i = 1; i <= count; i++) {
 		if (target[i] in outside && type[i] == "R_X86_64_PLT32")
-			refuse("call out of the blob, to " target[i])
+			refuse("call out of the blob, to " target[i] \
+			       ": a fastcall can call only what its own file defines")
 		else if (target[i] in outside || type[i] !~ /^R_X86_64_(PC32|PLT32)$/)
 			refuse("relocation " type[i] " against " target[i] \
 			       ": pass addresses in the constants")

@@ -12,8 +12,8 @@ use fclab_lab::{Exit, Failure, GuestCommand, Vm};
 
 use crate::detach::{self, Foreground};
 use crate::output::status;
-use crate::session;
 use crate::vm_args::VmArgs;
+use crate::{killed, session};
 
 pub const STATUSES: &str = "\
 Exit status:
@@ -59,7 +59,9 @@ pub fn command(argv: &[OsString], env: &[(OsString, OsString)]) -> GuestCommand 
 }
 
 pub fn execute(vm: &Vm, command: &GuestCommand) -> Result<Exit, Failure> {
-    explain(command, vm.run(command)?)
+    let exit = vm.run(command)?;
+    killed::explain(vm, &exit);
+    explain(command, exit)
 }
 
 fn detached(
@@ -95,6 +97,9 @@ pub fn explain(command: &GuestCommand, exit: Exit) -> Result<Exit, Failure> {
             notice(format_args!(
                 "{program}: command not found; for a shell's syntax, use sh -c '...'"
             ));
+        }
+        Exit::CannotExecute(libc::ENOENT) if program.contains('/') => {
+            notice(format_args!("{program}: command not found; build it first, or check the path"));
         }
         Exit::CannotExecute(libc::ENOENT) => notice(format_args!("{program}: command not found")),
         Exit::CannotExecute(errno) => {

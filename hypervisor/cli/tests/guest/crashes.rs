@@ -34,6 +34,7 @@ fn dies(engine: &str, options: &str, action: &str, reason: &str) -> String {
     output.expect(123);
     let stderr = output.stderr();
     assert_contains(&stderr, r"last \u{1b}[2Jwords");
+    assert_contains(&stderr, "run again with --on-crash pause");
     assert_contains(stderr.lines().last().unwrap(), reason);
     let outcome = if reason.contains("hung") { "guest-hung" } else { "guest-crashed" };
     assert_eq!(read_json(result.path())["outcome"], outcome);

@@ -208,7 +208,9 @@ impl Owner {
                 let mut state = self.state.lock();
                 if *state.debugger.get_or_insert(id) != id {
                     return Err(
-                        "a tracer, a debugger or --break has this VM; end that first".into()
+                        "a tracer, a debugger or --break has this VM; end that first, or wait \
+                         until `fclab ls` shows that --break has paused it"
+                            .into(),
                     );
                 }
                 if let Step(cpu) | Release(cpu) = request
