@@ -35,4 +35,5 @@ mod streams;
 mod stuck;
 mod terminal;
 mod trace;
+mod tutorial;
 mod vms;

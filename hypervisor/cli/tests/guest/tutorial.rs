@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Does what docs/tutorial.md says, block by block.
+//!
+//! | block | is |
+//! | --- | --- |
+//! | `console` | commands after `$ `, their input after `(gdb) `, and what they print |
+//! | `console fails` | the same, for a command that must fail |
+//! | `diff FILE` | edits, with `@@` between them |
+//! | `c FILE` | a quotation from that file |
+
+use std::fs;
+use std::io::{self, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use tempfile::TempDir;
+
+use crate::support::*;
+
+struct Reader {
+    /// Also holds the names of its VMs, so that they are its own.
+    home: TempDir,
+    folder: PathBuf,
+}
+
+impl Reader {
+    fn shell(&self, line: &str) -> Command {
+        let bin = Path::new(FCLAB).parent().unwrap();
+        let path = format!("{}:{}", bin.display(), std::env::var("PATH").unwrap());
+        let mut shell = Command::new("timeout");
+        shell.args([&PATIENCE.as_secs().to_string(), "sh", "-c", line]).current_dir(&self.folder);
+        shell.env("PATH", path).env("FCLAB_ENGINE", vmm_engine());
+        shell.env("FCLAB_RUNTIME_DIR", self.home.path());
+        shell
+    }
+
+    /// `step` is a command and the lines that follow it.
+    fn type_in(&mut self, step: &str, must_fail: bool) {
+        let mut lines = step.lines();
+        let command = lines.next().unwrap();
+        if let Some(folder) = command.strip_prefix("cd ") {
+            return self.folder.push(folder);
+        }
+        let (mut input, mut expected) = (tempfile::tempfile().unwrap(), Vec::new());
+        for line in lines {
+            match line.strip_prefix("(gdb) ") {
+                Some(typed) => writeln!(input, "{typed}").unwrap(),
+                None => expected.extend(line.split('…')),
+            }
+        }
+        input.rewind().unwrap();
+        let (mut screen, writer) = io::pipe().unwrap();
+        let mut shell = self.shell(command);
+        shell.stdin(input).stdout(writer.try_clone().unwrap()).stderr(writer);
+        let (mut child, mut output) = (shell.spawn().unwrap(), String::new());
+        drop(shell);
+        screen.read_to_string(&mut output).unwrap();
+        assert_eq!(child.wait().unwrap().success(), !must_fail, "$ {command}\n{output}");
+
+        let mut rest = output.as_str();
+        for piece in expected {
+            let found = rest.split_once(piece);
+            rest = found.unwrap_or_else(|| panic!("no {piece:?} after $ {command}\n{output}")).1;
+        }
+    }
+
+    fn edit(&self, file: &str, hunk: &str) {
+        let side = |sign| {
+            let lines = hunk.lines().filter_map(|line| line.strip_prefix([' ', sign]));
+            lines.flat_map(|line| [line, "\n"]).collect::<String>()
+        };
+        let (text, old) = (self.read(file), side('-'));
+        assert_eq!(text.matches(&old).count(), 1, "{old} in {text}");
+        fs::write(self.folder.join(file), text.replace(&old, &side('+'))).unwrap();
+    }
+
+    fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.folder.join(file)).unwrap()
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        let _ = self.shell("fclab stop lab; fclab stop crash").output();
+    }
+}
+
+#[test]
+fn the_tutorial_works_as_written() {
+    LazyLock::force(&KERNEL);
+    let home = tempfile::tempdir().unwrap();
+    let mut reader = Reader { folder: home.path().into(), home };
+    let page = fs::read_to_string(checkout("docs/tutorial.md")).unwrap();
+    for block in page.split("```").skip(1).step_by(2) {
+        let (kind, body) = block.split_once('\n').unwrap();
+        match kind.split_once(' ').unwrap_or((kind, "")) {
+            ("console", mark @ ("" | "fails")) => {
+                let steps = body.strip_prefix("$ ").unwrap().split("\n$ ");
+                steps.for_each(|step| reader.type_in(step, mark == "fails"));
+            }
+            ("diff", file) => body.split("@@\n").for_each(|hunk| reader.edit(file, hunk)),
+            ("c", file) => assert_contains(&reader.read(file), body),
+            _ => panic!("this test cannot follow a block of {kind:?}"),
+        }
+    }
+    assert_contains(&reader.read("device.c"), "*(struct registration *)arg = reply;");
+}
