@@ -7,6 +7,21 @@
 //! the program's `main` must pass the subcommand [`WORKER`] on to [`worker_main`].
 //!
 //! To add a benchmark, write a part in `suites/`, and list it in `catalog.rs`.
+//!
+//! ```no_run
+//! use fclab_bench::{Selection, Settings, WORKER, run, worker_main};
+//!
+//! fclab_lab::take_hidden_role();
+//! let arguments: Vec<_> = std::env::args().skip(1).collect();
+//! if arguments.first().is_some_and(|first| first == WORKER) {
+//!     std::process::exit(worker_main(&arguments[1..]).into());
+//! }
+//! let mut selection = Selection::default();
+//! selection.add("calls".as_ref())?;
+//! let results = run(&selection, &Settings::default(), "out".as_ref())?;
+//! println!("{} results", results.results.len());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 mod catalog;
 mod context;

@@ -5,6 +5,16 @@
 //! It makes the host's files the root file system, loads modules, and then runs the commands that
 //! the host sends, carrying their streams, signals and status over a virtio port. Both ends are the
 //! same binary, so the [`protocol`] needs no version.
+//!
+//! ```
+//! use fclab_agent::protocol::Exit;
+//! use fclab_agent::wire;
+//!
+//! let mut port = Vec::new();
+//! wire::send(&mut port, &Exit::Code(3))?;
+//! assert!(matches!(wire::receive(port.as_slice())?, Exit::Code(3)));
+//! # Ok::<(), std::io::Error>(())
+//! ```
 
 mod error;
 mod init;

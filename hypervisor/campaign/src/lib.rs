@@ -7,6 +7,17 @@
 //!
 //! The program that uses it is also the witness and the built-in workload, so it must pass the
 //! subcommands [`guest::WITNESS`] and [`guest::WORKLOAD`] on.
+//!
+//! One fault for a VM that is running already needs neither:
+//!
+//! ```no_run
+//! use std::time::Duration;
+//!
+//! let fault = "exception,vector=14".parse()?;
+//! let report = fclab_campaign::attach("lab", &fault, Duration::from_secs(10), &|| false)?;
+//! println!("{:?}", report.tally());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 mod attach;
 mod cases;

@@ -4,6 +4,15 @@
 //!
 //! gcc reads the command line itself, and starts each of its steps through this program again
 //! (`-wrapper`). The link step gains the runtime, and the compile step is in `compile`.
+//!
+//! A program that is the compiler under `PROGRAM cc ARGS…`:
+//!
+//! ```no_run
+//! let arguments: Vec<_> = std::env::args_os().skip(2).collect();
+//! let status = fclab_cc::run(&arguments, "my-cache".as_ref())?;
+//! std::process::exit(status.into());
+//! # Ok::<(), fclab_cc::Error>(())
+//! ```
 
 mod cc1;
 mod compile;

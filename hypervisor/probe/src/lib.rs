@@ -3,6 +3,19 @@
 //! The host's view of a guest: its page tables, its kernel's data and its fastcall space.
 //!
 //! Nothing here needs the guest's help, and nothing here trusts it. [`Kernel`] is the way in.
+//!
+//! ```no_run
+//! use fclab_probe::{Core, Kernel, Query, inspect};
+//!
+//! let core = Core::open("lab.core".as_ref())?;
+//! let kernel = Kernel::open(&core, core.files())?;
+//! for process in inspect(&kernel, &Query::default(), core.damage().clone())?.processes {
+//!     for slot in process.fastcalls {
+//!         println!("{} has {} at index {}", process.pid, slot.fastcall.name, slot.fastcall.index);
+//!     }
+//! }
+//! # Ok::<(), fclab_probe::Error>(())
+//! ```
 
 mod address;
 mod audit;

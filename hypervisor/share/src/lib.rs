@@ -11,6 +11,16 @@
 //! - Whatever changes a file gets its descriptor from `server::guard`.
 //!
 //! Failures that the guest sees are plain errno values, as the protocol carries nothing else.
+//!
+//! ```no_run
+//! use std::io::{stdin, stdout};
+//!
+//! use fclab_share::{Export, serve};
+//!
+//! // All of the host to read, and one folder to write.
+//! serve(Export::new(&["out".into()])?, stdin(), stdout())?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 #![forbid(unsafe_code)]
 

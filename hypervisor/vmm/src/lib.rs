@@ -6,6 +6,27 @@
 //! the host kernel, a 16550 serial port, power, reset and panic ports, persistent memory, and
 //! virtio-mmio console, 9p, network and block devices. The crate owns only the machine. Whatever the
 //! guest emits becomes an [`Event`], and the caller decides what a terminal, a wire or a disk is.
+//!
+//! ```no_run
+//! use std::sync::{Arc, mpsc};
+//!
+//! use fclab_vmm::{Event, Host, KernelImage, MIB, Machine, MachineConfig, Payload};
+//!
+//! let kernel = KernelImage::open("bzImage".as_ref())?;
+//! let initramfs = std::fs::read("initramfs.cpio")?;
+//! let linux = Payload::Linux { kernel: &kernel, initramfs: &initramfs, cmdline: "console=ttyS0" };
+//! let (sender, events) = mpsc::channel();
+//! let sink = Arc::new(move |event| drop(sender.send(event)));
+//! let _machine = Machine::start(&Host::open()?, &MachineConfig::bare(2, 512 * MIB), linux, sink)?;
+//! for event in events {
+//!     match event {
+//!         Event::Serial(bytes) => print!("{}", String::from_utf8_lossy(&bytes)),
+//!         Event::Stopped(_) => break,
+//!         _ => {}
+//!     }
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 mod boot;
 mod config;

@@ -3,6 +3,11 @@
 //! The applications of the virtines paper, and the subjects of the virtine benchmarks.
 //!
 //! The programs in `examples/` are their front ends.
+//!
+//! ```no_run
+//! assert_eq!(virtine_apps::fib(20)?, 6765);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 pub mod aes;
 mod bare;
