@@ -95,7 +95,7 @@ apt_install_from_security() {
 
 # Installs as many of these Debian packages as it can. If it may not, it says what to run.
 apt_install() {
-    local sudo=() prefix='' who=' as root' package
+    local sudo=() tools=() prefix='' who=' as root' package
     if ! command -v apt-get >/dev/null; then
         say "install what these Debian packages hold with your package manager: $*"
         say "docs/installing.md has their names on Fedora, Arch and openSUSE"
@@ -111,13 +111,18 @@ apt_install() {
     say "installing $*"
     # A fresh system has no package lists, and stale ones name files that are gone.
     apt_get update || say "apt-get update failed; trying with the old lists"
-    apt_get install "$@" && return
-    # One package that this release lacks must not hold back the others.
+    # One package that this release lacks must not hold back the others. Often that is the source.
     for package; do
-        if ! apt_get install "$package" && [[ $package == "${SOURCE_NEED##*:}" ]]; then
-            apt_install_from_security "$package"
-        fi
+        [[ $package == "${SOURCE_NEED##*:}" ]] || tools+=("$package")
     done
+    if ((${#tools[@]})) && ! apt_get install "${tools[@]}"; then
+        for package in "${tools[@]}"; do
+            apt_get install "$package" || true
+        done
+    fi
+    if ((${#tools[@]} < $#)); then
+        apt_get install "${SOURCE_NEED##*:}" || apt_install_from_security "${SOURCE_NEED##*:}"
+    fi
 }
 
 # Installs what the NAME:PACKAGE pairs need, as far as it can, and leaves the rest in `missing`.
