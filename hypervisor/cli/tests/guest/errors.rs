@@ -18,7 +18,7 @@ on_both_engines! {
 
 /// Gives the line.
 #[track_caller]
-fn refusal(output: &Output, status: i32, cause: &str, fix: &str) -> String {
+pub fn refusal(output: &Output, status: i32, cause: &str, fix: &str) -> String {
     assert_eq!(output.expect(status), "");
     let stderr = output.stderr();
     assert_eq!(stderr.lines().count(), 1, "{stderr}");

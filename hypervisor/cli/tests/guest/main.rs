@@ -16,6 +16,7 @@ mod campaigns;
 mod cores;
 mod crashes;
 mod detached;
+mod devices;
 mod errors;
 mod fastcalls;
 mod files;

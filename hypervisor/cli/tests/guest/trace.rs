@@ -114,7 +114,7 @@ fn steps_agree_with_icount_and_follow_every_kind_of_end() {
 }
 
 /// Starts a tracer, and waits until it has attached.
-fn attach(vm: &Detached, options: &str) -> Child {
+pub fn attach(vm: &Detached, options: &str) -> Child {
     let mut child =
         vm.fclab(&format!("trace --attach vm {options}")).stderr(Stdio::piped()).spawn().unwrap();
     let mut line = String::new();

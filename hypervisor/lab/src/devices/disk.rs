@@ -86,3 +86,34 @@ impl Image {
         Ok(data)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+
+    #[test]
+    fn a_reset_ends_the_throttles_wait_and_the_host_refuses_writes() {
+        let path = std::env::temp_dir().join(format!("fclab-disk-{}", std::process::id()));
+        std::fs::write(&path, [7; 512]).unwrap();
+        let disk = Disk { read_only: true, iops: Some(NonZeroU32::MIN), ..Disk::new(&path) };
+        let image = Image::open(1, &disk).unwrap();
+        std::fs::remove_file(path).unwrap();
+
+        let read = || DiskRequest::Read { offset: 510, length: 2 };
+        let write = DiskRequest::Write { offset: 510, bytes: vec![0; 2], flush: false };
+        let (sender, orders) = mpsc::channel();
+        [
+            Order::Request(0, write),
+            Order::Request(1, read()),
+            Order::Reset,
+            Order::Request(2, read()),
+        ]
+        .into_iter()
+        .for_each(move |order| sender.send(order).unwrap());
+        let mut answers = Vec::new();
+        image.serve(&orders, |ticket, data| answers.push((ticket, data)));
+        assert_eq!(answers, [(0, None), (1, Some(vec![7; 2]))]);
+    }
+}

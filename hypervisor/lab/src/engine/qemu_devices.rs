@@ -23,7 +23,11 @@ impl Qemu {
         let number = self.launcher.inherit(socket);
         let mac = link.mac.map(|byte| format!("{byte:02x}")).join(":");
         self.args(["-netdev", &format!("socket,id=net{index},fd={number}")]);
-        self.args(["-device", &format!("virtio-net-device,netdev=net{index},mac={mac}")]);
+        // With a link status to read, Linux silently drops what is sent just after `ip link set up`.
+        self.args([
+            "-device",
+            &format!("virtio-net-device,netdev=net{index},mac={mac},status=off"),
+        ]);
         Ok(())
     }
 

@@ -2,6 +2,9 @@
 
 //! Drives the devices through their registers, as a guest with a broken driver would.
 
+mod block;
+mod net;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -23,6 +26,34 @@ const BUFFERS: u64 = 0x2_0000;
 const RING_SIZE: u16 = 128;
 const NEXT: u16 = 1;
 const WRITE: u16 = 2;
+const INDIRECT: u16 = 4;
+/// Not a flag: makes [`Driver::offer`] link a descriptor to the head of its chain.
+const LOOP: u16 = 0x100;
+
+/// Chains that no device accepts.
+const MALFORMED: [&[(u64, u32, u16)]; 7] = [
+    &[(BUFFERS, 16, NEXT | LOOP)],
+    &[(BUFFERS, 16, NEXT), (BUFFERS, 1, WRITE | NEXT | LOOP)],
+    &[(BUFFERS, 1, WRITE | NEXT), (BUFFERS, 16, 0)],
+    &[(RAM_SIZE as u64 - 15, 16, NEXT), (BUFFERS, 1, WRITE)],
+    &[(u64::MAX - 7, 16, NEXT), (BUFFERS, 1, WRITE)],
+    &[(BUFFERS, 16, NEXT), (BUFFERS, u32::MAX, WRITE)],
+    &[(RAM_SIZE as u64, 32, INDIRECT)],
+];
+
+/// A table of (address, length, flags, next), some heads, and the index that publishes them.
+type Rings = (Vec<(u64, u32, u16, u16)>, Vec<u16>, u16);
+
+/// Most values are plausible, so that the device gets some way into them.
+fn rings() -> impl Strategy<Value = Rings> {
+    let address = prop_oneof![8 => Just(BUFFERS), 2 => 0..RAM_SIZE as u64, 1 => any::<u64>()];
+    let length =
+        prop_oneof![12 => prop::sample::select(&[1, 16, 512, 513, 528][..]), 1 => any::<u32>()];
+    let flags = prop_oneof![12 => 0..4u16, 1 => any::<u16>()];
+    let index = || prop_oneof![12 => 0..8u16, 1 => any::<u16>()];
+    let table = prop::collection::vec((address, length, flags, index()), 8);
+    (table, prop::collection::vec(index(), 8), index())
+}
 
 impl Line for Arc<AtomicBool> {
     fn set(&self, asserted: bool) {
@@ -77,21 +108,40 @@ impl<D: Device> Driver<D> {
         u32::from_le_bytes(status) & VIRTIO_CONFIG_S_NEEDS_RESET != 0
     }
 
-    /// Offers a chain of up to two (address, length, flags) descriptors.
+    /// Offers a chain of (address, length, flags) descriptors. More than four overlap the next one.
     fn offer(&mut self, queue: u8, chain: &[(u64, u32, u16)]) {
         let base = u64::from(queue) * 0x4000;
         let count = &mut self.offered[usize::from(queue)];
-        let head = *count * 2 % RING_SIZE;
+        let head = *count * 4 % RING_SIZE;
         for (index, &(address, length, flags)) in (head..).zip(chain) {
-            let rest = u64::from(length) | u64::from(flags) << 32 | u64::from(index + 1) << 48;
-            let place = GuestAddress(base + 0x1000 + 16 * u64::from(index));
-            self.ram.write_obj([address, rest], place).unwrap();
+            let next = if flags & LOOP == 0 { index + 1 } else { head };
+            describe(&self.ram, base, index, (address, length, flags & !LOOP, next));
         }
         let entry = base + 0x2004 + 2 * u64::from(*count % RING_SIZE);
         self.ram.write_obj(head, GuestAddress(entry)).unwrap();
         *count += 1;
         self.ram.write_obj(*count, GuestAddress(base + 0x2002)).unwrap();
         self.set(VIRTIO_MMIO_QUEUE_NOTIFY, queue.into());
+    }
+
+    fn scribble(&mut self, queue: u8, (table, heads, published): &Rings) {
+        let base = u64::from(queue) * 0x4000;
+        (0..).zip(table).for_each(|(index, entry)| describe(&self.ram, base, index, *entry));
+        let ring: Vec<_> =
+            [published].into_iter().chain(heads).flat_map(|it| it.to_le_bytes()).collect();
+        self.ram.write_slice(&ring, GuestAddress(base + 0x2002)).unwrap();
+        self.set(VIRTIO_MMIO_QUEUE_NOTIFY, queue.into());
+    }
+
+    /// How many chains have come back.
+    fn used(&self, queue: u64) -> usize {
+        self.ram.read_obj::<u16>(GuestAddress(queue * 0x4000 + 0x3002)).unwrap().into()
+    }
+
+    fn snapshot(&self) -> Vec<u8> {
+        let mut bytes = vec![0; RAM_SIZE];
+        self.ram.read_slice(&mut bytes, GuestAddress(0)).unwrap();
+        bytes
     }
 
     fn buffer(&self) -> [u8; 4] {
@@ -103,6 +153,12 @@ impl<D: Device> Driver<D> {
         self.ram.write_slice(&[0, 0, 0, 0, event, 0, 1, 0], GuestAddress(place)).unwrap();
         self.offer(3, &[(place, 8, 0)]);
     }
+}
+
+fn describe(ram: &GuestMemoryMmap, base: u64, index: u16, entry: (u64, u32, u16, u16)) {
+    let (address, length, flags, next) = entry;
+    let rest = u64::from(length) | u64::from(flags) << 32 | u64::from(next) << 48;
+    ram.write_obj([address, rest], GuestAddress(base + 0x1000 + 16 * u64::from(index))).unwrap();
 }
 
 fn share() -> Driver<Share> {
