@@ -15,7 +15,7 @@ fn cpus_memory_and_features_are_as_asked(engine: &str) {
     let script = r"nproc; awk '/MemTotal/ { print int($2 / 1024 / 64) * 64 + 64 }' /proc/meminfo
         grep -m1 flags /proc/cpuinfo | grep -ow -e avx -e la57 -e smap -e pku
         taskset -c 2 awk '{ print $39 }' /proc/self/stat
-        dmesg | grep -i -e warning -e 'call trace' -e 'firmware bug' -e error -e 'unchecked MSR'; true";
+        dmesg | grep -i -e warning -e 'call trace' -e 'firmware bug' -e fatal -e error -e 'unchecked MSR'; true";
     let options = "--cpus 3 -m 768M --cpu-features -la57,+smap,-pku";
     assert_eq!(run(engine, options).sh(script).finish().expect(0), "3\n768\navx\nsmap\n2\n");
 }
