@@ -72,8 +72,8 @@ fn every_device_at_once(engine: &str) {
         echo no >/dev/vdb || echo refused
         echo end >/dev/vdd
         read start _ </proc/uptime; dd if=/dev/vdc of=/dev/null bs=512 iflag=direct; read end _ </proc/uptime
-        test $((${end%.*}${end#*.} - ${start%.*}${start#*.})) -ge 50 && echo throttled
-        ./frames eth1 send 1; ./frames eth0 send 100; ./frames eth3 send 3; sleep 0.5; echo c >/proc/sysrq-trigger";
+        echo $start $end | awk '$2 - $1 >= 0.5' | grep -q . && echo throttled
+        ./frames eth1 send 1; ./frames eth0 send 100; ./frames eth3 send 3; echo c >/proc/sysrq-trigger";
     let mut command = run(engine, "--rwdir . --pmem pmem,size=256M");
     command.arg("--net").arg(&odd_capture).arg("--disk").arg(&odd_disk);
     let more = "--net /dev/null --net pcap=idle,mac=02:00:00:00:00:09 --net pcap=few \
