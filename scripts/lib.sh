@@ -6,6 +6,7 @@
 #   set_up [--test]   installs what is missing, or exits with 125
 #   fclab_binary      builds fclab and prints its path
 #   set_up_drgn       installs drgn beside it
+#   set_up_debian_kernel  unpacks Debian's kernel there
 #   repo_actionlint   runs actionlint on the workflows, installing it if need be
 #   repo_cargo ARGS   runs a recent enough cargo in the checkout
 #   step NAME COMMAND runs one of several checks; finish_steps then exits with 1 if any failed
@@ -23,7 +24,7 @@ BUILD_NEEDS=(
 TEST_NEEDS=(
     sparse:sparse shellcheck:shellcheck busybox:busybox jq:jq python3:python3
     gnu/stubs-32.h:gcc-multilib pahole:dwarves /usr/share/doc/python3-venv:python3-venv
-    gdb:gdb tshark:tshark curl:curl openssl:openssl openssl/aes.h:libssl-dev git:git
+    gdb:gdb tshark:tshark curl:curl openssl:openssl openssl/aes.h:libssl-dev git:git zstd:zstd
 )
 QEMU_NEED=qemu-system-x86_64:qemu-system-x86
 SOURCE_NEED=/usr/src/linux-source-6.12.tar.xz:linux-source-6.12
@@ -263,6 +264,27 @@ set_up_drgn() {
     say "installing drgn in $venv"
     python3 -m venv --clear "$venv" && "$venv/bin/pip" install -q 'drgn~=0.3.0' </dev/null >&2
 }
+
+# Unpacks the distribution's kernel beside the binary, for tests that boot it. Nothing is installed.
+# Without it those tests are skipped, so this does not fail.
+set_up_debian_kernel() (
+    local fclab root package
+    fclab=$(fclab_binary) || return
+    root=${fclab%/*}/debian-kernel
+    [[ ! -d $root ]] || return 0
+    rm -rf "$root.partial" && mkdir "$root.partial" && cd "$root.partial" || return
+    find_package() {
+        apt-cache depends linux-image-amd64 | awk '/Depends: linux-image/ { print $2; exit }'
+    }
+    fetch() { package=$(find_package) && apt-get download -q "$package"; }
+    # The package lists may be absent, or name a file that is gone.
+    if { fetch || { apt-get -q update && fetch; }; } </dev/null >&2 && dpkg-deb -x ./*.deb .; then
+        [[ -e lib ]] || ln -s usr/lib lib
+        rm ./*.deb && mv "$root.partial" "$root"
+    else
+        say "SKIPPING the tests of Debian's kernel: apt-get cannot download it here"
+    fi
+)
 
 # Debian has no package of it.
 repo_actionlint() (

@@ -12,7 +12,8 @@ use crate::error::{Error, Result};
 use crate::step::Step;
 use crate::suites::user::{self, UserSuite};
 use crate::suites::{
-    boot, calls, control, exit, faults, isolation, probe, start_up, syscall_cost, trace, virtines,
+    boot, calls, control, exit, faults, isolation, kernel_loop, probe, start_up, syscall_cost,
+    trace, virtines,
 };
 use crate::targets::Judge;
 use crate::worker::Meter;
@@ -32,6 +33,7 @@ pub const PARTS: &[&Part] = &[
     &trace::PART,
     &probe::PART,
     &faults::PART,
+    &kernel_loop::PART,
 ];
 
 /// A suite, or a piece of one that can run alone.

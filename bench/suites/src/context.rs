@@ -55,6 +55,7 @@ impl Context<'_> {
             STOCK => {
                 options.kernel = Some(Cache::locate()?.stock_kernel(None)?.bzimage());
                 options.modules.clear();
+                options.kconfig.clear();
             }
             arguments => options.append.push(arguments.into()),
         }

@@ -48,6 +48,7 @@ pub fn main() -> ! {
 
 fn serve() -> Result<Infallible, AgentError> {
     mount_kernel_file_systems()?;
+    system::load_drivers()?;
     let port = open_port(AGENT_PORT)?;
     let host = Arc::new(Host(Mutex::new(port.try_clone().doing("share the port")?)));
     let jobs = Jobs::default();

@@ -17,6 +17,8 @@ pub const AGENT_PORT: &str = "fclab.agent";
 pub const ROOT_SHARE: &str = "fclab.root";
 /// The 9p connection for writable folders, which is not cached.
 pub const WRITABLE_SHARE: &str = "fclab.rw";
+/// A folder in the initramfs, whose modules are loaded in name order before anything else.
+pub const DRIVERS: &str = "/drivers";
 
 /// Tells the commands of one guest apart.
 pub type JobId = u32;

@@ -10,7 +10,7 @@ use std::os::unix::net::UnixDatagram;
 use rustix::io::Errno;
 use rustix::time::{ClockId, Timespec, clock_settime};
 
-use crate::protocol::{Module, Setup};
+use crate::protocol::{DRIVERS, Module, Setup};
 use crate::{AgentError, Context};
 
 /// Everything but debug messages.
@@ -27,6 +27,17 @@ pub fn prepare(setup: &Setup) -> Result<(), AgentError> {
 
 pub fn raise_log_level() -> Result<(), AgentError> {
     fs::write("/proc/sys/kernel/printk", CONSOLE_LEVEL).doing("raise the console's log level")
+}
+
+/// Loads what this kernel needs to reach the host.
+pub fn load_drivers() -> Result<(), AgentError> {
+    let entries = fs::read_dir(DRIVERS).into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries.map(|it| it.file_name().display().to_string()).collect();
+    names.sort();
+    names.into_iter().try_for_each(|label| {
+        let module = Module { path: format!("{DRIVERS}/{label}"), label };
+        load_module(&module, &open_module(&module)?)
+    })
 }
 
 /// Opens a module now, since the initramfs is out of reach once the root has changed.

@@ -3,6 +3,7 @@
 //! The `fclab` command: arguments and printing.
 
 mod bench;
+mod bisect;
 mod commands;
 mod demo;
 mod detach;
@@ -147,6 +148,8 @@ fn refuse(error: &clap::Error) -> u8 {
     let _ = error.print();
     if !error.use_stderr() {
         status::OK
+    } else if std::env::args_os().take_while(|it| it != "--").any(|it| it == "--bisect") {
+        bisect::ABORT
     } else if passes_status_on() {
         // A 2 could be the guest command's own.
         status::FAILED

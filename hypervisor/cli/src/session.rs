@@ -12,6 +12,7 @@ use fclab_lab::text::{notice, printable, stderr_line};
 use fclab_lab::{Connection, Engine, Exit, Failure, LabError, Outcome, Plan, Vm, exit_status};
 use serde::Serialize;
 
+use crate::bisect;
 use crate::output::{self, status};
 use crate::vm_args::VmArgs;
 
@@ -30,6 +31,9 @@ struct Record {
     boot_retries: Option<u32>,
     boot_time_ms: Option<u64>,
     total_time_ms: Option<u64>,
+    /// The status under `--bisect`, where that is not to give up.
+    #[serde(skip)]
+    verdict: Option<u8>,
 }
 
 /// Boots the guest, does `work`, reports any failure, and returns fclab's exit status.
@@ -52,27 +56,54 @@ pub fn with_booting_guest(
     work: impl FnOnce(&Vm) -> Result<Exit, Failure>,
     on_kept: impl FnOnce(&str, u8),
 ) -> u8 {
+    session(args, usage, work, on_kept).exit_status
+}
+
+/// As [`with_guest`], with the statuses of `git bisect run`.
+pub fn for_bisect(args: &VmArgs, work: impl FnOnce(&Vm) -> Result<Exit, Failure>) -> u8 {
+    let work = |vm: &Vm| vm.await_boot().and_then(|_| work(vm));
+    session(args, status::FAILED, work, |_, _| {}).verdict.unwrap_or(bisect::ABORT)
+}
+
+fn session(
+    args: &VmArgs,
+    usage: u8,
+    work: impl FnOnce(&Vm) -> Result<Exit, Failure>,
+    on_kept: impl FnOnce(&str, u8),
+) -> Record {
+    let ending = |exit_status| Record { exit_status, ..Record::default() };
     // Created first: a bad path is refused before the boot, and no old result survives a kill.
     let files = match result_files(args) {
         Ok(files) => files,
         Err(error) => {
             notice(error);
-            return usage;
+            return ending(usage);
         }
     };
     let mut record = Record::default();
-    let vm = match plan(args, usage) {
-        Ok(plan) => record.run(plan, work),
-        Err((failure, status)) => {
-            record.fail(failure);
-            record.exit_status = status;
+    let vm = match args.options().map(|options| Plan::new(&options)) {
+        Ok(Ok(plan)) => {
+            let vm = record.run(plan, work);
+            let verdict = |outcome| bisect::of_run(outcome, record.exit_status, record.signal);
+            record.verdict = record.outcome.map(verdict);
+            vm
+        }
+        Ok(Err(error)) => {
+            let (status, verdict) = (status_of(&error, usage), bisect::of_error(&error));
+            record.fail(error.into());
+            (record.exit_status, record.verdict) = (status, Some(verdict));
+            None
+        }
+        Err(reason) => {
+            record.fail(Failure::engine(reason));
+            record.exit_status = usage;
             None
         }
     };
     for (path, mut file) in files {
         if let Err(cause) = writeln!(file, "{}", output::json("run", &record)) {
             notice(LabError::output(&path)(cause));
-            return status::FAILED;
+            return ending(status::FAILED);
         }
     }
     if let Some(vm) = vm.filter(Vm::is_kept) {
@@ -80,7 +111,7 @@ pub fn with_booting_guest(
         on_kept(&vm.info().name, record.exit_status);
         vm.idle();
     }
-    record.exit_status
+    record
 }
 
 pub fn announce_kept(vm: &Vm) {
@@ -88,14 +119,6 @@ pub fn announce_kept(vm: &Vm) {
     notice(format_args!(
         "{name} is kept for inspect, audit, dump and gdb; `fclab stop {name}` ends it"
     ));
-}
-
-fn plan(args: &VmArgs, usage: u8) -> Result<Plan, (Failure, u8)> {
-    let options = args.options().map_err(|reason| (Failure::engine(reason), usage))?;
-    Plan::new(&options).map_err(|error| {
-        let status = status_of(&error, usage);
-        (error.into(), status)
-    })
 }
 
 /// Does `work` on the running VM called `name`, reports any failure, and returns fclab's exit status.

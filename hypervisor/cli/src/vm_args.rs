@@ -33,9 +33,12 @@ pub struct VmArgs {
     /// More kernel arguments
     #[arg(short, long, value_name = "ARGS", allow_hyphen_values = true)]
     append: Vec<String>,
-    /// A bzImage, a vmlinux or a built kernel tree, in place of the bundled kernel
+    /// A bzImage, a vmlinux or a kernel tree; what changed in a checkout is built first
     #[arg(short, long, value_name = "PATH")]
     kernel: Option<PathBuf>,
+    /// A kernel option to build with, as in FTRACE=y, or a file of them
+    #[arg(long, value_name = "OPTION|FILE")]
+    kconfig: Vec<String>,
     /// A module to load, or a folder to build one from
     #[arg(long, value_name = "KO|DIR")]
     module: Vec<PathBuf>,
@@ -116,6 +119,7 @@ impl VmArgs {
         options.memory_bytes = self.memory.unwrap_or(options.memory_bytes);
         options.append = self.append.clone();
         options.kernel = self.kernel.clone();
+        options.kconfig = self.kconfig.clone();
         options.providers = !self.no_providers;
         options.modules = self.module.clone();
         options.writable = self.rwdir.clone();

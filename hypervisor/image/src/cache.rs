@@ -163,6 +163,10 @@ impl Cache {
         Prebuilt::find(recipe, &self.sources)
     }
 
+    pub(crate) fn sources(&self) -> &Sources {
+        &self.sources
+    }
+
     fn images(&self) -> Store {
         Store(self.root.join("images"))
     }
@@ -177,7 +181,7 @@ impl Cache {
         loop {
             if tree.dir.lock.try_shared()? && tree.is_current(plan) {
                 tree.dir.mark_used()?;
-                let mut image = Image::publish(&self.images(), &tree, plan)?;
+                let mut image = Image::publish(&self.images(), &tree, plan.origin())?;
                 image.built = built;
                 return Ok((tree, image));
             }
@@ -201,7 +205,7 @@ impl Cache {
             }
             return Err(error);
         }
-        let image = Image::publish(&self.images(), tree, plan)?;
+        let image = Image::publish(&self.images(), tree, plan.origin())?;
         tree.dir.prune_siblings(KEEP_TREES)?;
         let seconds = started.elapsed().as_secs();
         progress::notice(&format!("built Linux {} in {seconds} s", image.release()));

@@ -105,12 +105,71 @@ pub enum Error {
     /// Something is where a new folder should go.
     #[error("{0:?} is in the way; name a new or empty folder")]
     Occupied(PathBuf),
+
+    /// An argument of `--kconfig` makes no sense.
+    #[error("cannot use --kconfig {argument:?}: {problem}; give NAME=VALUE, or a file of options")]
+    BadOption { argument: String, problem: String },
+
+    /// Kconfig dropped or changed options of the user's.
+    #[error(
+        "these kernel options did not take: {}; correct them, or add what they depend on",
+        .0.join(", ")
+    )]
+    UserOptions(Vec<String>),
+
+    /// The folder is not Linux's source, or has been configured in place.
+    #[error(
+        "{0:?} is not a clean tree of Linux; name one from `fclab kernel checkout`, \
+         or save its .config and run `make mrproper` there"
+    )]
+    NotCleanTree(PathBuf),
+
+    /// Kbuild cannot take its source from this path.
+    #[error(
+        "Linux cannot be built from {path:?}, because the path holds {character:?}; \
+         put the tree at a path of letters, digits and ._-+@"
+    )]
+    UnbuildableTree { path: PathBuf, character: char },
+
+    /// git refused.
+    #[error("git {verb} failed in {dir:?}: {cause}; fix that and try again")]
+    Git { verb: String, dir: PathBuf, cause: String },
+
+    /// The tree's commits are not a series on top of Linux.
+    #[error("cannot export {tree:?}: {problem}")]
+    BadSeries { tree: PathBuf, problem: String },
+
+    /// The folder for a series has a patch that is not of it.
+    #[error("{0:?} is not of this series; delete the old patches, or name another folder")]
+    OtherPatch(PathBuf),
+
+    /// The folder to update is not a guest-kernel/.
+    #[error("{0:?} has no config/base.config; name the guest-kernel/ folder of fastcall-lab")]
+    NotGuestKernel(PathBuf),
+
+    /// An update would lose a file that the tree has never seen.
+    #[error(
+        "{0:?} has changes that the tree lacks, so nothing was updated; \
+         commit them in the tree too, or move that file away"
+    )]
+    EditedThere(PathBuf),
 }
 
 impl Error {
     /// Whether the request is at fault, and not the host or a build.
     pub fn is_usage(&self) -> bool {
-        matches!(self, Self::BadSource { .. } | Self::Occupied(_))
+        matches!(
+            self,
+            Self::BadSource { .. }
+                | Self::Occupied(_)
+                | Self::BadOption { .. }
+                | Self::NotCleanTree(_)
+                | Self::UnbuildableTree { .. }
+                | Self::BadSeries { .. }
+                | Self::OtherPatch(_)
+                | Self::NotGuestKernel(_)
+                | Self::EditedThere(_)
+        )
     }
 }
 

@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 use crate::progress::Progress;
 use crate::runner::{self, Runner};
 use crate::store::{Entry, Store};
-use crate::tree::Plan;
 use crate::{Error, WorkTree, files, module};
 
 const BZIMAGE: &str = "bzImage";
@@ -26,6 +25,13 @@ struct Description {
     debug: bool,
     /// File names, in load order.
     providers: Vec<PathBuf>,
+}
+
+/// What an image is made from.
+pub(crate) struct Origin<'a> {
+    pub(crate) key: &'a str,
+    pub(crate) source: &'a Path,
+    pub(crate) debug: bool,
 }
 
 /// A built kernel in the cache. Its files never change, and stay for at least ten minutes.
@@ -104,8 +110,8 @@ impl Image {
     }
 
     /// Publishes what a current tree has exported.
-    pub(crate) fn publish(store: &Store, tree: &WorkTree, plan: &Plan) -> Result<Self, Error> {
-        let entry = store.publish(&plan.image_key, |dir| {
+    pub(crate) fn publish(store: &Store, tree: &WorkTree, origin: Origin) -> Result<Self, Error> {
+        let entry = store.publish(origin.key, |dir| {
             let output = tree.output_dir();
             for name in [BZIMAGE, VMLINUX, BOOT_ELF, CONFIG] {
                 link(&output.join(name), &dir.join(name))?;
@@ -119,10 +125,15 @@ impl Image {
             }
             let release =
                 files::read_text(&tree.build_dir().join("include/config/kernel.release"))?;
-            let source = plan.base.path.display().to_string();
-            Ok(Description { release: release.trim().into(), source, debug: plan.debug, providers })
+            let source = origin.source.display().to_string();
+            Ok(Description {
+                release: release.trim().into(),
+                source,
+                debug: origin.debug,
+                providers,
+            })
         })?;
-        Ok(Self { entry, key: plan.image_key.clone(), built: false })
+        Ok(Self { entry, key: origin.key.into(), built: false })
     }
 
     fn providers_in(&self, folder: &str) -> Vec<PathBuf> {

@@ -2,8 +2,14 @@
 //! Kconfig fragments, and whether a `.config` honours them.
 
 use std::fmt;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
 
 use crate::{Error, Sources};
+
+/// Twice a distribution's whole configuration.
+const FRAGMENT_MAX: u64 = 512 << 10;
 
 /// Option names and values, in order. An option that is not set has the value `n`.
 #[derive(Default)]
@@ -20,8 +26,27 @@ impl Options {
         Ok(options)
     }
 
+    /// What the user asks for. Each argument is `NAME=VALUE`, a fragment's path, or `NAME` for
+    /// `NAME=y`. A name needs no `CONFIG_`, and a string no quotes.
+    pub(crate) fn from_arguments(arguments: &[String]) -> Result<Self, Error> {
+        let mut options = Self::default();
+        for argument in arguments {
+            let refusal = |problem| Error::BadOption { argument: argument.clone(), problem };
+            let (name, value) = argument.split_once('=').unwrap_or((argument, "y"));
+            let name = name.strip_prefix("CONFIG_").unwrap_or(name);
+            if Path::new(argument).is_file() {
+                options.merge(&read_fragment(argument).map_err(refusal)?);
+            } else if is_name(name) && !value.contains(char::is_control) {
+                options.merge(&format!("CONFIG_{name}={}", quoted(value)));
+            } else {
+                return Err(refusal("it is neither an option nor a file".into()));
+            }
+        }
+        Ok(options)
+    }
+
     /// Adds a fragment, whose values replace earlier ones.
-    fn merge(&mut self, fragment: &str) {
+    pub(crate) fn merge(&mut self, fragment: &str) {
         for (name, value) in fragment.lines().filter_map(parse_line) {
             self.0.retain(|(earlier, _)| earlier != name);
             self.0.push((name.to_owned(), value.to_owned()));
@@ -32,15 +57,50 @@ impl Options {
         self.0.iter().find(|(option, _)| option == name).map_or("n", |(_, value)| value)
     }
 
-    /// Kconfig silently drops an option that is misspelt or lacks a dependency.
     pub(crate) fn check(&self, config: &str) -> Result<(), Error> {
+        let lost = self.lost(config);
+        if lost.is_empty() { Ok(()) } else { Err(Error::Options(lost)) }
+    }
+
+    /// Kconfig silently drops an option that is misspelt or lacks a dependency.
+    pub(crate) fn lost(&self, config: &str) -> Vec<String> {
         let mut actual = Self::default();
         actual.merge(config);
         let lost = self.0.iter().filter(|(name, value)| actual.value(name) != value);
-        let lost: Vec<_> = lost
-            .map(|(name, value)| format!("{name}={value} (is {})", actual.value(name)))
-            .collect();
-        if lost.is_empty() { Ok(()) } else { Err(Error::Options(lost)) }
+        lost.map(|(name, value)| format!("{name}={value} (is {})", actual.value(name))).collect()
+    }
+}
+
+fn is_name(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+/// Puts back the quotes that a shell takes off a string.
+fn quoted(value: &str) -> String {
+    let is_hex = value.strip_prefix("0x").is_some_and(|it| u64::from_str_radix(it, 16).is_ok());
+    let is_bare = ["y", "m", "n"].contains(&value) || is_hex || value.parse::<i64>().is_ok();
+    if is_bare || value.starts_with('"') {
+        return value.into();
+    }
+    format!("\"{}\"", value.replace('\\', r"\\").replace('"', "\\\""))
+}
+
+fn read_fragment(path: &str) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|it| it.take(FRAGMENT_MAX + 1).read_to_end(&mut bytes));
+    if read.map_err(|cause| cause.to_string())? as u64 > FRAGMENT_MAX {
+        return Err(format!("it is over {} KiB", FRAGMENT_MAX >> 10));
+    }
+    let text = String::from_utf8_lossy(&bytes)
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n");
+    let is_valid = |line: &str| {
+        line.is_empty() || line.starts_with('#') || parse_line(line).is_some_and(|it| is_name(it.0))
+    };
+    match text.lines().position(|line| !is_valid(line.trim())) {
+        Some(index) => Err(format!("line {} is not CONFIG_NAME=VALUE", index + 1)),
+        None => Ok(text),
     }
 }
 
@@ -72,6 +132,27 @@ mod tests {
         options.merge("# why\nCONFIG_A=y\n# CONFIG_B=y would be slow\nCONFIG_C=\"x=1\"\n");
         options.merge("# CONFIG_A is not set\n");
         assert_eq!(options.to_string(), "CONFIG_C=\"x=1\"\n# CONFIG_A is not set\n");
+    }
+
+    #[test]
+    fn arguments_are_options_or_files() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let parse = |text: &str, more: &[&str]| {
+            std::fs::write(&file, text).unwrap();
+            let arguments = file.path().to_str().into_iter().chain(more.iter().copied());
+            Options::from_arguments(&arguments.map(Into::into).collect::<Vec<_>>())
+        };
+        let options = parse("\u{feff}CONFIG_A=m\r\n\r\n", &["B", "CONFIG_C=-x", "D=0x10", "E=n"]);
+        let expected =
+            "CONFIG_A=m\nCONFIG_B=y\nCONFIG_C=\"-x\"\nCONFIG_D=0x10\n# CONFIG_E is not set\n";
+        assert_eq!(options.unwrap().to_string(), expected);
+        for (text, more, words) in [
+            ("# why\nA=y\n", "B", "line 2"),
+            ("", "absent.config", "neither"),
+            ("", "A=y\nCONFIG_B=y", "neither"),
+        ] {
+            assert!(parse(text, &[more]).is_err_and(|error| error.to_string().contains(words)));
+        }
     }
 
     #[test]

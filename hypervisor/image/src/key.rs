@@ -14,7 +14,12 @@ pub(crate) struct Key(Sha256);
 
 impl Key {
     pub(crate) fn new() -> Self {
-        Self(Sha256::new()).with(FORMAT.to_le_bytes())
+        Self::unversioned().with(FORMAT.to_le_bytes())
+    }
+
+    /// For what is kept outside the cache, and so must outlast its format.
+    pub(crate) fn unversioned() -> Self {
+        Self(Sha256::new())
     }
 
     /// Adds a field. Its length goes in too, so that neighbours cannot trade bytes.

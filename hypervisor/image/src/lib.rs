@@ -16,6 +16,8 @@
 
 mod base;
 mod cache;
+mod clean;
+mod custom;
 mod download;
 mod error;
 mod files;
@@ -35,6 +37,7 @@ mod progress;
 mod recovery;
 mod runner;
 mod select;
+mod series;
 mod sources;
 mod store;
 mod template;
@@ -43,11 +46,14 @@ mod workdir;
 
 pub use base::{DEBIAN_SOURCE, Recipe};
 pub use cache::Cache;
+pub use clean::{CacheEntry, Cleaning};
+pub use custom::{CustomKernel, is_clean_tree};
 pub use download::PINNED_RELEASE;
 pub use error::Error;
 pub use image::Image;
 pub use packages::install_command;
 pub use prerequisites::{Prerequisite, missing_prerequisites};
+pub use series::{BASE_TAG, Export, Series};
 pub use sources::Sources;
 pub use template::new_provider;
 pub use tree::WorkTree;

@@ -57,11 +57,15 @@ fn private_folder(parent: &Path) -> Result<PathBuf, Error> {
 /// A link is no way round: Kbuild resolves links.
 pub(crate) fn buildable(dir: &Path) -> Result<PathBuf, Error> {
     let path = dir.canonicalize().context("find", dir)?;
-    let is_plain = |c: &char| c.is_alphanumeric() || "/._-+@".contains(*c);
-    match path.to_string_lossy().chars().find(|c| !is_plain(c)) {
-        Some(character) => Err(Error::UnbuildablePath { path: path.clone(), character }),
-        None => Ok(path.clone()),
+    match unbuildable(&path) {
+        Some(character) => Err(Error::UnbuildablePath { path, character }),
+        None => Ok(path),
     }
+}
+
+/// The first character of `path` that make or the shell would not take as it is.
+pub(crate) fn unbuildable(path: &Path) -> Option<char> {
+    path.to_string_lossy().chars().find(|&c| !c.is_alphanumeric() && !"/._-+@".contains(c))
 }
 
 #[cfg(test)]

@@ -42,6 +42,13 @@ impl Lock {
         Ok(())
     }
 
+    pub(crate) fn shared(&mut self) -> Result<(), Error> {
+        while !self.try_shared()? {
+            self.pause();
+        }
+        Ok(())
+    }
+
     pub(crate) fn release(&self) -> Result<(), Error> {
         self.file.unlock().context("unlock", &self.path)
     }

@@ -10,7 +10,7 @@ use crate::progress::Progress;
 use crate::runner::{self, Runner, assign};
 use crate::store::Store;
 use crate::workdir::WorkDir;
-use crate::{Error, Sources, files, prerequisites};
+use crate::{Error, Sources, files, location, prerequisites};
 
 const KEEP_WORK_DIRS: usize = 8;
 
@@ -52,9 +52,15 @@ impl Module {
         let name = Key::new().with_path(&self.dir).with_path(&tree).finish();
         let work = WorkDir::acquire(&self.work_dirs, &name)?;
         let copy = work.join("module");
-        let progress =
-            Progress::new(&format!("building {}", self.dir.display())).of_copy(&copy, &self.dir);
-        compile(&Runner::new(&work)?, &progress, runner::make(&tree), &self.sources, &copy)?;
+        let progress = &mut Progress::new(&format!("building {}", self.dir.display()));
+        compile(
+            &Runner::new(&work)?,
+            progress,
+            runner::make(&tree),
+            &self.sources,
+            &copy,
+            Some(&self.dir),
+        )?;
 
         let modules = load_order(&copy)?;
         if modules.is_empty() {
@@ -77,18 +83,27 @@ impl Module {
     }
 
     fn key(&self, kernel_key: &str) -> String {
-        Key::new().with(kernel_key).with(self.sources.digest()).finish()
+        Key::new().with(kernel_key).with_path(&self.dir).with(self.sources.digest()).finish()
     }
 }
 
 /// Brings `dir` in line with `sources`, and builds it with `make`, which is set up for a kernel.
+/// Messages and debug information name the files in `original`.
 pub(crate) fn compile(
     runner: &Runner,
-    progress: &Progress,
+    progress: &mut Progress,
     mut make: Command,
     sources: &Sources,
     dir: &Path,
+    original: Option<&Path>,
 ) -> Result<(), Error> {
+    if let Some(original) = original {
+        progress.of_copy(dir, original);
+        // Only CC reaches the compiler of fastcall functions too.
+        if location::unbuildable(original).is_none() {
+            make.arg(format!("CC=gcc -fdebug-prefix-map={}={}", dir.display(), original.display()));
+        }
+    }
     // A killed build may have left partial files. Modules are small enough to start afresh.
     let marker = dir.with_extension("unfinished");
     if marker.exists() {

@@ -10,6 +10,7 @@ use std::path::{Component, Path, PathBuf};
 
 use crate::progress::Progress;
 use crate::runner::{self, Runner};
+use crate::sources::Contents;
 use crate::{Error, Sources, files};
 
 pub(crate) struct Patcher {
@@ -39,12 +40,10 @@ impl Patcher {
     ) -> Result<(), Error> {
         let overlay = sources.within("guest-kernel/overlay");
         let patches = sources.within("guest-kernel/patches");
-        let series: Vec<_> =
-            patches.paths().filter(|name| name.extension() == Some("patch".as_ref())).collect();
 
         let mut touched: BTreeSet<_> = overlay.paths().map(Path::to_owned).collect();
-        for patch in series.iter().filter_map(|name| patches.get(name)) {
-            touched.extend(files_named_in(&String::from_utf8_lossy(patch)));
+        for (_, patch) in series(&patches) {
+            touched.extend(files_named_in(&String::from_utf8_lossy(&patch.bytes)));
         }
         self.track(touched)?;
 
@@ -54,11 +53,8 @@ impl Patcher {
         overlay.write_to(&scratch)?;
         patches.sync_to(&patch_dir)?;
         let progress = Progress::new("applying guest-kernel/");
-        for name in series {
-            apply_patch(runner, &progress, &patch_dir.join(name), &scratch).map_err(|error| {
-                let Error::Step { log, .. } = error else { return error };
-                Error::Patch { patch: name.display().to_string(), base: base.to_owned(), log }
-            })?;
+        for (name, _) in series(&patches) {
+            apply(runner, &progress, &patch_dir.join(name), &scratch, base)?;
         }
         self.copy_tracked(&scratch, &self.source)
     }
@@ -82,24 +78,35 @@ impl Patcher {
     }
 }
 
-fn apply_patch(
+/// The patches of a folder, in order.
+pub(crate) fn series(folder: &Sources) -> impl Iterator<Item = (&Path, &Contents)> {
+    folder.files().filter(|(name, _)| name.extension() == Some("patch".as_ref()))
+}
+
+/// `base` names the unpatched source in errors.
+pub(crate) fn apply(
     runner: &Runner,
     progress: &Progress,
     patch: &Path,
     dir: &Path,
+    base: &Path,
 ) -> Result<(), Error> {
     let mut command = runner::tool("patch");
     command.args(["-p1", "--batch", "--forward", "--no-backup-if-mismatch", "--input"]);
     command.arg(patch).current_dir(dir);
     // patch reports failed hunks on stdout, among its successes.
     let mut report = Vec::new();
-    runner
-        .run_with(progress, &mut command, |line| report.extend_from_slice(line))
-        .inspect_err(|_| progress.pass_on(&report))
+    let outcome = runner.run_with(progress, &mut command, |line| report.extend_from_slice(line));
+    outcome.map_err(|error| {
+        progress.pass_on(&report);
+        let Error::Step { log, .. } = error else { return error };
+        let patch = patch.file_name().unwrap_or_default().display().to_string();
+        Error::Patch { patch, base: base.to_owned(), log }
+    })
 }
 
 /// The files that `patch -p1` may read or write. A name too many does no harm.
-fn files_named_in(patch: &str) -> BTreeSet<PathBuf> {
+pub(crate) fn files_named_in(patch: &str) -> BTreeSet<PathBuf> {
     let lines: Vec<_> = patch.lines().collect();
     // A rename or a change of mode has no other header than this one.
     let git_names = lines.iter().filter_map(|line| line.strip_prefix("diff --git "));

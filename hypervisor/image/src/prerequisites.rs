@@ -50,6 +50,7 @@ const BY_OPTION: [(&str, Prerequisite); 2] = [
 ];
 
 const XZ: Prerequisite = need("xz", "xz-utils");
+pub(crate) const GIT: Prerequisite = need("git", "git");
 pub(crate) const CURL: Prerequisite = need("curl", "curl");
 pub(crate) const SOURCE: Prerequisite = need(DEBIAN_SOURCE, "linux-source-6.12");
 

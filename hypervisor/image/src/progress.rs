@@ -48,9 +48,8 @@ impl Progress {
     }
 
     /// Has diagnostics name the files in `original`, which are the ones to edit.
-    pub(crate) fn of_copy(mut self, copy: &Path, original: &Path) -> Self {
+    pub(crate) fn of_copy(&mut self, copy: &Path, original: &Path) {
         self.copies = Some([copy, original].map(|dir| format!("{}/", dir.display())));
-        self
     }
 
     pub(crate) fn title(&self) -> &str {

@@ -80,6 +80,10 @@ impl Sources {
         self.0.keys().map(PathBuf::as_path)
     }
 
+    pub(crate) fn files(&self) -> impl Iterator<Item = (&Path, &Contents)> {
+        self.0.iter().map(|(path, contents)| (path.as_path(), contents))
+    }
+
     /// The files below `folder`, by their paths within it.
     pub fn within(&self, folder: impl AsRef<Path>) -> Self {
         let files = self.0.iter().filter_map(|(path, contents)| {

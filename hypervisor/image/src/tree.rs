@@ -3,10 +3,12 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::SystemTime;
 
 use walkdir::WalkDir;
 
 use crate::base::{Base, Kind};
+use crate::image::Origin;
 use crate::kconfig::Options;
 use crate::key::Key;
 use crate::patching::Patcher;
@@ -57,6 +59,10 @@ impl<'a> Plan<'a> {
         })
     }
 
+    pub(crate) fn origin(&self) -> Origin<'_> {
+        Origin { key: &self.image_key, source: &self.base.path, debug: self.debug }
+    }
+
     /// Debug and stock builds have their own trees, since switching would recompile every file.
     pub(crate) fn tree_name(&self) -> String {
         self.base.lineage()
@@ -105,6 +111,12 @@ impl WorkTree {
         self.has_stamp(IMAGE_STAMP, &plan.image_key) && self.has_kernel(plan)
     }
 
+    /// When its kernel was built, unless a build has begun since.
+    pub(crate) fn finished(&self) -> Option<SystemTime> {
+        let is_whole = self.source_dir().is_dir() && self.build_dir().is_dir();
+        files::modified(&self.dir.join(KERNEL_STAMP)).filter(|_| is_whole)
+    }
+
     /// Brings the tree up to date. The caller holds the lock exclusively.
     pub(crate) fn update(&self, plan: &Plan) -> Result<(), Error> {
         prerequisites::require(prerequisites::for_kernel(&plan.options, &plan.base.path))?;
@@ -116,7 +128,7 @@ impl WorkTree {
             files::remove(&self.dir.join(KERNEL_STAMP))?;
             self.update_source(&runner, plan)?;
             recovery::guarded(&self.build_dir(), || {
-                self.configure(&runner, &plan.options)?;
+                plan.options.check(&self.configure(&runner, &plan.options)?)?;
                 runner.run(&self.compile_progress(), self.make().args(["bzImage", "modules"]))
             })?;
             image::export_kernel(&runner, self)?;
@@ -125,9 +137,9 @@ impl WorkTree {
 
         plan.sources.require("guest-kernel/providers/Kbuild")?;
         let providers = plan.sources.within("guest-kernel/providers");
-        let progress = Progress::new("building the providers");
-        module::compile(&runner, &progress, self.make(), &providers, &self.providers_dir())?;
-        image::export_providers(&runner, &progress, self)?;
+        let progress = &mut Progress::new("building the providers");
+        module::compile(&runner, progress, self.make(), &providers, &self.providers_dir(), None)?;
+        image::export_providers(&runner, progress, self)?;
         files::write(&self.dir.join(IMAGE_STAMP), plan.image_key.as_str())
     }
 
@@ -156,16 +168,12 @@ impl WorkTree {
                 drop(progress);
             }
         }
-        // Kbuild refuses O= with a source that has been built in, as the user's may have been.
-        let traces = [".config", "include/config", "arch/x86/include/generated"];
-        if traces.iter().any(|trace| source.join(trace).exists()) {
-            let progress = Progress::new("cleaning the copy of the source");
-            runner.run(&progress, runner::make(&source).arg("mrproper"))?;
-        }
+        clean_source(runner, &source)?;
         patcher.apply(runner, plan.sources, &plan.base.path)
     }
 
-    fn configure(&self, runner: &Runner, options: &Options) -> Result<(), Error> {
+    /// Gives the `.config` that came of it.
+    pub(crate) fn configure(&self, runner: &Runner, options: &Options) -> Result<String, Error> {
         let requested = self.dir.join("requested.config");
         files::write(&requested, options.to_string())?;
         files::create_dir(&self.build_dir())?;
@@ -173,10 +181,10 @@ impl WorkTree {
             &Progress::new("configuring the kernel"),
             self.make().env("KCONFIG_ALLCONFIG", &requested).arg("allnoconfig"),
         )?;
-        options.check(&files::read_text(&self.build_dir().join(".config"))?)
+        files::read_text(&self.build_dir().join(".config"))
     }
 
-    fn compile_progress(&self) -> Progress {
+    pub(crate) fn compile_progress(&self) -> Progress {
         if self.output_dir().exists() {
             return Progress::new("rebuilding the kernel");
         }
@@ -184,4 +192,13 @@ impl WorkTree {
         let objects = entries.filter(|entry| entry.path().extension() == Some("o".as_ref()));
         Progress::estimated("building the kernel", objects.count() as u64, EXPECTED_OBJECTS)
     }
+}
+
+/// Kbuild refuses O= with a source that has been built in, as the one that `copy` is of may have been.
+pub(crate) fn clean_source(runner: &Runner, copy: &Path) -> Result<(), Error> {
+    if crate::is_clean_tree(copy) {
+        return Ok(());
+    }
+    let progress = Progress::new("cleaning the copy of the source");
+    runner.run(&progress, runner::make(copy).arg("mrproper"))
 }

@@ -29,8 +29,23 @@ pub enum LabError {
 
     #[error(transparent)]
     Kernel(#[from] ImageError),
-    #[error("{0:?} holds no built kernel; run `make bzImage` there, or name the build folder")]
+    #[error(
+        "{0:?} holds no built kernel; run `make bzImage` there, name the build folder, \
+         or name a tree without a .config for fclab to build"
+    )]
     UnbuiltTree(PathBuf),
+    #[error("{0:?} is built already; leave --kconfig out, or name a tree without a .config")]
+    AlreadyConfigured(PathBuf),
+    #[error("{kernel:?} lacks {}; build it with {}", options.join(", "), match options.len() {
+        1 => "that option",
+        _ => "those options",
+    })]
+    MissingOptions { kernel: PathBuf, options: Vec<String> },
+    #[error(
+        "{kernel:?} needs its module {module} to boot; put its modules in lib/modules/{release}, \
+         below / or beside the folder that it is in"
+    )]
+    MissingDriver { kernel: PathBuf, module: String, release: String },
     #[error("QEMU cannot enter {0:?}, a vmlinux without CONFIG_PVH; give its bzImage")]
     NoPvh(PathBuf),
     #[error("cannot load {path:?}: {cause}; give a .ko file, or a folder with its source")]
@@ -80,12 +95,14 @@ impl LabError {
 
     /// Whether the request is at fault, and not the host or fclab.
     pub fn is_usage(&self) -> bool {
+        if let Self::Build(error) = self {
+            return error.is_usage();
+        }
         !matches!(
             self,
             Self::Kvm(_)
                 | Self::NoQemu { .. }
                 | Self::NoEngine { .. }
-                | Self::Build(_)
                 | Self::Initramfs(_)
                 | Self::Registry { .. }
                 | Self::Unreachable { .. }

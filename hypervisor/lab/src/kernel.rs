@@ -2,17 +2,23 @@
 
 //! Chooses the kernel and the modules that go with it.
 
+mod drivers;
+mod needs;
+mod unpack;
+
 use std::cell::OnceCell;
 use std::fs::{self, OpenOptions};
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use fclab_image::{Cache, Image, Recipe};
+use fclab_image::{Cache, CustomKernel, Image, Recipe, is_clean_tree};
 use fclab_vmm::{KernelFormat, KernelImage, MIB};
 
+use self::drivers::Drivers;
+use self::needs::Config;
 use crate::text::notice;
-use crate::{LabError, VmOptions};
+use crate::{Engine, LabError, VmOptions};
 
 /// Marks the release of a kernel with our configuration.
 const OUR_RELEASE: &str = "-fclab";
@@ -39,15 +45,45 @@ impl<'a> Bundled<'a> {
     }
 }
 
-/// A kernel that the user named.
+/// A kernel that the user named, or had built.
 pub struct UserKernel {
     pub image: KernelImage,
     pub file: PathBuf,
     tree: Option<PathBuf>,
+    custom: Option<CustomKernel>,
 }
 
 impl UserKernel {
-    pub fn open(path: &Path) -> Result<Self, LabError> {
+    /// The kernel that the options name, if it needs no build.
+    pub fn named(options: &VmOptions) -> Result<Option<Self>, LabError> {
+        match options.kernel.as_deref().filter(|path| !is_clean_tree(path)) {
+            Some(path) if !options.kconfig.is_empty() && path.exists() => {
+                Err(LabError::AlreadyConfigured(path.into()))
+            }
+            path => path.map(Self::open).transpose(),
+        }
+    }
+
+    /// The kernel that the options want built, if `named` gave none.
+    pub fn build(
+        options: &VmOptions,
+        bundled: &Bundled<'_>,
+        engine: Engine,
+    ) -> Result<Option<Self>, LabError> {
+        if options.kernel.is_none() && options.kconfig.is_empty() {
+            return Ok(None);
+        }
+        // It is needed in any case, and once it is built the other can start from its objects.
+        if engine == Engine::EmulatedKvm {
+            bundled.image()?;
+        }
+        let tree = options.kernel.as_deref();
+        let custom = bundled.cache.custom_kernel(&Recipe::default(), tree, &options.kconfig)?;
+        let kernel = Self::open(&custom.image().bzimage())?;
+        Ok(Some(Self { custom: Some(custom), ..kernel }))
+    }
+
+    fn open(path: &Path) -> Result<Self, LabError> {
         let tree = path.is_dir().then(|| path.to_owned());
         let file = match &tree {
             None => path.to_owned(),
@@ -56,7 +92,13 @@ impl UserKernel {
                 .find(|file| file.exists())
                 .ok_or_else(|| LabError::UnbuiltTree(tree.clone()))?,
         };
-        Ok(Self { image: KernelImage::open(&file)?, file, tree })
+        if path.join("drivers/fastcall").is_dir() {
+            notice(format_args!(
+                "{} was built by hand, so it boots as it is; after `make mrproper`, fclab builds it",
+                path.display()
+            ));
+        }
+        Ok(Self { image: KernelImage::open(&file)?, file, tree, custom: None })
     }
 
     /// The tree that it was built in, if that is known.
@@ -64,6 +106,54 @@ impl UserKernel {
         let file = self.file.canonicalize().ok()?;
         let built_in = file.ancestors().take(5).find(|dir| dir.join("Module.symvers").exists());
         self.tree.clone().or(built_in.map(Into::into))
+    }
+
+    /// Its installed modules: beside it, beside its folder as in an unpacked package, or the host's.
+    fn modules_dir(&self) -> Option<PathBuf> {
+        let (file, release) = (self.file.canonicalize().ok()?, self.image.release()?);
+        let below =
+            |root: &Path| ["lib", "usr/lib"].map(|it| root.join(it).join("modules").join(release));
+        let beside = file.parent().filter(|dir| dir.ends_with(release)).map(Into::into);
+        let roots = file.ancestors().skip(1).take(2).chain([Path::new("/")]);
+        beside.into_iter().chain(roots.flat_map(below)).find(|dir| dir.join("kernel").is_dir())
+    }
+
+    /// What to build modules against.
+    fn headers(&self) -> Option<PathBuf> {
+        let installed = || Some(self.modules_dir()?.join("build")).filter(|dir| dir.is_dir());
+        self.tree().or_else(installed)
+    }
+
+    fn config(&self) -> Option<Config> {
+        let named = format!("config-{}", self.image.release().unwrap_or_default());
+        let files = [
+            Image::holding(&self.file).map(|image| image.config()),
+            self.tree().map(|tree| tree.join(".config")),
+            self.file.canonicalize().ok().map(|file| file.with_file_name(named)),
+            self.modules_dir().map(|dir| dir.join("config")),
+        ];
+        Config::find(files.into_iter().flatten(), &self.image)
+    }
+
+    /// The modules without which the agent cannot reach the host, in load order. Refuses a kernel
+    /// that is known to lack something.
+    pub fn drivers(&self, engine: Engine) -> Result<Vec<ModuleFile>, LabError> {
+        let kernel = self.custom.as_ref().map_or(self.file.clone(), CustomKernel::source_dir);
+        let needs = match self.config().map(|config| config.needs(engine.share_transport())) {
+            Some(needs) if !needs.missing.is_empty() => {
+                return Err(LabError::MissingOptions { kernel, options: needs.missing });
+            }
+            Some(needs) if needs.modules.is_empty() => return Ok(Vec::new()),
+            needs => needs,
+        };
+        let built_in = self.custom.as_ref().map(CustomKernel::build_dir).or_else(|| self.tree());
+        let drivers = built_in.or_else(|| self.modules_dir()).map(|dir| Drivers::index(&dir));
+        let drivers = drivers.unwrap_or_default();
+        let guess = || needs::usual_modules().filter(|name| drivers.has(name)).collect();
+        drivers.load_order(&needs.map_or_else(guess, |it| it.modules), |module| {
+            let release = self.image.release().unwrap_or("RELEASE").into();
+            LabError::MissingDriver { kernel: kernel.clone(), module: module.into(), release }
+        })
     }
 
     /// The file with its symbols and debug information, if there is one.
@@ -116,9 +206,10 @@ impl ModuleFile {
             }
             let mut bytes = Vec::new();
             file.take(MODULE_MAX).read_to_end(&mut bytes)?;
+            let bytes = unpack::unpack(&bytes)?;
             // The magic number of 64-bit ELF, then ET_REL and EM_X86_64.
             if !bytes.starts_with(b"\x7fELF\x02") || bytes.get(16..20) != Some(&[1, 0, 62, 0]) {
-                return Err(io::Error::other("it is not an uncompressed x86-64 module"));
+                return Err(io::Error::other("it is not an x86-64 module"));
             }
             Ok(bytes)
         };
@@ -143,8 +234,11 @@ pub fn modules(
     let mut users = Vec::new();
     for path in &options.modules {
         if path.is_dir() {
-            let tree = kernel.and_then(UserKernel::tree);
-            users.extend(bundled.cache.module(&Recipe::default(), tree.as_deref(), path)?);
+            let tree = kernel.and_then(UserKernel::headers);
+            users.extend(match kernel.and_then(|kernel| kernel.custom.as_ref()) {
+                Some(custom) => custom.module(path)?,
+                None => bundled.cache.module(&Recipe::default(), tree.as_deref(), path)?,
+            });
         } else {
             users.push(path.clone());
         }

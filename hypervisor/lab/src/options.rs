@@ -26,8 +26,10 @@ pub struct VmOptions {
     pub memory_bytes: u64,
     /// More for the kernel's command line.
     pub append: Vec<String>,
-    /// A bzImage, a vmlinux or a built tree. `None` is the bundled kernel.
+    /// A bzImage, a vmlinux, a built tree, or a clean tree to build. `None` is the bundled kernel.
     pub kernel: Option<PathBuf>,
+    /// More options for a kernel that fclab builds: `NAME=VALUE`, `NAME` or a fragment's path.
+    pub kconfig: Vec<String>,
     /// Whether to load the bundled providers into a kernel that they fit.
     pub providers: bool,
     /// Modules to load: `.ko` files, or folders to build.
@@ -102,6 +104,7 @@ impl Default for VmOptions {
             memory_bytes: 512 * MIB,
             append: Vec::new(),
             kernel: None,
+            kconfig: Vec::new(),
             providers: true,
             modules: Vec::new(),
             writable: Vec::new(),

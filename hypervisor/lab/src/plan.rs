@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use fclab_agent::protocol::{Module, ROOT_SHARE, Setup, WRITABLE_SHARE};
+use fclab_agent::protocol::{DRIVERS, Module, ROOT_SHARE, Setup, WRITABLE_SHARE};
 use fclab_image::Cache;
 use fclab_share::Export;
 use fclab_vmm::{KernelFormat, KernelImage, MAX_CPUS, MIB, MachineConfig};
@@ -54,7 +54,7 @@ impl Plan {
         let cpus = cpus(options)?;
         let memory_bytes = memory(options)?;
         let patience = Patience::from_environment(options, cpus)?;
-        let user_kernel = options.kernel.as_deref().map(UserKernel::open).transpose()?;
+        let user_kernel = UserKernel::named(options)?;
         kernel::check_modules(options)?;
         let export = export(options)?;
         let cache = Cache::locate()?;
@@ -74,6 +74,11 @@ impl Plan {
         let devices = Devices::open(options)?;
 
         let bundled = Bundled::new(&cache);
+        let user_kernel = match user_kernel {
+            None => UserKernel::build(options, &bundled, engine)?,
+            named => named,
+        };
+        let drivers = user_kernel.as_ref().map(|kernel| kernel.drivers(engine)).transpose()?;
         let module_files = kernel::modules(options, &bundled, user_kernel.as_ref())?;
         let (vmlinux, kernel) = match user_kernel {
             Some(kernel) => (kernel.vmlinux(), kernel.image),
@@ -100,6 +105,10 @@ impl Plan {
         let base =
             Initramfs::with_self(&[role::AGENT, role::OUTER]).map_err(LabError::Initramfs)?;
         let mut initramfs = base.clone();
+        for (index, file) in drivers.iter().flatten().enumerate() {
+            let path = format!("{DRIVERS}/{index:03}-{}", file.name);
+            initramfs.add_file(&path, &file.bytes).map_err(LabError::Initramfs)?;
+        }
         let mut modules = Vec::new();
         for (index, file) in module_files.into_iter().enumerate() {
             let path = format!("/modules/{index}.ko");

@@ -41,6 +41,7 @@ fn step(context: &mut Context<'_>) -> Result {
         let mut options = context.vmm_options()?;
         (options.engine, options.kernel, options.cpus) = (Some(Engine::Qemu), None, Some(1));
         (options.memory_bytes, options.modules) = (1 << 30, Vec::new());
+        options.kconfig.clear();
         context.work_in(&context.boot(&options)?, Mode::Time, &tasks)
     };
     context.guests.clear();

@@ -8,6 +8,7 @@ pub mod control;
 pub mod exit;
 pub mod faults;
 pub mod isolation;
+pub mod kernel_loop;
 pub mod probe;
 mod providers;
 pub mod start_up;

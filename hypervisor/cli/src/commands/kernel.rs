@@ -2,57 +2,98 @@
 
 //! `fclab kernel`.
 
+mod clean;
+mod export;
+
 use std::path::{Path, PathBuf};
 
-use fclab_image::{Cache, Error, Recipe, WorkTree};
+use fclab_image::{BASE_TAG, Cache, Error, Image, Recipe};
 use fclab_lab::text::notice;
 use serde_json::json;
 
-use crate::output::{self, status};
+use crate::inject::replay::quote;
+use crate::output::{self, line, status};
 
 #[derive(clap::Subcommand)]
+#[command(after_help = "\
+Examples:
+  fclab kernel checkout linux     # then edit it
+  fclab run -k linux -- ./my-test
+  fclab kernel export linux -o patches")]
 pub enum Command {
     /// Build the guest kernel, if need be, and print the image's path
-    #[command(
-        after_help = "Examples:\n  fclab kernel build\n  fclab kernel build --source ~/linux-6.12 --json"
-    )]
-    Build {
-        /// A Linux 6.12 tree or tarball [default: $FCLAB_KERNEL_SOURCE, else Debian's, else
-        /// the pinned release]
-        #[arg(long, value_name = "PATH")]
-        source: Option<PathBuf>,
-        /// Add lockdep, KASAN and kmemleak; boot the result with -k
-        #[arg(long)]
-        debug: bool,
-        /// Build the baseline of `bench run --stock`, which has no fastcall code
-        #[arg(long, conflicts_with_all = ["debug", "json"])]
-        stock: bool,
-        /// Print every file of the image, and the tree that it was built in, as JSON
-        #[arg(long)]
-        json: bool,
-    },
+    #[command(after_help = "\
+Examples:
+  fclab kernel build
+  fclab selftest -m 2g -k \"$(fclab kernel build --debug)\"
+  fclab kernel build --tree linux --kconfig FTRACE=y --json")]
+    Build(Build),
     /// Download the pinned release of Linux, check it, and print its path
     ///
     /// Builds use it on hosts that lack Debian's linux-source-6.12. $FCLAB_KERNEL_MIRROR names a
     /// copy of kernel.org's folder v6.x.
     #[command(after_help = "Examples:\n  fclab kernel download && fclab demo")]
     Download,
+    /// Make a Git tree of Linux with the fastcall series on top, to edit and boot with -k
+    #[command(after_help = "\
+Examples:
+  fclab kernel checkout linux
+  fclab run -k linux -- uname -r")]
+    Checkout {
+        /// A new or empty folder
+        dir: PathBuf,
+        /// A Linux 6.12 tree or tarball [default: that of `kernel build`]
+        #[arg(long, value_name = "PATH")]
+        source: Option<PathBuf>,
+    },
+    /// Turn a tree's commits into patches for `git am`, or back into guest-kernel/
+    #[command(after_help = "\
+Examples:
+  fclab kernel export linux -o patches
+  fclab kernel export linux --update fastcall-lab/guest-kernel")]
+    Export(export::Args),
+    /// Show what the cache holds, and free all but the current kernel
+    #[command(after_help = "\
+Examples:
+  fclab kernel clean --dry-run
+  fclab kernel clean --all")]
+    Clean(clean::Args),
+}
+
+#[derive(clap::Args)]
+pub struct Build {
+    /// A Linux 6.12 tree or tarball [default: $FCLAB_KERNEL_SOURCE, else Debian's, else
+    /// the pinned release]
+    #[arg(long, value_name = "PATH")]
+    source: Option<PathBuf>,
+    /// Build this tree as it is, as `run -k` does
+    #[arg(long, value_name = "DIR", conflicts_with = "source")]
+    tree: Option<PathBuf>,
+    /// A kernel option, as in FTRACE=y, or a file of them
+    #[arg(long, value_name = "OPTION|FILE")]
+    kconfig: Vec<String>,
+    /// Add lockdep, KASAN and kmemleak; boot the result with -k
+    #[arg(long)]
+    debug: bool,
+    /// Build the baseline of `bench run --stock`, which has no fastcall code
+    #[arg(long, conflicts_with_all = ["debug", "json", "tree", "kconfig"])]
+    stock: bool,
+    /// Print every file of the image, and the tree that it was built in, as JSON
+    #[arg(long)]
+    json: bool,
 }
 
 pub fn main(command: &Command) -> u8 {
     let outcome = match command {
-        Command::Build { source, debug, stock, json } => {
-            build(&Recipe { source: source.clone(), debug: *debug }, *stock, *json)
+        Command::Build(args) => build(args),
+        Command::Download => {
+            Cache::locate().and_then(|it| it.download_source()).map(|it| line(it.display()))
         }
-        Command::Download => download(),
+        Command::Checkout { dir, source } => checkout(dir, source.clone()),
+        Command::Export(args) => export::main(args),
+        Command::Clean(args) => clean::main(args),
     };
-    match outcome {
-        Ok(report) => {
-            output::line(report);
-            status::OK
-        }
-        Err(error) => refuse(&error),
-    }
+    outcome.map_or_else(|error| refuse(&error), |()| status::OK)
 }
 
 /// Reports an error, and gives its status.
@@ -61,21 +102,44 @@ pub fn refuse(error: &Error) -> u8 {
     if error.is_usage() { status::USAGE } else { status::FAILED }
 }
 
-fn download() -> Result<String, Error> {
-    Ok(Cache::locate()?.download_source()?.display().to_string())
+fn text(path: &Path) -> String {
+    path.display().to_string()
 }
 
-fn build(recipe: &Recipe, stock: bool, as_json: bool) -> Result<String, Error> {
-    let text = |path: &Path| path.display().to_string();
+fn texts(paths: &[PathBuf]) -> Vec<String> {
+    paths.iter().map(|path| text(path)).collect()
+}
+
+fn build(args: &Build) -> Result<(), Error> {
+    let recipe = Recipe { source: args.source.clone(), debug: args.debug };
     let cache = Cache::locate()?;
-    let image =
-        if stock { cache.stock_kernel(recipe.source.clone())? } else { cache.kernel(recipe)? };
-    if !as_json {
-        return Ok(text(&image.bzimage()));
-    }
-    let headers = cache.packaged_headers(recipe)?;
-    let tree = headers.is_none().then(|| cache.work_tree(recipe)).transpose()?;
-    let folder = |of: fn(&WorkTree) -> PathBuf| tree.as_ref().map(|tree| text(&of(tree)));
+    let is_custom = args.tree.is_some() || !args.kconfig.is_empty();
+    let custom =
+        is_custom.then(|| cache.custom_kernel(&recipe, args.tree.as_deref(), &args.kconfig));
+    let custom = custom.transpose()?;
+    let image = match &custom {
+        Some(custom) => custom.image().clone(),
+        None if args.stock => cache.stock_kernel(recipe.source.clone())?,
+        None => cache.kernel(&recipe)?,
+    };
+    line(match custom {
+        _ if !args.json => text(&image.bzimage()),
+        Some(it) => {
+            describe(&image, [it.source_dir(), it.build_dir(), it.providers_dir()].map(Some))
+        }
+        None => match cache.packaged_headers(&recipe)? {
+            Some(headers) => describe(&image, [None, Some(headers), None]),
+            None => {
+                let it = cache.work_tree(&recipe)?;
+                describe(&image, [it.source_dir(), it.build_dir(), it.providers_dir()].map(Some))
+            }
+        },
+    });
+    Ok(())
+}
+
+fn describe(image: &Image, folders: [Option<PathBuf>; 3]) -> String {
+    let [source, build, providers] = folders.map(|it| it.as_deref().map(text));
     let report = json!({
         "release": image.release(),
         "key": image.key(),
@@ -83,10 +147,19 @@ fn build(recipe: &Recipe, stock: bool, as_json: bool) -> Result<String, Error> {
         "image": text(&image.bzimage()),
         "vmlinux": text(&image.vmlinux()),
         "config": text(&image.config()),
-        "providers": image.providers().iter().map(|path| text(path)).collect::<Vec<_>>(),
-        "source_dir": folder(WorkTree::source_dir),
-        "build_dir": folder(WorkTree::build_dir).or(headers.as_deref().map(text)),
-        "providers_dir": folder(WorkTree::providers_dir),
+        "providers": texts(&image.providers()),
+        "source_dir": source,
+        "build_dir": build,
+        "providers_dir": providers,
     });
-    Ok(output::json("kernel", report))
+    output::json("kernel", report)
+}
+
+fn checkout(dir: &Path, source: Option<PathBuf>) -> Result<(), Error> {
+    let subjects = Cache::locate()?.checkout(&Recipe { source, debug: false }, dir)?;
+    let dir = quote(dir.as_os_str());
+    line(format_args!("{dir} has Linux at the tag {BASE_TAG}, and on top:"));
+    subjects.iter().for_each(|subject| line(format_args!("  {subject}")));
+    line(format_args!("\nEdit it, and then build and boot it:\n  fclab run -k {dir}"));
+    Ok(())
 }

@@ -34,6 +34,9 @@ pub struct Args {
     /// Go on in the background once CMD has started, and print the VM's name; with no CMD, idle
     #[arg(short, long)]
     detach: bool,
+    /// Exit for `git bisect run`: a crash, hang or failure is bad, and a failed build is skipped
+    #[arg(long, conflicts_with = "detach", requires = "command")]
+    bisect: bool,
     #[command(flatten)]
     vm: VmArgs,
 }
@@ -42,6 +45,9 @@ const BOOT_POLL: Duration = Duration::from_millis(10);
 
 pub fn main(args: &Args) -> u8 {
     let command = command(&args.command, &args.vm.env);
+    if args.bisect {
+        return session::for_bisect(&args.vm, |vm| execute(vm, &command));
+    }
     if !args.detach {
         return session::with_guest(&args.vm, status::FAILED, |vm, _| execute(vm, &command));
     }

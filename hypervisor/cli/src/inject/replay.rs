@@ -10,13 +10,14 @@ use fclab_lab::Engine;
 use fclab_probe::Fault;
 
 /// The options that shape the guest, and so may change an outcome.
-pub const GUEST_OPTIONS: [&str; 14] = [
+pub const GUEST_OPTIONS: [&str; 15] = [
     "cpus",
     "outer_cpus",
     "cpu_features",
     "memory",
     "append",
     "kernel",
+    "kconfig",
     "module",
     "no_providers",
     "rwdir",

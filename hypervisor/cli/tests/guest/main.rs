@@ -25,6 +25,7 @@ mod gdb;
 mod holders;
 mod inject;
 mod inspect;
+mod kernels;
 mod machine;
 mod manual;
 mod packages;

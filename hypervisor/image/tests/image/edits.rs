@@ -100,7 +100,7 @@ fn a_provider_edit_leaves_the_kernel_alone() {
 #[test]
 fn comments_in_a_fragment_and_editor_files_are_not_inputs() {
     let lab = built_lab();
-    lab.write("checkout/guest-kernel/config/base.config", "# A reason.\nCONFIG_A=y\n");
+    lab.write("checkout/guest-kernel/config/base.config", "# Why.\nCONFIG_A=y\nCONFIG_MODULES=y\n");
     lab.write(&format!("{OVERLAY}~"), "backup\n");
     assert!(!lab.build().unwrap().was_built());
 }

@@ -32,13 +32,31 @@ impl Lab {
         lab.pack();
         lab.write(OVERLAY, "new\n");
         lab.write(PATCH, &patch("a", "a", "a patched"));
-        lab.write("checkout/guest-kernel/config/base.config", "CONFIG_A=y\n");
+        lab.write("checkout/guest-kernel/config/base.config", "CONFIG_A=y\nCONFIG_MODULES=y\n");
         lab.write("checkout/guest-kernel/config/debug.config", "CONFIG_DEBUG=y\n");
         let kbuild = "obj-m += user.o core.o\nneeds-user := core\n";
         lab.write("checkout/guest-kernel/providers/Kbuild", kbuild);
         lab.write("checkout/guest-kernel/providers/core.c", "int core;\n");
         lab.write("checkout/guest-kernel/providers/user.c", "int user;\n");
         lab
+    }
+
+    /// With a checkout in `tree`.
+    pub fn checked_out() -> Self {
+        let lab = Self::new();
+        lab.cache().checkout(&lab.recipe(), &lab.path("tree")).unwrap();
+        lab
+    }
+
+    /// Runs git in a folder, with arguments that hold no spaces.
+    #[track_caller]
+    pub fn git(&self, dir: &str, arguments: &str) -> String {
+        let mut git = Command::new("git");
+        git.args(["-c", "user.name=The tests", "-c", "user.email=tests@example.org"]);
+        git.args(arguments.split(' ')).env("GIT_CONFIG_GLOBAL", "/dev/null");
+        let output = git.current_dir(self.path(dir)).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap()
     }
 
     /// Another process's lab.

@@ -10,3 +10,5 @@ mod modules;
 mod processes;
 mod refusals;
 mod scripts;
+mod series;
+mod trees;

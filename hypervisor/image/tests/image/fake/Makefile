@@ -31,7 +31,11 @@ $(O)/%.o: $(src)/kernel/%.c
 	@! grep -Hn error $< >&2
 	@printf partial >$@
 	@while test -e $(lab)/hold; do echo $$$$ >$(lab)/held; sleep 0.05; done
+	@printf 'savedcmd_$*.o := cat\nsource_$*.o := $<\n' >$(O)/.$*.o.cmd
 	@cat $< >$@
+
+# As in Kbuild, a target without its record is rebuilt.
+$(foreach it,$(objects),$(if $(wildcard $(O)/.$(notdir $(it)).cmd),,$(eval $(it): FORCE)))
 
 ifdef M
 include $(M)/Kbuild

@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! guest-kernel/ as commits on top of Linux, and back.
+//!
+//! Each patch is one commit. Below its `---` line, `Adds: PATH` lines say which files of the overlay
+//! and the providers come with it. The longest path that leads to a file wins.
+
+mod checkout;
+mod export;
+mod git;
+mod update;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+pub use self::export::{Export, Series};
+use self::git::Git;
+use crate::custom::PROVIDERS;
+use crate::key::Key;
+use crate::sources::Contents;
+use crate::{Error, files};
+
+/// The tag of the commit that holds Linux alone.
+pub const BASE_TAG: &str = "unpatched";
+const CLAIM: &str = "Adds: ";
+/// The folders of guest-kernel/ that hold whole files, and their places in a tree.
+const PLACES: [(&str, &str); 2] = [("providers", PROVIDERS), ("overlay", "")];
+
+/// A patch, as `git am` would read it.
+struct Mail {
+    name: String,
+    text: String,
+    author: [String; 2],
+    date: String,
+    subject: String,
+    body: String,
+}
+
+impl Mail {
+    /// A bare diff gets its subject from its name.
+    fn parse(git: &Git, name: &str, text: &[u8]) -> Result<Self, Error> {
+        let scratch = tempfile::tempdir().map_err(|cause| git.failure("mailinfo", cause))?;
+        let [body, diff] = ["body", "diff"].map(|name| scratch.path().join(name));
+        let headers = git.feed(git.command("mailinfo").arg(&body).arg(diff), text)?;
+        let headers = String::from_utf8_lossy(&headers);
+        let header = |key: &str, otherwise: &str| {
+            let value = headers.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(": "));
+            value.unwrap_or(otherwise).to_owned()
+        };
+        Ok(Self {
+            name: name.into(),
+            text: String::from_utf8_lossy(text).into(),
+            author: [header("Author", git::TOOL[0]), header("Email", git::TOOL[1])],
+            date: header("Date", git::EPOCH),
+            subject: header("Subject", name.trim_end_matches(".patch")),
+            body: files::read_text(&body)?.trim().into(),
+        })
+    }
+
+    fn claims(&self) -> impl Iterator<Item = &str> {
+        let notes = self.text.lines().skip_while(|line| *line != "---");
+        notes.filter_map(|line| line.strip_prefix(CLAIM)).map(str::trim)
+    }
+
+    fn claim(&mut self, path: &str) {
+        self.text = self.text.replacen("\n---\n", &format!("\n---\n{CLAIM}{path}\n"), 1);
+    }
+
+    /// Whether they differ only in what Linux's next stable release would change too.
+    fn is_same_change(&self, other: &Self) -> bool {
+        fn diff(text: &str) -> Vec<&str> {
+            let lines = text.split('\n').skip_while(|line| !line.starts_with("--- "));
+            let is_place = |line: &str| ["@@ ", "index "].iter().any(|it| line.starts_with(it));
+            let lines = lines.take_while(|line| *line != "-- ");
+            lines.filter(|line| !line.is_empty() && !is_place(line)).collect()
+        }
+        (&self.author, &self.subject, &self.body) == (&other.author, &other.subject, &other.body)
+            && diff(&self.text) == diff(&other.text)
+    }
+}
+
+/// The index of the patch with which `file` comes. One that nobody claims comes last.
+fn owner(series: &[Mail], file: &Path) -> usize {
+    let claims = series.iter().enumerate().flat_map(|(at, it)| it.claims().map(move |c| (c, at)));
+    let leading = claims.filter(|(claim, _)| *claim == "." || file.starts_with(claim));
+    leading.max_by_key(|(claim, _)| claim.len()).map_or(series.len().saturating_sub(1), |it| it.1)
+}
+
+/// The versions of guest-kernel/'s files that a tree was made from or has written. Only these can be
+/// replaced without losing anything. The record is in the tree's Git folder.
+#[derive(Default, Serialize, Deserialize)]
+struct Known(BTreeSet<String>);
+
+impl Known {
+    fn path(git: &Git) -> Result<PathBuf, Error> {
+        let dir = git.text(git.command("rev-parse").arg("--git-common-dir"))?;
+        Ok(git.dir.join(dir).join("fclab-known-1.json"))
+    }
+
+    fn digest(contents: &Contents) -> String {
+        Key::unversioned().with(&contents.bytes).finish()
+    }
+
+    fn load(git: &Git) -> Result<Self, Error> {
+        Ok(files::load(&Self::path(git)?).unwrap_or_default())
+    }
+
+    fn has(&self, contents: &Contents) -> bool {
+        self.0.contains(&Self::digest(contents))
+    }
+
+    fn add<'a>(mut self, git: &Git, more: impl Iterator<Item = &'a Contents>) -> Result<(), Error> {
+        self.0.extend(more.map(Self::digest));
+        files::save(&Self::path(git)?, &self)
+    }
+}

@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! What a guest needs of its kernel. A kernel that lacks it would hang or panic without saying why.
+
+use std::fs;
+use std::path::PathBuf;
+
+use fclab_agent::protocol::ShareTransport;
+use fclab_vmm::{KernelFormat, KernelImage};
+use memchr::memmem;
+
+use super::unpack::unpack;
+
+const BUILT_IN: [&str; 14] = [
+    "ACPI",
+    "BINFMT_ELF",
+    "BLK_DEV_INITRD",
+    "DEVTMPFS",
+    "EVENTFD",
+    "FUTEX",
+    "MULTIUSER",
+    "NET",
+    "PROC_FS",
+    "SERIAL_8250_CONSOLE",
+    "SHMEM",
+    "SYSFS",
+    "TMPFS",
+    "UNIX98_PTYS",
+];
+
+/// These may be modules, of the names given.
+const LOADABLE: [(&str, &str); 5] = [
+    ("UNIX", "unix"),
+    ("VIRTIO_MMIO", "virtio_mmio"),
+    ("VIRTIO_CONSOLE", "virtio_console"),
+    ("9P_FS", "9p"),
+    ("OVERLAY_FS", "overlay"),
+];
+
+/// The text of a kernel's `.config`.
+pub struct Config(String);
+
+/// What a configuration leaves to do.
+#[derive(Debug, Default, PartialEq)]
+pub struct Needs {
+    /// Options to turn on.
+    pub missing: Vec<String>,
+    /// Modules to load before the agent can reach the host.
+    pub modules: Vec<&'static str>,
+}
+
+impl Config {
+    /// From the first of `files` that is one, or else from the kernel's `CONFIG_IKCONFIG`.
+    pub fn find(files: impl IntoIterator<Item = PathBuf>, kernel: &KernelImage) -> Option<Self> {
+        let is_config = |text: &String| text.lines().any(|line| line == "CONFIG_X86_64=y");
+        let texts = files.into_iter().filter(|it| it.is_file()).flat_map(fs::read_to_string);
+        texts.chain(std::iter::once_with(|| embedded(kernel)).flatten()).find(is_config).map(Self)
+    }
+
+    fn value(&self, option: &str) -> Option<&str> {
+        let key = format!("CONFIG_{option}=");
+        self.0.lines().find_map(|line| line.strip_prefix(&key))
+    }
+
+    pub fn needs(&self, transport: ShareTransport) -> Needs {
+        let transport = match transport {
+            ShareTransport::Device => ("NET_9P_VIRTIO", "9pnet_virtio"),
+            // Before Linux 5.17 it has no option of its own.
+            _ if self.value("NET_9P").is_some() && !self.0.contains("CONFIG_NET_9P_FD") => {
+                ("NET_9P", "9pnet")
+            }
+            ShareTransport::Port => ("NET_9P_FD", "9pnet_fd"),
+        };
+        let built_in = BUILT_IN.map(|option| (option, None));
+        let loadable = LOADABLE.into_iter().chain([transport]).map(|it| (it.0, Some(it.1)));
+        let mut needs = Needs::default();
+        for (option, module) in built_in.into_iter().chain(loadable) {
+            match (self.value(option), module) {
+                (Some("y"), _) => {}
+                (Some("m"), Some(module)) => needs.modules.push(module),
+                _ => needs.missing.push(format!("CONFIG_{option}")),
+            }
+        }
+        needs
+    }
+}
+
+/// The modules to look for if the configuration is not known.
+pub fn usual_modules() -> impl Iterator<Item = &'static str> {
+    LOADABLE.into_iter().map(|it| it.1).chain(["9pnet_virtio", "9pnet_fd"])
+}
+
+fn embedded(kernel: &KernelImage) -> Option<String> {
+    const START: &[u8] = b"IKCFG_ST";
+    let unpacked;
+    let mut bytes = kernel.bytes();
+    if kernel.format() == KernelFormat::BzImage {
+        // `setup_sects` and `payload_offset`, of Documentation/arch/x86/boot.rst.
+        let offset = u32::from_le_bytes(*bytes.get(0x248..)?.first_chunk()?) as usize;
+        unpacked = unpack(bytes.get((usize::from(bytes[0x1f1]) + 1) * 512 + offset..)?).ok()?;
+        bytes = &unpacked;
+    }
+    let rest = &bytes[memmem::find(bytes, START)? + START.len()..];
+    String::from_utf8(unpack(&rest[..memmem::find(rest, b"IKCFG_ED")?]).ok()?).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_engine_asks_for_its_own_transport() {
+        let mut text: String = BUILT_IN[1..].iter().map(|it| format!("CONFIG_{it}=y\n")).collect();
+        text += "CONFIG_ACPI_AC=y\nCONFIG_UNIX=y\nCONFIG_VIRTIO_MMIO=m\nCONFIG_VIRTIO_CONSOLE=y\n\
+            CONFIG_9P_FS=y\n# CONFIG_OVERLAY_FS is not set\nCONFIG_NET_9P=m\n";
+        let lacking = ["CONFIG_ACPI", "CONFIG_OVERLAY_FS", "CONFIG_NET_9P_VIRTIO"];
+        let config = Config(text);
+        assert_eq!(config.needs(ShareTransport::Device).missing, lacking);
+        let old = config.needs(ShareTransport::Port);
+        assert_eq!(old.missing, lacking[..2]);
+        assert_eq!(old.modules, ["virtio_mmio", "9pnet"]);
+        let new = Config(config.0 + "# CONFIG_NET_9P_FD is not set\n").needs(ShareTransport::Port);
+        assert_eq!(new.missing[2], "CONFIG_NET_9P_FD");
+    }
+}
