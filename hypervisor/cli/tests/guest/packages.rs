@@ -97,6 +97,9 @@ fn the_packages_work_for_a_stranger() {
     the_tarball_needs_nothing(folder, &prefix);
     a_module_builds(folder, &prefix);
     the_papers_are_there(&prefix);
+    let refusal = as_stranger(folder, &prefix, true, "! fclab kernel build --stock 2>&1");
+    assert_contains(&refusal, "there is no source of Linux 6.12; ");
+    assert_contains(&refusal, "run `fclab kernel download`");
 
     let Some(deb) = results.next() else {
         assert!(Command::new("dpkg-deb").output().is_err());
