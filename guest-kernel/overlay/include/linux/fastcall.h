@@ -153,9 +153,12 @@ struct fastcall_region {
  * @release: Optional. Called with the value of fastcall_set_data() once no CPU
  *	can run the instance or reach its regions: on removal, exec or exit.
  *	The current task may belong to another process.
+ * @abort: Optional. Called with the same value when an exception has ended a
+ *	call, on its CPU and with interrupts still off, to undo what others would
+ *	wait for. The call may have had any part of its effect, or none.
  *
- * All three may sleep. @setup and @release run under the lock of the process's
- * fastcall space, so they must not register or unregister.
+ * The first three may sleep. @setup and @release run under the lock of the
+ * process's fastcall space, so they must not register or unregister.
  */
 struct fastcall_provider {
 	const char *name;
@@ -163,6 +166,7 @@ struct fastcall_provider {
 	int (*permit)(const struct fastcall_function *function, void *arg);
 	int (*setup)(struct fastcall *fc, void *arg);
 	void (*release)(void *data);
+	void (*abort)(void *data);
 };
 
 /**
@@ -276,7 +280,7 @@ struct fastcall_region *fastcall_add_device(struct fastcall *fc, phys_addr_t phy
 int fastcall_set_constants(struct fastcall *fc, const void *constants, size_t size);
 
 /**
- * fastcall_set_data() - set the argument of &fastcall_provider.release
+ * fastcall_set_data() - set the argument of the release and abort hooks
  * @fc: the instance being set up
  * @data: anything; it stays in kernel memory
  */

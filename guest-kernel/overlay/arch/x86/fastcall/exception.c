@@ -107,6 +107,8 @@ static void kill_caller(struct pt_regs *regs, const struct fastcall_fault *fault
 		/* The frame may point at entry code, and the mm may live on. */
 		memset(cpu->stack, 0, FASTCALL_STACK_SIZE);
 	}
+	if (fc && fc->provider->abort)
+		fc->provider->abort(fc->data);
 	log_fault(fault, fc, caller.index);
 	rcu_read_unlock();
 

@@ -243,6 +243,12 @@ int fastcall_unregister(struct mm_struct *mm, unsigned long addr)
 	WRITE_ONCE(entry_of(fc)->function, fastcall_empty_function());
 	wait_for_callers(mm);
 	unmap_instance(fc);
+
+	/* An exception in a call of the empty slot still finds this instance. */
+	if (fc->provider->abort) {
+		RCU_INIT_POINTER(space->slots[fc->index], NULL);
+		wait_for_callers(mm);
+	}
 	release_instance(fc);
 	return 0;
 }
