@@ -34,13 +34,14 @@ impl Use<'_> {
 }
 
 pub fn check(survey: &Survey, area: &RangeInclusive<u64>, tally: &mut Tally) -> Result<()> {
-    let mut uses = uses(survey)?;
+    let uses = uses(survey)?;
     for group in uses.chunk_by(|first, second| first.frame == second.frame) {
         sharing(group, tally);
     }
-    uses.retain(|one| !one.is_for_all());
-    for Use { process, mapping, .. } in &uses {
-        tally.checked(Rule::NoSharedFrames, process, 1, &mapping.tables);
+    for one @ Use { process, mapping, .. } in &uses {
+        if !one.is_for_all() {
+            tally.checked(Rule::NoSharedFrames, process, 1, &mapping.tables);
+        }
         if mapping.role != Some(Role::Shared) {
             tally.checked(Rule::NoUserAlias, process, 1, &mapping.tables);
         }
