@@ -4,7 +4,7 @@
 
 O ?= ../../target/examples-c
 CFLAGS ?= -O2 -g
-FLAGS := -Wall -Wextra -D_GNU_SOURCE -I../include -I../../guest-kernel/overlay/include/uapi
+FLAGS := -Wall -Wextra -pthread -D_GNU_SOURCE -I../include -I../../guest-kernel/overlay/include/uapi
 
 .PHONY: all
 all: $(patsubst %.c,$(O)/bin/%,$(wildcard *.c))

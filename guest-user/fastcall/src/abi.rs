@@ -39,6 +39,10 @@ pub const FASTCALL_TEST_PATH: &str = "/dev/fastcall-test";
 pub const FASTCALL_TEST_DEVICE: u32 = 0x1;
 pub const FASTCALL_TEST_REGISTER: u32 = 0xc060_de80;
 
+pub use self::devices::*;
+
+mod devices;
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct fastcall_examples_args {

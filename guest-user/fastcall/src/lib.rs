@@ -14,6 +14,7 @@
 //! ```
 
 pub mod abi;
+pub mod devices;
 pub mod examples;
 mod handle;
 mod raw;

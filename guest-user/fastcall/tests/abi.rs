@@ -31,6 +31,39 @@ macro_rules! layout {
     }};
 }
 
+#[rustfmt::skip]
+fn device_facts() -> Vec<String> {
+    [
+        &strings!(FASTCALL_GRANT_DIR)[..],
+        &numbers!(
+            FASTCALL_GRANT_NAME_LEN, FASTCALL_GRANT_READ_ONLY, FASTCALL_GRANT_REGISTER,
+            FASTCALL_GRANT_CALL, FASTCALL_DEVICE_INFO, FASTCALL_DEVICE_GRANT, FASTCALL_DEVICE_REVOKE,
+            FASTCALL_DEVICE_MAP_REGISTERS, FASTCALL_DEVICE_MAP_MEMORY,
+            FASTCALL_KIND_NET, FASTCALL_NET_SLOTS, FASTCALL_NET_SLOT_SIZE, FASTCALL_NET_MIN_FRAME,
+            FASTCALL_NET_MAX_FRAME,
+            FASTCALL_KIND_BLK, FASTCALL_BLK_READ, FASTCALL_BLK_WRITE, FASTCALL_BLK_FLUSH,
+            FASTCALL_BLK_COMPLETE, FASTCALL_BLK_SECTOR_SIZE, FASTCALL_BLK_DEPTH,
+            FASTCALL_BLK_BUFFER_SIZE,
+            FASTCALL_KIND_PMEM, FASTCALL_PMEM_READ, FASTCALL_PMEM_UPDATE, FASTCALL_PMEM_RECORD_SIZE,
+            FASTCALL_PMEM_SLOTS, FASTCALL_PMEM_SLOT_SIZE, FASTCALL_PMEM_GRANT_RECORDS,
+            FASTCALL_PMEM_MAGIC, FASTCALL_PMEM_VERSION,
+            FASTCALL_KIND_WAKE, FASTCALL_WAKE_SLOTS, FASTCALL_WAKE_SLOT_SIZE
+        ),
+        &layout!(fastcall_pmem_cell { updates, even, reserved, odd }),
+        &layout!(fastcall_net_policy {
+            source, destination, source_ports, destination_ports, rate, burst, source_mac, next_hop,
+            prefix_len, reserved
+        }),
+        &layout!(fastcall_grant { name, kind, flags, first, count, net, reserved }),
+        &layout!(fastcall_grant_instance { handle, buffer, buffer_size, index, terms }),
+        &layout!(fastcall_device_info {
+            capacity, memory_phys, memory_size, buffers_offset, queue_size, queue_number,
+            doorbell_offset, kind, reserved
+        }),
+    ]
+    .concat()
+}
+
 #[test]
 fn the_bindings_match_the_headers() {
     let facts = [
@@ -61,9 +94,11 @@ fn the_bindings_match_the_headers() {
         }),
         &layout!(fastcall_examples_args { fn_addr, fn_len, index, reserved }),
         &layout!(fastcall_examples_array_args { fn_addr, fn_len, shared_addr, index, reserved }),
+        &device_facts(),
     ]
     .concat();
-    let bindings = include_str!("../src/abi.rs").lines();
+    let bindings = [include_str!("../src/abi.rs"), include_str!("../src/abi/devices.rs")];
+    let bindings = bindings.into_iter().flat_map(str::lines);
     for name in bindings.filter_map(|line| line.strip_prefix("pub const ")?.split(':').next()) {
         assert!(facts.iter().any(|fact| fact.contains(name)), "{name} is not checked");
     }
@@ -77,6 +112,7 @@ fn the_bindings_match_the_headers() {
     let compiler = Command::new("gcc")
         .args(["-fsyntax-only", "-include", "linux/fastcall.h"])
         .args(["-include", "linux/fastcall_twins.h", "-include", "linux/fastcall_test.h"])
+        .args(["-include", "linux/fastcall_devices.h"])
         .args(["-include", "linux/fastcall_examples.h", "-I"])
         .args([uapi, source])
         .output()

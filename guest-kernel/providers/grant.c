@@ -1,0 +1,312 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Grants, their nodes and their instances. */
+#include <linux/fs.h>
+#include <linux/mm.h>
+#include <linux/module.h>
+#include <linux/sched.h>
+#include <linux/slab.h>
+#include <linux/smp.h>
+#include <linux/uaccess.h>
+
+#include "device.h"
+
+struct grant_request {
+	struct grant *grant;
+	unsigned long buffer;
+};
+
+static struct grant *file_grant(struct file *file)
+{
+	return container_of(file->private_data, struct grant, node);
+}
+
+static void free_grant(struct kref *ref)
+{
+	struct grant *grant = container_of(ref, struct grant, ref);
+
+	fcdev_put(grant->dev);
+	kfree(grant);
+}
+
+/* Maps what the function needs of the device, for fastcall space and the kernel alike. */
+static int map_device(struct fastcall *fc, const struct grant *grant, struct grant_view *ours,
+		      struct grant_view *kernels)
+{
+	const struct fcdev *dev = grant->dev;
+	phys_addr_t window = dev->info.memory_phys + grant->window_offset;
+	struct fastcall_region *region;
+
+	if (grant->window_size) {
+		region = fastcall_add_device(fc, window & PAGE_MASK,
+					     offset_in_page(window) + grant->window_size);
+		if (IS_ERR(region))
+			return PTR_ERR(region);
+
+		ours->memory = region->addr + offset_in_page(window);
+		kernels->memory = dev->memory + grant->window_offset;
+	}
+
+	if (dev->registers) {
+		region = fastcall_add_mmio(fc, dev->registers_phys & PAGE_MASK, PAGE_SIZE);
+		if (IS_ERR(region))
+			return PTR_ERR(region);
+
+		ours->doorbell = (void __force __iomem *)region->addr + dev->info.doorbell_offset;
+		kernels->doorbell = dev->registers - offset_in_page(dev->registers_phys) +
+				    dev->info.doorbell_offset;
+	}
+	return 0;
+}
+
+/* Opening the node was the permission. */
+int grant_permit(const struct fastcall_function *function, void *arg)
+{
+	const struct fcdev_kind *kind = ((struct grant_request *)arg)->grant->dev->kind;
+
+	return kind->permit ? kind->permit() : 0;
+}
+
+int grant_setup(struct fastcall *fc, void *arg)
+{
+	struct grant_request *request = arg;
+	struct grant *grant = request->grant;
+	const struct fcdev_kind *kind = grant->dev->kind;
+	u64 constants[ARRAY_SIZE(grant->constants)] = {};
+	struct grant_view ours = {}, kernels = {};
+	struct fastcall_region *state, *buffer;
+	int err;
+
+	/* Before the mutex: this takes the mmap lock, which a process can hold up. */
+	buffer = fastcall_add_shared(fc, kind->buffer_size, true);
+	if (IS_ERR(buffer))
+		return PTR_ERR(buffer);
+
+	state = fastcall_add_private(fc, sizeof(struct grant_state));
+	if (IS_ERR(state))
+		return PTR_ERR(state);
+
+	guard(mutex)(&grant->mutex);
+
+	if (grant->revoked)
+		return -ENODEV;
+	if (grant->state)
+		return -EBUSY;
+
+	err = map_device(fc, grant, &ours, &kernels);
+	if (err)
+		return err;
+
+	ours.state = state->addr;
+	ours.buffer = buffer->addr;
+	ours.buffer_phys = buffer->phys;
+	kind->specialise(grant, &ours, constants);
+	err = fastcall_set_constants(fc, constants, sizeof(constants));
+	if (err)
+		return err;
+
+	grant->state = state->mem;
+	grant->state->ready = grant->ready;
+
+	kernels.state = state->mem;
+	kernels.buffer = buffer->mem;
+	kernels.buffer_phys = buffer->phys;
+	scoped_guard(write_lock_irq, &grant->call_lock) {
+		memset(grant->constants, 0, sizeof(grant->constants));
+		kind->specialise(grant, &kernels, grant->constants);
+		grant->mm = current->mm;
+	}
+
+	request->buffer = buffer->user_addr;
+	kref_get(&grant->ref);
+	fastcall_set_data(fc, grant);
+	return 0;
+}
+
+void grant_abort(void *data)
+{
+	struct fcdev *dev = ((struct grant *)data)->dev;
+
+	if (dev->kind->abort)
+		dev->kind->abort(dev);
+}
+
+static void settle(struct grant *grant)
+{
+	if (grant->dev->kind->settle)
+		grant->dev->kind->settle(grant);
+}
+
+/* The buffer is freed on return. So, as for AIO, exit waits for what is in flight. */
+void grant_release(void *data)
+{
+	struct grant *grant = data;
+
+	scoped_guard(mutex, &grant->mutex) {
+		scoped_guard(write_lock_irq, &grant->call_lock)
+			grant->mm = NULL;
+
+		/* A revoked grant has settled, and its number may be another's by now. */
+		if (!grant->revoked)
+			settle(grant);
+
+		grant->ready = grant->state->ready;
+		grant->state = NULL;
+	}
+	kref_put(&grant->ref, free_grant);
+}
+
+static int register_instance(struct grant *grant, void __user *user)
+{
+	const struct fcdev_kind *kind = grant->dev->kind;
+	struct grant_request request = { .grant = grant };
+	struct fastcall_grant_instance instance = {};
+	struct fastcall_handle handle;
+	int err;
+
+	err = fastcall_register(&kind->provider, kind->function, &request, &handle);
+	if (err)
+		return err;
+
+	instance.handle = handle.addr;
+	instance.index = handle.index;
+	instance.buffer = request.buffer;
+	instance.buffer_size = kind->buffer_size;
+	instance.terms = grant->terms;
+	if (!copy_to_user(user, &instance, sizeof(instance)))
+		return 0;
+
+	fastcall_unregister(current->mm, handle.addr);
+	return -EFAULT;
+}
+
+/* Interrupts are off here too, so the same locks and the same IPI serve both ways. */
+static long call_instance(struct grant *grant, const void __user *user)
+{
+	long result = -EPERM;
+	u64 args[4];
+
+	if (copy_from_user(args, user, sizeof(args)))
+		return -EFAULT;
+
+	read_lock_irq(&grant->call_lock);
+	if (grant->mm == current->mm)
+		result = grant->dev->kind->call(grant->constants, args);
+	read_unlock_irq(&grant->call_lock);
+	return result;
+}
+
+static long grant_ioctl(struct file *file, unsigned int cmd, unsigned long arg)
+{
+	switch (cmd) {
+	case FASTCALL_GRANT_CALL:
+		return call_instance(file_grant(file), (void __user *)arg);
+	case FASTCALL_GRANT_REGISTER:
+		return register_instance(file_grant(file), (void __user *)arg);
+	default:
+		return -ENOTTY;
+	}
+}
+
+static int grant_open(struct inode *inode, struct file *file)
+{
+	int err;
+
+	/*
+	 * Since the check of this node, its grant may have been revoked and its
+	 * minor given to another. devtmpfs has then taken all access away.
+	 */
+	err = file_permission(file, file->f_mode & FMODE_WRITE ? MAY_WRITE : MAY_READ);
+	if (err)
+		return err;
+
+	/* The right to read a node is not the right to send or to write. */
+	if (!(file->f_mode & FMODE_WRITE) &&
+	    !(file_grant(file)->terms.flags & FASTCALL_GRANT_READ_ONLY))
+		return -EACCES;
+
+	kref_get(&file_grant(file)->ref);
+	return 0;
+}
+
+static int grant_close(struct inode *inode, struct file *file)
+{
+	kref_put(&file_grant(file)->ref, free_grant);
+	return 0;
+}
+
+static const struct file_operations grant_fops = {
+	.owner = THIS_MODULE,
+	.open = grant_open,
+	.release = grant_close,
+	.unlocked_ioctl = grant_ioctl,
+	.compat_ioctl = compat_ptr_ioctl,
+};
+
+/* For the kinds whose terms are a range. */
+int grant_admit_range(struct grant *grant)
+{
+	struct fastcall_grant *terms = &grant->terms;
+	u64 capacity = grant->dev->info.capacity;
+
+	if (terms->first >= capacity || terms->count > capacity - terms->first)
+		return -ERANGE;
+
+	terms->count = terms->count ?: capacity - terms->first;
+	return 0;
+}
+
+/* The caller guards the device's list, here and in grant_revoke(). */
+struct grant *grant_create(struct fcdev *dev, const struct fastcall_grant *terms,
+			   unsigned int number)
+{
+	struct grant *grant __free(kfree) = kzalloc(sizeof(*grant), GFP_KERNEL);
+	int err;
+
+	if (!grant)
+		return ERR_PTR(-ENOMEM);
+
+	kref_init(&grant->ref);
+	mutex_init(&grant->mutex);
+	rwlock_init(&grant->call_lock);
+	grant->dev = dev;
+	grant->terms = *terms;
+	grant->number = number;
+	grant->ready = S64_MIN;
+
+	err = dev->kind->admit(grant);
+	if (err)
+		return ERR_PTR(err);
+
+	snprintf(grant->node_name, sizeof(grant->node_name), "fastcall/%s", terms->name);
+	grant->node = (struct miscdevice) {
+		.minor = MISC_DYNAMIC_MINOR,
+		.name = grant->node_name,
+		.fops = &grant_fops,
+	};
+	err = misc_register(&grant->node);
+	if (err)
+		return ERR_PTR(err);
+
+	kref_get(&dev->ref);
+	list_add_tail(&grant->link, &dev->grants);
+	return_ptr(grant);
+}
+
+/* The instance stays, with its buffer, so that its process gets an error and no signal. */
+void grant_revoke(struct grant *grant)
+{
+	misc_deregister(&grant->node);
+
+	scoped_guard(mutex, &grant->mutex) {
+		grant->revoked = true;
+		if (grant->state) {
+			WRITE_ONCE(grant->state->revoked, 1);
+			/* A CPU that has taken the IPI has left any call that missed the flag. */
+			kick_all_cpus_sync();
+			settle(grant);
+		}
+	}
+
+	list_del(&grant->link);
+	kref_put(&grant->ref, free_grant);
+}
