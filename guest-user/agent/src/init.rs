@@ -16,7 +16,9 @@ use signal_hook::iterator::Signals;
 
 use crate::job::Job;
 use crate::protocol::{AGENT_PORT, FromGuest, FromJob, JobId, Setup, ToGuest};
-use crate::{AgentError, Context, mount_kernel_file_systems, open_port, root, system, wire};
+use crate::{
+    AgentError, Context, grants, mount_kernel_file_systems, open_port, root, system, wire,
+};
 
 /// The sending half of the port.
 pub struct Host(Mutex<File>);
@@ -84,7 +86,8 @@ fn set_up(setup: &Setup) -> Result<(), AgentError> {
         .modules
         .iter()
         .zip(&files)
-        .try_for_each(|(module, file)| system::load_module(module, file))
+        .try_for_each(|(module, file)| system::load_module(module, file))?;
+    grants::make(&setup.grants)
 }
 
 fn start_reaper(jobs: Jobs) -> Result<(), AgentError> {

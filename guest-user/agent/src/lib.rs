@@ -17,6 +17,7 @@
 //! ```
 
 mod error;
+mod grants;
 mod init;
 mod job;
 mod port;

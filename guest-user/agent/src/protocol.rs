@@ -64,6 +64,8 @@ pub struct Setup {
     pub writable: Vec<OsString>,
     /// The modules to load, in order.
     pub modules: Vec<Module>,
+    /// The terms of the grants to make once they are loaded, as text.
+    pub grants: Vec<String>,
     /// Whether to let the kernel's console show more than warnings from now on.
     pub raise_log_level: bool,
 }

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use fclab_lab::{CpuFeatures, Disk, Engine, MAX_CPUS, Net, OnCrash, Pmem, User, VmOptions};
+use fclab_lab::{CpuFeatures, Disk, Engine, MAX_CPUS, Net, OnCrash, Pmem, Terms, User, VmOptions};
 
 use crate::{device_args, values};
 
@@ -57,6 +57,10 @@ pub struct VmArgs {
     /// Persistent memory in this file: a power of two from 4K to 256M, which size= creates
     #[arg(long, value_name = "FILE[,size=SIZE]", value_parser = OsStringValueParser::new().try_map(device_args::pmem))]
     pmem: Option<Pmem>,
+    /// Let fastcalls drive a device, as in net,source=10.0.0.2,to=10.0.0.0/24,ports=53,rate=100 or
+    /// blk,sectors=0-2047,ro or pmem,records=0-9 or wake
+    #[arg(long, value_name = "KIND[,key=value…]")]
+    grant: Vec<Terms>,
     /// An environment variable for the guest's command; K alone passes it on from here
     #[arg(long, value_name = "K=V", value_parser = OsStringValueParser::new().try_map(values::variable))]
     pub env: Vec<(OsString, OsString)>,
@@ -126,6 +130,7 @@ impl VmArgs {
         options.nets = self.net.clone();
         options.disks = self.disk.clone();
         options.pmem = self.pmem.clone();
+        options.grants = self.grant.clone();
         options.user = self.user.clone();
         options.timeout = self.timeout.filter(|limit| !limit.is_zero());
         options.name = self.name.clone();

@@ -48,6 +48,7 @@ pub use devices::DeviceError;
 pub use devices::options::{Disk, Net, NetPeer, Pmem};
 pub use engine::Engine;
 pub use error::LabError;
+pub use fastcall::devices::Terms;
 pub use fclab_agent::protocol::Exit;
 pub use fclab_vmm::{CpuFeatures, MAX_CPUS};
 pub use options::{OnCrash, QemuCpu, VmOptions};

@@ -5,6 +5,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use fastcall::devices::Terms;
 use fclab_vmm::{CpuFeatures, MIB};
 
 use crate::{Disk, Engine, Net, Pmem, User};
@@ -42,6 +43,8 @@ pub struct VmOptions {
     pub disks: Vec<Disk>,
     /// Persistent memory.
     pub pmem: Option<Pmem>,
+    /// Parts of those devices that fastcalls may drive. Each is for `user`, unless it names another.
+    pub grants: Vec<Terms>,
     /// Who runs commands. `None` is root.
     pub user: Option<User>,
     /// The longest that the guest may live, from the start of its boot.
@@ -111,6 +114,7 @@ impl Default for VmOptions {
             nets: Vec::new(),
             disks: Vec::new(),
             pmem: None,
+            grants: Vec::new(),
             user: None,
             timeout: None,
             fastcall_timeout: Duration::from_secs(5),

@@ -17,7 +17,7 @@ use crate::command::Surroundings;
 use crate::console::Log;
 use crate::control::registry::{self, Claim, Registry};
 use crate::crash::Aftermath;
-use crate::devices::Devices;
+use crate::devices::{Devices, grants};
 use crate::early_stop::EarlyStop;
 use crate::engine::outer::Outer;
 use crate::engine::{Blueprint, Stack};
@@ -56,6 +56,7 @@ impl Plan {
         let patience = Patience::from_environment(options, cpus)?;
         let user_kernel = UserKernel::named(options)?;
         kernel::check_modules(options)?;
+        let grants = grants::checked(options)?;
         let export = export(options)?;
         let cache = Cache::locate()?;
         let surroundings = Surroundings::of_caller(options.user.as_ref(), cache.root())?;
@@ -151,6 +152,7 @@ impl Plan {
             transport: engine.share_transport(),
             writable: export.writable().iter().map(Into::into).collect(),
             modules,
+            grants,
             raise_log_level: cmdline.is_hushed,
         };
         let blueprint =

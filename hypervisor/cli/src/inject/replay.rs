@@ -10,7 +10,7 @@ use fclab_lab::Engine;
 use fclab_probe::Fault;
 
 /// The options that shape the guest, and so may change an outcome.
-pub const GUEST_OPTIONS: [&str; 15] = [
+pub const GUEST_OPTIONS: [&str; 16] = [
     "cpus",
     "outer_cpus",
     "cpu_features",
@@ -24,6 +24,7 @@ pub const GUEST_OPTIONS: [&str; 15] = [
     "net",
     "disk",
     "pmem",
+    "grant",
     "env",
     "user",
 ];

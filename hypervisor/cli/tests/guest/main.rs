@@ -22,6 +22,7 @@ mod fastcalls;
 mod files;
 mod gate;
 mod gdb;
+mod grants;
 mod holders;
 mod inject;
 mod inspect;

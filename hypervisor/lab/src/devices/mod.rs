@@ -4,6 +4,7 @@
 
 pub mod disk;
 mod file;
+pub mod grants;
 pub mod link;
 pub mod options;
 mod pcap;
@@ -40,6 +41,10 @@ pub enum DeviceError {
     PmemResize { path: PathBuf, size: u64, asked: u64 },
     #[error("{0:?} holds something other than a capture; remove it, or name another file")]
     NotACapture(PathBuf),
+    #[error("the grant {name} needs {device}, which the guest lacks; add {option}")]
+    NothingToGrant { name: String, device: String, option: &'static str },
+    #[error("two grants are called {0}; add name= to one")]
+    GrantName(String),
 }
 
 impl DeviceError {
@@ -75,12 +80,9 @@ impl Devices {
 
 /// Whether a bundled provider has anything to drive. Each one that is loaded slows the boot.
 pub fn is_wanted(provider: &Path, options: &VmOptions) -> bool {
-    match provider.file_stem().and_then(|name| name.to_str()) {
-        Some("fastcall_net") => !options.nets.is_empty(),
-        Some("fastcall_blk") => !options.disks.is_empty(),
-        Some("fastcall_pmem") => options.pmem.is_some(),
-        _ => true,
-    }
+    let VmOptions { nets, disks, pmem, grants, .. } = options;
+    let has_device = !(nets.is_empty() && disks.is_empty() && pmem.is_none() && grants.is_empty());
+    has_device || !provider.ends_with("fastcall_devices.ko")
 }
 
 #[cfg(test)]
@@ -89,10 +91,13 @@ mod tests {
     use crate::Disk;
 
     #[test]
-    fn a_device_provider_comes_only_with_its_device() {
-        let options = VmOptions { disks: vec![Disk::new("image")], ..Default::default() };
-        let wanted = ["net", "blk", "pmem", "examples"]
-            .map(|name| is_wanted(format!("/a/fastcall_{name}.ko").as_ref(), &options));
-        assert_eq!(wanted, [false, true, false, true]);
+    fn the_device_providers_come_only_with_a_device() {
+        let wanted = |options: VmOptions| {
+            ["devices", "examples"]
+                .map(|name| is_wanted(format!("/a/fastcall_{name}.ko").as_ref(), &options))
+        };
+        assert_eq!(wanted(VmOptions::default()), [false, true]);
+        let disks = vec![Disk::new("image")];
+        assert_eq!(wanted(VmOptions { disks, ..Default::default() }), [true, true]);
     }
 }
