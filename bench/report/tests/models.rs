@@ -78,3 +78,32 @@ fn counts_and_real_times_are_used_and_emulated_times_never() {
     assert!(without.document().text().contains("no times from hardware"));
     assert!(Model::new(&Inputs::default(), Some(&calls(&[emulated]))).is_err());
 }
+
+#[test]
+fn a_block_sweep_is_predicted_from_its_ends() {
+    let sweep = |unit: &str| {
+        let mut results = Results::default();
+        for (way, costs) in [
+            ("fill", [10.0, 40.0, 100.0]),
+            ("bypass", [60.0, 300.0, 1150.0]),
+            ("syscall", [260.0, 600.0, 1400.0]),
+        ] {
+            for (size, cost) in [100, 400, 1000].into_iter().zip(costs) {
+                let name = format!("block/{way}/{size}");
+                results
+                    .results
+                    .push(Measurement::new("devices", &name, "kvm", unit, vec![cost]).unwrap());
+            }
+        }
+        model(Some(&results), |_| {})["block_sweeps"][0].clone()
+    };
+    let column = |sweep: &Value, key: &str| -> Vec<f64> {
+        sweep["points"].as_array().unwrap().iter().map(|it| it[key].as_f64().unwrap()).collect()
+    };
+    // o = 50 and ε = 200. In time, G = 1 and the link takes over.
+    let (counted, timed) = (sweep("instructions"), sweep("ns"));
+    assert_eq!(column(&counted, "predicted"), [260.0, 290.0, 350.0]);
+    assert_eq!(column(&timed, "predicted"), [260.0, 400.0, 1000.0]);
+    assert_eq!(column(&timed, "predicted_loss")[1..], [0.0, 0.0]);
+    assert_eq!(column(&timed, "measured_loss")[1], 0.5);
+}

@@ -12,8 +12,8 @@ use crate::error::{Error, Result};
 use crate::step::Step;
 use crate::suites::user::{self, UserSuite};
 use crate::suites::{
-    boot, calls, control, exit, faults, isolation, kernel_loop, probe, start_up, syscall_cost,
-    trace, virtines,
+    boot, calls, control, devices, exit, faults, isolation, kernel_loop, probe, start_up,
+    syscall_cost, trace, virtines,
 };
 use crate::targets::Judge;
 use crate::worker::Meter;
@@ -23,6 +23,7 @@ pub const PARTS: &[&Part] = &[
     &calls::PART,
     &control::PART,
     &syscall_cost::PART,
+    &devices::PART,
     &isolation::PART,
     &virtines::CALLS,
     &virtines::APPS,

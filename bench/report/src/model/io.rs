@@ -41,6 +41,11 @@ struct Case {
     bound: &'static str,
 }
 
+/// From one I/O to the next. The link and the CPU work side by side, so the slower decides.
+pub fn period(link: f64, cpu: f64) -> f64 {
+    link.max(cpu)
+}
+
 impl Io {
     pub fn new(inputs: &Inputs, interfaces: Vec<Interface>) -> Self {
         let &Inputs { block_bytes, bytes_per_second, application_ns, .. } = inputs;
@@ -58,7 +63,7 @@ impl Io {
     fn case(&self, interface: Interface, overhead_ns: f64, block_bytes: f64) -> Case {
         let link = 1e9 * block_bytes / self.bytes_per_second;
         let cpu = self.application_ns + overhead_ns + interface.epsilon_ns;
-        let (period, bypass) = (link.max(cpu), link.max(self.application_ns + overhead_ns));
+        let (period, bypass) = (period(link, cpu), period(link, self.application_ns + overhead_ns));
         Case {
             interface,
             overhead_ns,

@@ -11,6 +11,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod blocks;
 mod io;
 pub mod units;
 mod window;
@@ -20,6 +21,7 @@ use serde::Serialize;
 
 use crate::document::{Block, Document, Tone};
 use crate::series::{Run, Series};
+use blocks::Sweep;
 use io::{Interface, Io};
 use window::Window;
 pub(crate) use window::negligible_from;
@@ -90,6 +92,7 @@ pub enum Error {
 pub struct Model {
     windows: Vec<Window>,
     io: Io,
+    block_sweeps: Vec<Sweep>,
     /// Whether the I/O model had to fall back on published times although there were results.
     #[serde(skip)]
     lacks_times: bool,
@@ -115,11 +118,13 @@ fn published(share: f64) -> Window {
 
 impl Model {
     /// Takes each overhead from the inputs, else from the results, else from the papers. Emulated
-    /// times are never used.
+    /// times are only ever set beside what is predicted from them.
     pub fn new(inputs: &Inputs, results: Option<&Results>) -> Result<Self, Error> {
         let series = Series::of(results.map(|results| Run::new("", results)).as_slice());
         let mut windows: Vec<_> = measured(&series, &inputs.variant, inputs.share).collect();
-        if results.is_some() && windows.is_empty() {
+        let block_sweeps: Vec<_> =
+            series.iter().filter_map(|series| Sweep::of(series, &inputs.variant)).collect();
+        if results.is_some() && windows.is_empty() && block_sweeps.is_empty() {
             return Err(Error::NoCalls(inputs.variant.clone()));
         }
         let real = windows.iter().position(|window| window.unit == unit::NS);
@@ -147,7 +152,7 @@ impl Model {
         }
         windows.push(timed);
         let lacks_times = is_published && results.is_some() && inputs.epsilon_ns.is_none();
-        Ok(Self { windows, io: Io::new(inputs, interfaces), lacks_times })
+        Ok(Self { windows, io: Io::new(inputs, interfaces), block_sweeps, lacks_times })
     }
 
     /// Both models as tables and plots.
@@ -160,8 +165,8 @@ impl Model {
             blocks.push(Block::Alert(Tone::Warning, text.into()));
         }
         blocks.extend(self.io.blocks());
-        let subtitle =
-            "Computed from the overheads below; nothing here is itself a measurement.".into();
+        blocks.extend(blocks::blocks(&self.block_sweeps));
+        let subtitle = "Computed from the overheads below. What was measured says so.".into();
         Document { title: "Cost models".into(), subtitle, blocks }
     }
 }

@@ -3,6 +3,7 @@
 
 mod calls;
 mod control;
+mod devices;
 pub mod headlines;
 mod isolation;
 pub mod machine;
@@ -34,8 +35,14 @@ pub struct Figure {
     published: Option<fn() -> Panel>,
 }
 
-pub const SECTIONS: [Section; 5] =
-    [calls::SECTION, control::SECTION, syscall_cost::SECTION, isolation::SECTION, vmm::SECTION];
+pub const SECTIONS: [Section; 6] = [
+    calls::SECTION,
+    control::SECTION,
+    syscall_cost::SECTION,
+    devices::SECTION,
+    isolation::SECTION,
+    vmm::SECTION,
+];
 
 pub use isolation::break_even_table;
 
@@ -60,7 +67,7 @@ pub fn colour_of(mechanism: &str) -> &'static str {
         "syscall" => colour::ORANGE,
         "ioctl" | "process" => colour::RED,
         "io_uring" | "thread" => colour::PINK,
-        "vdso" | "virtine-pooled" => colour::GREEN,
+        "vdso" | "virtine-pooled" | "bypass" => colour::GREEN,
         "virtine-cold" => colour::SKY,
         _ => colour::GREY,
     }

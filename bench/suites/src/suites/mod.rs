@@ -5,6 +5,7 @@
 pub mod boot;
 pub mod calls;
 pub mod control;
+pub mod devices;
 pub mod exit;
 pub mod faults;
 pub mod isolation;
