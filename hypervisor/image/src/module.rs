@@ -49,9 +49,8 @@ impl Module {
         }
         prerequisites::require(prerequisites::for_programs())?;
         let tree = tree.canonicalize().context("find", tree)?;
-        let name = Key::new().with_path(&self.dir).with_path(&tree).finish();
-        let work = WorkDir::acquire(&self.work_dirs, &name)?;
-        let copy = work.join("module");
+        let work = WorkDir::acquire(&self.work_dirs, &self.work_name(&tree))?;
+        let copy = self.copy_for(&tree);
         let progress = &mut Progress::new(&format!("building {}", self.dir.display()));
         compile(
             &Runner::new(&work)?,
@@ -80,6 +79,16 @@ impl Module {
         })?;
         work.prune_siblings(KEEP_WORK_DIRS)?;
         Ok(entry.paths())
+    }
+
+    /// Where it is compiled for the kernel at this real path.
+    pub(crate) fn copy_for(&self, tree: &Path) -> PathBuf {
+        let parent = self.work_dirs.canonicalize().unwrap_or_else(|_| self.work_dirs.clone());
+        parent.join(self.work_name(tree)).join("module")
+    }
+
+    fn work_name(&self, tree: &Path) -> String {
+        Key::new().with_path(&self.dir).with_path(tree).finish()
     }
 
     fn key(&self, kernel_key: &str) -> String {

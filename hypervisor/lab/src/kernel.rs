@@ -15,8 +15,6 @@ use std::path::{Path, PathBuf};
 use fclab_image::{Cache, CustomKernel, Image, Recipe, is_clean_tree};
 use fclab_vmm::{KernelFormat, KernelImage, MIB};
 
-use self::drivers::Drivers;
-use self::needs::Config;
 use crate::text::notice;
 use crate::{Engine, LabError, VmOptions};
 
@@ -106,54 +104,6 @@ impl UserKernel {
         let file = self.file.canonicalize().ok()?;
         let built_in = file.ancestors().take(5).find(|dir| dir.join("Module.symvers").exists());
         self.tree.clone().or(built_in.map(Into::into))
-    }
-
-    /// Its installed modules: beside it, beside its folder as in an unpacked package, or the host's.
-    fn modules_dir(&self) -> Option<PathBuf> {
-        let (file, release) = (self.file.canonicalize().ok()?, self.image.release()?);
-        let below =
-            |root: &Path| ["lib", "usr/lib"].map(|it| root.join(it).join("modules").join(release));
-        let beside = file.parent().filter(|dir| dir.ends_with(release)).map(Into::into);
-        let roots = file.ancestors().skip(1).take(2).chain([Path::new("/")]);
-        beside.into_iter().chain(roots.flat_map(below)).find(|dir| dir.join("kernel").is_dir())
-    }
-
-    /// What to build modules against.
-    fn headers(&self) -> Option<PathBuf> {
-        let installed = || Some(self.modules_dir()?.join("build")).filter(|dir| dir.is_dir());
-        self.tree().or_else(installed)
-    }
-
-    fn config(&self) -> Option<Config> {
-        let named = format!("config-{}", self.image.release().unwrap_or_default());
-        let files = [
-            Image::holding(&self.file).map(|image| image.config()),
-            self.tree().map(|tree| tree.join(".config")),
-            self.file.canonicalize().ok().map(|file| file.with_file_name(named)),
-            self.modules_dir().map(|dir| dir.join("config")),
-        ];
-        Config::find(files.into_iter().flatten(), &self.image)
-    }
-
-    /// The modules without which the agent cannot reach the host, in load order. Refuses a kernel
-    /// that is known to lack something.
-    pub fn drivers(&self, engine: Engine) -> Result<Vec<ModuleFile>, LabError> {
-        let kernel = self.custom.as_ref().map_or(self.file.clone(), CustomKernel::source_dir);
-        let needs = match self.config().map(|config| config.needs(engine.share_transport())) {
-            Some(needs) if !needs.missing.is_empty() => {
-                return Err(LabError::MissingOptions { kernel, options: needs.missing });
-            }
-            Some(needs) if needs.modules.is_empty() => return Ok(Vec::new()),
-            needs => needs,
-        };
-        let built_in = self.custom.as_ref().map(CustomKernel::build_dir).or_else(|| self.tree());
-        let drivers = built_in.or_else(|| self.modules_dir()).map(|dir| Drivers::index(&dir));
-        let drivers = drivers.unwrap_or_default();
-        let guess = || needs::usual_modules().filter(|name| drivers.has(name)).collect();
-        drivers.load_order(&needs.map_or_else(guess, |it| it.modules), |module| {
-            let release = self.image.release().unwrap_or("RELEASE").into();
-            LabError::MissingDriver { kernel: kernel.clone(), module: module.into(), release }
-        })
     }
 
     /// The file with its symbols and debug information, if there is one.

@@ -79,7 +79,8 @@ impl Plan {
             None => UserKernel::build(options, &bundled, engine)?,
             named => named,
         };
-        let drivers = user_kernel.as_ref().map(|kernel| kernel.drivers(engine)).transpose()?;
+        let drivers =
+            user_kernel.as_ref().map(|kernel| kernel.drivers(options, engine)).transpose()?;
         let module_files = kernel::modules(options, &bundled, user_kernel.as_ref())?;
         let (vmlinux, kernel) = match user_kernel {
             Some(kernel) => (kernel.vmlinux(), kernel.image),

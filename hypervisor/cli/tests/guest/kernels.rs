@@ -38,9 +38,13 @@ fn debian() -> Option<(PathBuf, String)> {
 
 fn debians_kernel_boots_and_has_no_fastcalls(engine: &str) {
     let Some((root, release)) = debian() else { return };
-    let mut command = run(engine, "--cpus 1 -k");
-    command.arg(root.join(format!("boot/vmlinuz-{release}"))).sh(&format!("uname -r; {ERRNO}"));
-    assert_eq!(command.finish().expect(0), format!("{release}\n{}", libc::ENOSYS));
+    let disk = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&disk, [b'x'; 4096]).unwrap();
+    let mut command = run(engine, &format!("--cpus 1 --disk {} -k", disk.path().display()));
+    command
+        .arg(root.join(format!("boot/vmlinuz-{release}")))
+        .sh(&format!("uname -r; head -c2 /dev/vda; {ERRNO}"));
+    assert_eq!(command.finish().expect(0), format!("{release}\nxx{}", libc::ENOSYS));
 }
 
 #[test]

@@ -64,8 +64,7 @@ impl Inputs {
     }
 
     pub(super) fn begin(&mut self, work: &WorkTree, source: &Path) -> Result<(), Error> {
-        files::remove(&work.dir.join(STARTED))?;
-        files::write(&work.dir.join(STARTED), "")?;
+        mark_start(work)?;
         self.files.iter_mut().for_each(|(name, was)| *was = stamp(&source.join(name)));
         self.key = None;
         self.save(work)
@@ -80,45 +79,79 @@ impl Inputs {
         has_succeeded: bool,
     ) -> Result<String, Error> {
         let started = files::modified(&work.dir.join(STARTED));
-        let mut names = self.named_by_kbuild(source, &work.build_dir());
+        let mut names = named_by_kbuild(source, &work.build_dir(), self.scanned);
         if was_configured || self.scanned.is_none() {
             names.extend(recipes(source));
         }
-        for name in names {
-            let path = source.join(&name);
-            if !self.files.contains_key(&name) && path.is_file() {
-                // One that was saved during the build matches no stamp.
-                let is_settled = files::modified(&path) < started;
-                self.files
-                    .insert(name, if is_settled { stamp(&path) } else { Some(Stamp::default()) });
-            }
-        }
+        self.add(source, names, started);
         self.scanned = started;
         let key = Key::new().with_path(source).with(format!("{:?}", SystemTime::now())).finish();
         self.key = has_succeeded.then(|| key.clone());
         self.save(work).map(|()| key)
     }
 
-    /// What the new commands and dependency lists name, and the Makefiles beside their targets.
-    fn named_by_kbuild(&self, source: &Path, build: &Path) -> HashSet<String> {
-        let prefix = format!("{}/", source.display());
-        let mut names = HashSet::new();
-        for entry in WalkDir::new(build).into_iter().flatten() {
-            let is_record = entry.file_name().as_encoded_bytes().ends_with(b".cmd");
-            if !is_record || files::modified(entry.path()) < self.scanned {
-                continue;
-            }
-            let text = files::read_text(entry.path()).unwrap_or_default();
-            for name in words(&text).filter_map(|word| word.strip_prefix(&prefix)) {
-                if !names.contains(name) {
-                    names.insert(name.to_owned());
-                }
-            }
-            let beside = |name| files::relative(&entry, build).with_file_name(name);
-            names.extend(["Makefile", "Kbuild"].map(|name| beside(name).display().to_string()));
-        }
-        names
+    /// Runs `build`, which compiles modules in `dir`, and adds the headers that only they read.
+    pub(super) fn with_modules<T>(
+        &mut self,
+        work: &WorkTree,
+        source: &Path,
+        dir: &Path,
+        build: impl FnOnce() -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let started = mark_start(work)?;
+        let outcome = build();
+        self.add(source, named_by_kbuild(source, dir, None), started);
+        self.save(work).and(outcome)
     }
+
+    /// Changes with whatever in the tree can change a module, which the kernel's code cannot.
+    pub(super) fn interface(&self, key: Key) -> Key {
+        let is_code = |name: &str| {
+            [".c", ".S"].iter().any(|it| name.ends_with(it))
+                && !TOOLS.iter().any(|dir| name.starts_with(dir))
+        };
+        let files = self.files.iter().filter(|(name, _)| !is_code(name));
+        files.fold(key, |key, (name, stamp)| stamp.unwrap_or_default().add_to(key.with(name)))
+    }
+
+    fn add(&mut self, source: &Path, names: HashSet<String>, started: Option<SystemTime>) {
+        for name in names {
+            let path = source.join(&name);
+            if !self.files.contains_key(&name) && path.is_file() {
+                // One that was saved during the build matches no stamp.
+                let is_settled = files::modified(&path) <= started;
+                let stamp = stamp(&path).filter(|_| is_settled);
+                self.files.insert(name, stamp.or(Some(Stamp::default())));
+            }
+        }
+    }
+}
+
+fn mark_start(work: &WorkTree) -> Result<Option<SystemTime>, Error> {
+    let marker = work.dir.join(STARTED);
+    files::remove(&marker)?;
+    files::write(&marker, "").map(|()| files::modified(&marker))
+}
+
+/// What the commands and dependency lists saved since then name, and the Makefiles beside their targets.
+fn named_by_kbuild(source: &Path, build: &Path, since: Option<SystemTime>) -> HashSet<String> {
+    let prefix = format!("{}/", source.display());
+    let mut names = HashSet::new();
+    for entry in WalkDir::new(build).into_iter().flatten() {
+        let is_record = entry.file_name().as_encoded_bytes().ends_with(b".cmd");
+        if !is_record || files::modified(entry.path()) < since {
+            continue;
+        }
+        let text = files::read_text(entry.path()).unwrap_or_default();
+        for name in words(&text).filter_map(|word| word.strip_prefix(&prefix)) {
+            if !names.contains(name) {
+                names.insert(name.to_owned());
+            }
+        }
+        let beside = |name| files::relative(&entry, build).with_file_name(name);
+        names.extend(["Makefile", "Kbuild"].map(|name| beside(name).display().to_string()));
+    }
+    names
 }
 
 /// The words of a `.cmd` file, among which are the paths that it names.

@@ -77,6 +77,26 @@ fn each_kind_of_change_is_noticed_and_no_change_runs_nothing() {
 }
 
 #[test]
+fn a_header_that_only_modules_read_is_an_input_too() {
+    let lab = Lab::checked_out();
+    lab.write("tree/drivers/fastcall/core.c", "#include <core.h>\n");
+    lab.write("mine/Kbuild", "obj-m += mine.o\n");
+    lab.write("mine/mine.c", "#include <mine.h>\n");
+    lab.write("tree/include/core.h", "int core_one;\n");
+    lab.write("tree/include/mine.h", "int mine_one;\n");
+    let have = |core, mine| {
+        let custom = build_with(&lab, &[]).unwrap();
+        let module = custom.module(&lab.path("mine")).unwrap();
+        holds(&custom.image().providers()[0], core) && holds(&module[0], mine)
+    };
+    assert!(have("core_one", "mine_one"));
+    lab.write("tree/include/core.h", "int core_two;\n");
+    assert!(have("core_two", "mine_one"));
+    lab.write("tree/include/mine.h", "int mine_two;\n");
+    assert!(have("core_two", "mine_two"));
+}
+
+#[test]
 fn a_compiler_error_names_the_users_file_and_leaves_no_stale_object() {
     let lab = Lab::checked_out();
     build(&lab);

@@ -6,18 +6,76 @@ use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use fclab_image::{CustomKernel, Image};
 use memchr::memmem;
 use walkdir::WalkDir;
 
-use super::ModuleFile;
-use crate::LabError;
+use super::needs::{self, Config};
+use super::{ModuleFile, UserKernel};
+use crate::{Engine, LabError, VmOptions};
+
+impl UserKernel {
+    /// Its installed modules: beside it, beside its folder as in an unpacked package, or the host's.
+    fn modules_dir(&self) -> Option<PathBuf> {
+        let (file, release) = (self.file.canonicalize().ok()?, self.image.release()?);
+        let below =
+            |root: &Path| ["lib", "usr/lib"].map(|it| root.join(it).join("modules").join(release));
+        let beside = file.parent().filter(|dir| dir.ends_with(release)).map(Into::into);
+        let roots = file.ancestors().skip(1).take(2).chain([Path::new("/")]);
+        beside.into_iter().chain(roots.flat_map(below)).find(|dir| dir.join("kernel").is_dir())
+    }
+
+    /// What to build modules against.
+    pub(super) fn headers(&self) -> Option<PathBuf> {
+        let installed = || Some(self.modules_dir()?.join("build")).filter(|dir| dir.is_dir());
+        self.tree().or_else(installed)
+    }
+
+    fn config(&self) -> Option<Config> {
+        let named = format!("config-{}", self.image.release().unwrap_or_default());
+        let files = [
+            Image::holding(&self.file).map(|image| image.config()),
+            self.tree().map(|tree| tree.join(".config")),
+            self.file.canonicalize().ok().map(|file| file.with_file_name(named)),
+            self.modules_dir().map(|dir| dir.join("config")),
+        ];
+        Config::find(files.into_iter().flatten(), &self.image)
+    }
+
+    /// The modules that the agent and the devices need, in load order. Refuses a kernel
+    /// that is known to lack something.
+    pub fn drivers(
+        &self,
+        options: &VmOptions,
+        engine: Engine,
+    ) -> Result<Vec<ModuleFile>, LabError> {
+        let devices = needs::for_devices(options);
+        let kernel = self.custom.as_ref().map_or(self.file.clone(), CustomKernel::source_dir);
+        let needs =
+            match self.config().map(|config| config.needs(engine.share_transport(), &devices)) {
+                Some(needs) if !needs.missing.is_empty() => {
+                    return Err(LabError::MissingOptions { kernel, options: needs.missing });
+                }
+                Some(needs) if needs.modules.is_empty() => return Ok(Vec::new()),
+                needs => needs,
+            };
+        let built_in = self.custom.as_ref().map(CustomKernel::build_dir).or_else(|| self.tree());
+        let drivers = built_in.or_else(|| self.modules_dir()).map(|dir| Drivers::index(&dir));
+        let drivers = drivers.unwrap_or_default();
+        let guess = || needs::usual_modules(&devices).filter(|name| drivers.has(name)).collect();
+        drivers.load_order(&needs.map_or_else(guess, |it| it.modules), |module| {
+            let release = self.image.release().unwrap_or("RELEASE").into();
+            LabError::MissingDriver { kernel: kernel.clone(), module: module.into(), release }
+        })
+    }
+}
 
 /// The files in a modules folder or a build folder, by module name.
 #[derive(Default)]
-pub struct Drivers(HashMap<String, PathBuf>);
+struct Drivers(HashMap<String, PathBuf>);
 
 impl Drivers {
-    pub fn index(dir: &Path) -> Self {
+    fn index(dir: &Path) -> Self {
         // Only depmod knows which of two modules with one name is meant.
         let paths: Vec<_> = match fs::read_to_string(dir.join("modules.dep")) {
             Ok(list) if !list.is_empty() => {
@@ -28,13 +86,13 @@ impl Drivers {
         Self(paths.into_iter().filter_map(|path| Some((module_name(&path)?, path))).collect())
     }
 
-    pub fn has(&self, name: &str) -> bool {
+    fn has(&self, name: &str) -> bool {
         self.0.contains_key(name)
     }
 
     /// The modules called `names` and all that they use, each after what it uses. If one is not
     /// there, `absent` makes the error from its name.
-    pub fn load_order(
+    fn load_order(
         &self,
         names: &[&str],
         absent: impl Fn(&str) -> LabError,

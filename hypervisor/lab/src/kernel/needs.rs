@@ -10,6 +10,7 @@ use fclab_vmm::{KernelFormat, KernelImage};
 use memchr::memmem;
 
 use super::unpack::unpack;
+use crate::VmOptions;
 
 const BUILT_IN: [&str; 14] = [
     "ACPI",
@@ -28,8 +29,10 @@ const BUILT_IN: [&str; 14] = [
     "UNIX98_PTYS",
 ];
 
-/// These may be modules, of the names given.
-const LOADABLE: [(&str, &str); 5] = [
+/// An option that may be `m`, and its module.
+pub type Loadable = (&'static str, &'static str);
+
+const LOADABLE: [Loadable; 5] = [
     ("UNIX", "unix"),
     ("VIRTIO_MMIO", "virtio_mmio"),
     ("VIRTIO_CONSOLE", "virtio_console"),
@@ -62,7 +65,8 @@ impl Config {
         self.0.lines().find_map(|line| line.strip_prefix(&key))
     }
 
-    pub fn needs(&self, transport: ShareTransport) -> Needs {
+    /// `devices` are more of what may be a module.
+    pub fn needs(&self, transport: ShareTransport, devices: &[Loadable]) -> Needs {
         let transport = match transport {
             ShareTransport::Device => ("NET_9P_VIRTIO", "9pnet_virtio"),
             // Before Linux 5.17 it has no option of its own.
@@ -72,7 +76,11 @@ impl Config {
             ShareTransport::Port => ("NET_9P_FD", "9pnet_fd"),
         };
         let built_in = BUILT_IN.map(|option| (option, None));
-        let loadable = LOADABLE.into_iter().chain([transport]).map(|it| (it.0, Some(it.1)));
+        let loadable = LOADABLE
+            .into_iter()
+            .chain([transport])
+            .chain(devices.iter().copied())
+            .map(|it| (it.0, Some(it.1)));
         let mut needs = Needs::default();
         for (option, module) in built_in.into_iter().chain(loadable) {
             match (self.value(option), module) {
@@ -85,9 +93,15 @@ impl Config {
     }
 }
 
+/// The drivers of the devices that the options add.
+pub fn for_devices(options: &VmOptions) -> Vec<Loadable> {
+    let net = options.nets.first().map(|_| ("VIRTIO_NET", "virtio_net"));
+    net.into_iter().chain(options.disks.first().map(|_| ("VIRTIO_BLK", "virtio_blk"))).collect()
+}
+
 /// The modules to look for if the configuration is not known.
-pub fn usual_modules() -> impl Iterator<Item = &'static str> {
-    LOADABLE.into_iter().map(|it| it.1).chain(["9pnet_virtio", "9pnet_fd"])
+pub fn usual_modules(devices: &[Loadable]) -> impl Iterator<Item = &'static str> {
+    LOADABLE.iter().chain(devices).map(|it| it.1).chain(["9pnet_virtio", "9pnet_fd"])
 }
 
 fn embedded(kernel: &KernelImage) -> Option<String> {
@@ -115,11 +129,12 @@ mod tests {
             CONFIG_9P_FS=y\n# CONFIG_OVERLAY_FS is not set\nCONFIG_NET_9P=m\n";
         let lacking = ["CONFIG_ACPI", "CONFIG_OVERLAY_FS", "CONFIG_NET_9P_VIRTIO"];
         let config = Config(text);
-        assert_eq!(config.needs(ShareTransport::Device).missing, lacking);
-        let old = config.needs(ShareTransport::Port);
+        assert_eq!(config.needs(ShareTransport::Device, &[]).missing, lacking);
+        let old = config.needs(ShareTransport::Port, &[]);
         assert_eq!(old.missing, lacking[..2]);
         assert_eq!(old.modules, ["virtio_mmio", "9pnet"]);
-        let new = Config(config.0 + "# CONFIG_NET_9P_FD is not set\n").needs(ShareTransport::Port);
+        let new =
+            Config(config.0 + "# CONFIG_NET_9P_FD is not set\n").needs(ShareTransport::Port, &[]);
         assert_eq!(new.missing[2], "CONFIG_NET_9P_FD");
     }
 }

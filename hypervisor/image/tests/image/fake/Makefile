@@ -38,13 +38,14 @@ $(O)/%.o: $(src)/kernel/%.c
 $(foreach it,$(objects),$(if $(wildcard $(O)/.$(notdir $(it)).cmd),,$(eval $(it): FORCE)))
 
 ifdef M
+-include $(wildcard $(M)/.*.o.cmd)
 include $(M)/Kbuild
 modules: $(addprefix $(M)/,$(obj-m:.o=.ko))
 	@for object in $(obj-m); do echo $(M)/$$object; done >$(M)/modules.order
 
 $(M)/%.ko: $(M)/%.c
 	@echo module $* >>$(lab)/work
-	@gcc -g -c -o $@ $<
+	@gcc -g -c -I$(lab)/tree/include -MMD -MF $(M)/.$*.o.cmd -o $@ $<
 	@echo 'MODULE_INFO(depends, "$(needs-$*)");' >$(M)/$*.mod.c
 else
 modules:
