@@ -82,7 +82,7 @@ impl Cases {
                         cases.push(case((fault, Some(call), step.label.clone())));
                     }
                 }
-                if call.steps.len() == Rehearsal::STEPS_MAX {
+                if !call.is_whole {
                     notes.push(format!(
                         "only the first {} instructions are swept",
                         call.steps.len()

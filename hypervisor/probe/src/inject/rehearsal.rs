@@ -2,7 +2,7 @@
 
 //! Watches calls without a fault, to learn where one could land and what they should return.
 
-use super::scene::{Scene, Site};
+use super::scene::{Scene, Site, Walk};
 use super::{Fault, STEPS_MAX};
 use crate::{CallEnd, Control, Kernel, Result, Role};
 
@@ -28,6 +28,8 @@ pub struct SeenCall {
     pub regions: Vec<Role>,
     /// Its first instructions, as many as were asked for.
     pub steps: Vec<SeenStep>,
+    /// Whether those go as far as `sysretq`.
+    pub is_whole: bool,
     /// How it ended.
     pub end: CallEnd,
 }
@@ -104,9 +106,7 @@ fn record(
         });
         steps.len() == limit || is_over()
     };
-    if limit > 0 {
-        scene.walk(&mut site, &mut note)?;
-    }
+    let is_whole = limit > 0 && matches!(scene.walk(&mut site, &mut note)?, Walk::Returning);
     let end = scene.await_end(site.cpu, is_over)?;
-    Ok(SeenCall { name: site.name(), regions: regions.collect(), steps, end })
+    Ok(SeenCall { name: site.name(), regions: regions.collect(), steps, is_whole, end })
 }

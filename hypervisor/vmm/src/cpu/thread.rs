@@ -104,6 +104,7 @@ enum Run {
     Handled,
     Interrupted,
     Stepped,
+    MmioWrite,
     /// A 32-bit `out`, which no device here takes. It may be a breakpoint.
     WideOut,
     /// The access that [`Shared::trap_at_first_device`] waited for.
@@ -121,7 +122,7 @@ impl Shared {
                 Turn::Step => true,
             };
             let mut fd = self.vcpus[cpu].fd.lock();
-            let end = self.take_turn(cpu, &mut fd);
+            let end = self.take_turn(cpu, &mut fd, is_step);
             // Whoever asked for a step learns where it ended.
             let is_news = end == Return::Trapped && !is_step;
             let state = is_news.then(|| state::read(&fd));
@@ -141,10 +142,15 @@ impl Shared {
         }
     }
 
-    fn take_turn(&self, cpu: usize, fd: &mut VcpuFd) -> Return {
+    fn take_turn(&self, cpu: usize, fd: &mut VcpuFd, is_step: bool) -> Return {
         while !self.gate.is_recalled(cpu) && !self.board.is_halted() {
             let failure = match self.run_once(fd) {
-                Run::Handled | Run::Interrupted => continue,
+                // KVM is past the instruction already. It reports no step, and drops the trap flag.
+                Run::MmioWrite if is_step => {
+                    self.settle(fd);
+                    return Return::Stepped;
+                }
+                Run::Handled | Run::MmioWrite | Run::Interrupted => continue,
                 Run::Stepped => return Return::Stepped,
                 Run::FirstDevice => {
                     self.settle(fd);
@@ -178,7 +184,7 @@ impl Shared {
         fd.set_kvm_immediate_exit(1);
         loop {
             match self.run_once(fd) {
-                Run::Handled | Run::WideOut | Run::FirstDevice => {}
+                Run::Handled | Run::MmioWrite | Run::WideOut | Run::FirstDevice => {}
                 Run::Stepped => end = Return::Stepped,
                 Run::Stop(stop) => self.board.stop(stop),
                 Run::Interrupted | Run::Failed(_) => break,
@@ -211,7 +217,10 @@ impl Shared {
                     return Run::FirstDevice;
                 }
             }
-            VcpuExit::MmioWrite(address, data) => self.board.write(address, data),
+            VcpuExit::MmioWrite(address, data) => {
+                self.board.write(address, data);
+                return Run::MmioWrite;
+            }
             VcpuExit::Debug(_) => return Run::Stepped,
             VcpuExit::Shutdown => return Run::Stop(Stop::TripleFault),
             VcpuExit::InternalError => return Run::Failed(internal_error(fd)),

@@ -95,6 +95,17 @@ fn full_no_instruction_is_a_window_for_a_rewrite() {
 }
 
 #[test]
+fn a_step_trace_goes_on_past_the_doorbell() {
+    let folder = folder_with(&["send"]);
+    let options = format!("--steps --json -o trace --net /dev/null --grant {NET}");
+    let mut trace = boot(&folder, "trace", &vmm_engine(), &options);
+    trace.args("-- ./send 10.1.2.3 5000 hello".split(' ')).finish().expect(0);
+    let call = read_json(&folder.path("trace"));
+    assert_eq!(call["steps_complete"], true);
+    assert_eq!(call["steps"].as_array().unwrap().last().unwrap()["instruction"], "sysretq");
+}
+
+#[test]
 fn the_example_falls_back_to_a_socket() {
     let folder = folder_with(&["send"]);
     let script = "busybox ip address add 10.2.0.2/24 dev eth1; busybox ip link set eth1 arp off up
