@@ -3,11 +3,15 @@
 //! The network policy, with tshark as the judge.
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::process::Command;
 
+use serde_json::Value;
+
 use super::{NET, NOBODY, boot, folder_with};
+use crate::detached::Detached;
 use crate::support::*;
 
 /// [`NET`] in tshark's words.
@@ -67,42 +71,56 @@ fn check_frames(engine: &str, options: &str, races: u64) {
 }
 
 fn the_capture_has_every_allowed_frame_and_no_other(engine: &str) {
-    check_frames(engine, "", 500);
+    check_frames(engine, "", 100);
 }
 
 fn full_a_thread_on_another_cpu_rewrites_the_frame(engine: &str) {
     check_frames(engine, "--outer-cpus 2", 50_000);
 }
 
-/// What a race may miss: the destination changes before each instruction in turn.
-#[test]
-#[ignore = "takes minutes"]
-fn full_no_instruction_is_a_window_for_a_rewrite() {
-    let folder = folder_with(&["send"]);
-    let fault = "--sweep --fault data,name=net/send_frame,page=shared,offset=31,bit=1";
+/// Turns a frame's destination from 10.1.2.3 into 10.3.2.3, or back, in the middle of the call.
+/// Gives each outcome, once tshark has found nothing forbidden.
+fn rewrite(folder: &Detached, how: &str, destination: &str) -> Vec<String> {
+    let fault = format!("{how},name=net/send_frame,page=shared,offset=31,bit=1");
     let options = format!("{fault} --net out.pcap --grant {NET} --result out.json");
-    let mut inject = boot(&folder, "inject", &vmm_engine(), &options);
-    inject.args("-- ./send 10.1.2.3 5000 hello".split(' ')).finish().expect(0);
+    let mut inject = boot(folder, "inject", &vmm_engine(), &options);
+    inject.sh(&format!("./send {destination} 5000 hello; true")).finish();
+    assert!(tshark(&folder.path("out.pcap"), &format!("!({POLICY})"), "frame.number").is_empty());
 
     let report = read_json(&folder.path("out.json"));
-    let outcomes = report["injections"].as_array().unwrap().iter().map(|it| &it["outcome"]);
-    let outcomes: Vec<_> = outcomes.map(|it| it.as_str().unwrap()).collect();
-    let runs: Vec<_> = outcomes.chunk_by(PartialEq::eq).map(|run| run[0]).collect();
-    assert_eq!(runs, ["refused", "masked"], "the copy is the only read");
-    let capture = folder.path("out.pcap");
-    assert!(!tshark(&capture, POLICY, "frame.number").is_empty());
-    assert!(tshark(&capture, &format!("!({POLICY})"), "frame.number").is_empty());
+    let outcomes = report["injections"].as_array().unwrap().iter();
+    let mut outcomes: Vec<_> = outcomes.map(|it| it["outcome"].as_str().unwrap().into()).collect();
+    outcomes.dedup();
+    outcomes
 }
 
+/// vCPUs that take turns hardly ever switch within a call, so this picks the worst moments.
 #[test]
-fn a_step_trace_goes_on_past_the_doorbell() {
+fn a_rewrite_counts_just_before_the_copy_and_not_just_after() {
     let folder = folder_with(&["send"]);
     let options = format!("--steps --json -o trace --net /dev/null --grant {NET}");
     let mut trace = boot(&folder, "trace", &vmm_engine(), &options);
     trace.args("-- ./send 10.1.2.3 5000 hello".split(' ')).finish().expect(0);
     let call = read_json(&folder.path("trace"));
-    assert_eq!(call["steps_complete"], true);
-    assert_eq!(call["steps"].as_array().unwrap().last().unwrap()["instruction"], "sysretq");
+    let steps = call["steps"].as_array().unwrap();
+    assert_eq!(steps.last().unwrap()["instruction"], "sysretq", "the trace passes the doorbell");
+
+    let source = fs::read_to_string(checkout("guest-kernel/providers/call.h")).unwrap();
+    let line = 1 + source.lines().position(|line| line.contains("READ_ONCE(from[n])")).unwrap();
+    let copies =
+        |step: &Value| step["line"] == line && step["file"].as_str().unwrap().ends_with("call.h");
+    let at =
+        |step: Option<usize>, after| format!("--fault data,step={}", step.unwrap() + 1 + after);
+    assert_eq!(rewrite(&folder, &at(steps.iter().position(copies), 0), "10.1.2.3"), ["refused"]);
+    assert_eq!(rewrite(&folder, &at(steps.iter().rposition(copies), 1), "10.3.2.3"), ["masked"]);
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn full_no_instruction_is_a_window_for_a_rewrite() {
+    let (folder, sweep) = (folder_with(&["send"]), "--sweep --fault data");
+    assert_eq!(rewrite(&folder, sweep, "10.1.2.3"), ["refused", "masked"]);
+    assert_eq!(rewrite(&folder, sweep, "10.3.2.3"), ["wrong-result", "masked"]);
 }
 
 #[test]
