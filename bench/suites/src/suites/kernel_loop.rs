@@ -40,8 +40,8 @@ fn step(context: &mut Context<'_>) -> Result {
     })?;
     let kernel = cache.custom_kernel(&recipe, Some(&tree), &[])?;
     let outcome = measure(context, &tree, &kernel);
-    // Nothing will use these objects again.
-    fs::remove_dir_all(kernel.build_dir()).doing("remove the tree's objects")?;
+    // Left in the cache, its work folder would push out that of a user's tree.
+    kernel.build_dir().parent().map_or(Ok(()), fs::remove_dir_all).doing("remove the objects")?;
     outcome
 }
 

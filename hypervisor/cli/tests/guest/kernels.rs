@@ -99,12 +99,12 @@ fn bisecting_counts_a_crash_as_bad_and_skips_a_failed_build() {
     bisect("--module . -- true").current_dir(&folder).finish().expect(125);
 }
 
-/// Removes the objects of a tree that is about to go.
+/// Removes the work folder of a tree that is about to go.
 struct Objects(PathBuf);
 
 impl Drop for Objects {
     fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.0);
+        let _ = self.0.parent().map(fs::remove_dir_all);
     }
 }
 

@@ -163,7 +163,7 @@ impl Build<'_> {
             let mut make = work.make();
             make.arg("bzImage").args(self.has_modules().then_some("modules"));
             let progress = match build.join("built-in.a").exists() {
-                true => Progress::new(&format!("building {}", self.source.display())),
+                true => Progress::new("rebuilding the kernel"),
                 false => work.compile_progress(),
             };
             runner.run(&progress, &mut make)
