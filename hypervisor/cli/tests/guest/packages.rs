@@ -158,14 +158,13 @@ fn the_papers_are_there(prefix: &Path) {
     assert_contains(&page.expect(0), "  fclab run \\-\\- uname \\-r\n");
 }
 
-/// Installs with the README's arguments, and runs the demo from the installed binary.
-fn cargo_install(arguments: &[&str]) {
+/// Installs with the manual's arguments, and runs the demo from the installed binary.
+fn cargo_install(arguments: &[&str], target: &Path) {
     LazyLock::force(&KERNEL);
     let root = tempfile::tempdir().unwrap();
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["install", "--locked"]).args(arguments).arg("--root").arg(root.path());
-    cargo.env("CARGO_TARGET_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("install"));
-    cargo.current_dir(checkout("")).finish().expect(0);
+    cargo.env("CARGO_TARGET_DIR", target).current_dir(checkout("")).finish().expect(0);
     let mut demo = Command::new(only_child(&root.path().join("bin")));
     assert_eq!(demo.args(["demo", "--json"]).current_dir(&root).finish().json(0)["ok"], true);
 }
@@ -173,12 +172,15 @@ fn cargo_install(arguments: &[&str]) {
 #[test]
 #[ignore = "builds fclab anew"]
 fn full_cargo_installs_from_a_path() {
-    cargo_install(&["--path", "hypervisor/cli"]);
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("install");
+    cargo_install(&["--path", "hypervisor/cli"], &target);
 }
 
 #[test]
 #[ignore = "builds fclab anew"]
 fn full_cargo_installs_the_last_commit_from_a_git_url() {
     let path = checkout("").canonicalize().unwrap();
-    cargo_install(&["--git", &format!("file://{}", path.display()), "fclab"]);
+    // Cargo takes its Git checkouts for unchanging, and would reuse whatever an old folder holds.
+    let target = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    cargo_install(&["--git", &format!("file://{}", path.display()), "fclab"], target.path());
 }
