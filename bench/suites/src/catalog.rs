@@ -13,7 +13,7 @@ use crate::step::Step;
 use crate::suites::user::{self, UserSuite};
 use crate::suites::{
     boot, calls, control, devices, exit, faults, isolation, kernel_loop, probe, start_up,
-    syscall_cost, trace, virtines,
+    syscall_cost, trace, verified, virtines,
 };
 use crate::targets::Judge;
 use crate::worker::Meter;
@@ -24,6 +24,7 @@ pub const PARTS: &[&Part] = &[
     &control::PART,
     &syscall_cost::PART,
     &devices::PART,
+    &verified::PART,
     &isolation::PART,
     &virtines::CALLS,
     &virtines::APPS,

@@ -17,7 +17,7 @@ use signal_hook::iterator::Signals;
 use crate::job::Job;
 use crate::protocol::{AGENT_PORT, FromGuest, FromJob, JobId, Setup, ToGuest};
 use crate::{
-    AgentError, Context, grants, mount_kernel_file_systems, open_port, root, system, wire,
+    AgentError, Context, grants, mount_kernel_file_systems, open_port, provider, root, system, wire,
 };
 
 /// The sending half of the port.
@@ -78,6 +78,7 @@ fn serve() -> Result<Infallible, AgentError> {
 fn set_up(setup: &Setup) -> Result<(), AgentError> {
     system::prepare(setup)?;
     let files = setup.modules.iter().map(system::open_module).collect::<Result<Vec<_>, _>>()?;
+    let offers = setup.offers.as_ref().map(File::open).transpose().doing("open the offers")?;
     root::enter(setup)?;
     if setup.raise_log_level {
         system::raise_log_level()?;
@@ -87,7 +88,8 @@ fn set_up(setup: &Setup) -> Result<(), AgentError> {
         .iter()
         .zip(&files)
         .try_for_each(|(module, file)| system::load_module(module, file))?;
-    grants::make(&setup.grants)
+    grants::make(&setup.grants)?;
+    offers.map_or(Ok(()), provider::start)
 }
 
 fn start_reaper(jobs: Jobs) -> Result<(), AgentError> {

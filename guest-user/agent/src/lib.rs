@@ -22,6 +22,7 @@ mod init;
 mod job;
 mod port;
 pub mod protocol;
+mod provider;
 mod pump;
 mod root;
 mod spawn;

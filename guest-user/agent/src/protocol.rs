@@ -20,6 +20,11 @@ pub const WRITABLE_SHARE: &str = "fclab.rw";
 /// A folder in the initramfs, whose modules are loaded in name order before anything else.
 pub const DRIVERS: &str = "/drivers";
 
+/// The subcommand that provides verified fastcalls.
+pub const PROVIDER: &str = "guest-provider";
+/// What it prints when it listens.
+pub const PROVIDER_READY: &str = "ready";
+
 /// Tells the commands of one guest apart.
 pub type JobId = u32;
 
@@ -66,6 +71,8 @@ pub struct Setup {
     pub modules: Vec<Module>,
     /// The terms of the grants to make once they are loaded, as text.
     pub grants: Vec<String>,
+    /// The file in the initramfs that is the input of [`PROVIDER`], if that is to run.
+    pub offers: Option<String>,
     /// Whether to let the kernel's console show more than warnings from now on.
     pub raise_log_level: bool,
 }

@@ -39,6 +39,18 @@ pub const FASTCALL_TEST_PATH: &str = "/dev/fastcall-test";
 pub const FASTCALL_TEST_DEVICE: u32 = 0x1;
 pub const FASTCALL_TEST_REGISTER: u32 = 0xc060_de80;
 
+pub const FASTCALL_VERIFIED_PATH: &str = "/dev/fastcall-verified";
+pub const FASTCALL_VERIFIED_SOCKET: &str = "/run/fastcall-verified.sock";
+pub const FASTCALL_VERIFIED_VERSION: u32 = 1;
+pub const FASTCALL_VERIFIED_NAME_LEN: usize = 32;
+pub const FASTCALL_VERIFIED_REGIONS: usize = 8;
+pub const FASTCALL_VERIFIED_PRIVATE: u64 = 1;
+pub const FASTCALL_VERIFIED_SHARED: u64 = 2;
+pub const FASTCALL_VERIFIED_SHARED_RO: u64 = 3;
+pub const FASTCALL_VERIFIED_MMIO: u64 = 4;
+pub const FASTCALL_VERIFIED_STAGE: u32 = 0x4278_dec0;
+pub const FASTCALL_VERIFIED_CLAIM: u32 = 0x81d0_dec1;
+
 pub use self::devices::*;
 
 mod devices;
@@ -85,4 +97,63 @@ pub struct fastcall_test_args {
     pub handle: u64,
     pub shared_addr: u64,
     pub shared_ro_addr: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct fastcall_verified_region {
+    pub name: [u8; FASTCALL_VERIFIED_NAME_LEN],
+    pub role: u64,
+    pub offset: u64,
+    pub size: u64,
+    pub source: u64,
+    pub source_size: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct fastcall_verified_stage {
+    pub name: [u8; FASTCALL_VERIFIED_NAME_LEN],
+    pub uid: u32,
+    pub pid: i32,
+    pub code: u64,
+    pub code_size: u64,
+    pub regions: [fastcall_verified_region; FASTCALL_VERIFIED_REGIONS],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct fastcall_verified_view {
+    pub name: [u8; FASTCALL_VERIFIED_NAME_LEN],
+    pub role: u64,
+    pub addr: u64,
+    pub size: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct fastcall_verified_claim {
+    pub index: u64,
+    pub handle: u64,
+    pub views: [fastcall_verified_view; FASTCALL_VERIFIED_REGIONS],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct fastcall_verified_request {
+    pub version: u32,
+    pub name: [u8; FASTCALL_VERIFIED_NAME_LEN],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct fastcall_verified_reply {
+    pub error: i32,
+    pub reason: [u8; 124],
+}
+
+impl Default for fastcall_verified_reply {
+    fn default() -> Self {
+        Self { error: 0, reason: [0; _] }
+    }
 }

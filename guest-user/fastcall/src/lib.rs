@@ -18,6 +18,7 @@ pub mod devices;
 pub mod examples;
 mod handle;
 mod raw;
+pub mod verified;
 
 pub use handle::{Fastcall, SharedPage};
 pub use raw::{invoke, is_available, number};

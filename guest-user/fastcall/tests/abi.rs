@@ -77,6 +77,16 @@ fn the_bindings_match_the_headers() {
         &numbers!(FASTCALL_TWIN_NOOP, FASTCALL_TWIN_ARRAY, FASTCALL_TWIN_ARRAY_NT),
         &strings!(FASTCALL_NR_PATH, FASTCALL_EXAMPLES_PATH),
         &strings!(FASTCALL_TWINS_PATH, FASTCALL_TEST_PATH),
+        &numbers!(FASTCALL_VERIFIED_VERSION, FASTCALL_VERIFIED_NAME_LEN, FASTCALL_VERIFIED_REGIONS),
+        &numbers!(FASTCALL_VERIFIED_PRIVATE, FASTCALL_VERIFIED_SHARED, FASTCALL_VERIFIED_SHARED_RO),
+        &numbers!(FASTCALL_VERIFIED_MMIO, FASTCALL_VERIFIED_STAGE, FASTCALL_VERIFIED_CLAIM),
+        &strings!(FASTCALL_VERIFIED_PATH, FASTCALL_VERIFIED_SOCKET),
+        &layout!(fastcall_verified_region { name, role, offset, size, source, source_size }),
+        &layout!(fastcall_verified_stage { name, uid, pid, code, code_size, regions }),
+        &layout!(fastcall_verified_view { name, role, addr, size }),
+        &layout!(fastcall_verified_claim { index, handle, views }),
+        &layout!(fastcall_verified_request { version, name }),
+        &layout!(fastcall_verified_reply { error, reason }),
         &layout!(fastcall_twin_copy { from, slot, size }),
         &layout!(fastcall_test_args {
             function,
@@ -111,6 +121,8 @@ fn the_bindings_match_the_headers() {
         Path::new(env!("CARGO_MANIFEST_DIR")).join("../../guest-kernel/overlay/include/uapi");
     let compiler = Command::new("gcc")
         .args(["-fsyntax-only", "-include", "linux/fastcall.h"])
+        .args(["-include", "fastcall_verified.h", "-I"])
+        .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("../include"))
         .args(["-include", "linux/fastcall_twins.h", "-include", "linux/fastcall_test.h"])
         .args(["-include", "linux/fastcall_devices.h"])
         .args(["-include", "linux/fastcall_examples.h", "-I"])

@@ -16,6 +16,7 @@ mod probing;
 mod session;
 mod trace;
 mod values;
+mod verified;
 mod vm_args;
 
 use std::process::ExitCode;
@@ -67,6 +68,15 @@ enum Command {
     /// Run the guest kernel's selftests, with TAP output
     #[command(after_help = examples::SELFTEST)]
     Selftest(selftest::Args),
+    /// Check that a function in C is safe as a fastcall, and bound its length
+    #[command(after_help = verified::EXAMPLES)]
+    Verify(verified::Args),
+    /// In a guest: give verified fastcalls to the users whom a policy names
+    #[command(after_help = verified::guest::PROVIDE_EXAMPLE)]
+    Provide(verified::guest::ProvideArgs),
+    /// In a guest: get a verified fastcall, call it, and print the result
+    #[command(after_help = verified::guest::CALL_EXAMPLE)]
+    Call(verified::guest::CallArgs),
     /// Compile C, in which a function marked `virtine` runs in a VM of its own
     #[command(after_help = commands::cc::EXAMPLES)]
     Cc(commands::cc::Args),
@@ -100,6 +110,9 @@ enum Command {
     /// The process that the demo looks at from the host
     #[command(hide = true)]
     GuestCaller,
+    /// The provider that --verified starts
+    #[command(name = fclab_lab::PROVIDER, hide = true)]
+    GuestProvider,
     /// The process that measures for `bench`
     #[command(name = fclab_bench::WORKER, hide = true)]
     BenchWorker { arguments: Vec<String> },
@@ -128,6 +141,10 @@ fn main() -> ExitCode {
         Command::Inject(args) => inject::main(&args),
         Command::Gdb(args) => commands::gdb::main(&args),
         Command::Selftest(args) => selftest::main(&args),
+        Command::Verify(args) => verified::main(&args),
+        Command::Provide(args) => verified::guest::provide(&args),
+        Command::Call(args) => verified::guest::call(&args),
+        Command::GuestProvider => verified::guest::provide_for_agent(),
         Command::Cc(args) => commands::cc::main(&args),
         Command::Bench(command) => bench::main(&command),
         Command::Model(args) => bench::model::main(&args),

@@ -42,6 +42,9 @@ pub struct VmArgs {
     /// A module to load, or a folder to build one from
     #[arg(long, value_name = "KO|DIR")]
     module: Vec<PathBuf>,
+    /// Start the provider of verified fastcalls with this policy, C file or eBPF object
+    #[arg(long, value_name = "FILE", conflicts_with = "no_providers")]
+    verified: Vec<PathBuf>,
     /// Do not load the bundled providers
     #[arg(long)]
     no_providers: bool,
@@ -126,6 +129,7 @@ impl VmArgs {
         options.kconfig = self.kconfig.clone();
         options.providers = !self.no_providers;
         options.modules = self.module.clone();
+        options.verified = crate::verified::for_guest(&self.verified)?;
         options.writable = self.rwdir.clone();
         options.nets = self.net.clone();
         options.disks = self.disk.clone();

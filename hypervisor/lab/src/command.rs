@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::env;
-use std::ffi::{CString, OsString};
+use std::ffi::{CString, OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use fclab_agent::protocol::{Command, Identity};
@@ -79,6 +79,14 @@ impl Surroundings {
             user: user.map(|user| user.identity.clone()).unwrap_or_default(),
             umask: umask(),
         })
+    }
+
+    /// Puts this binary's folder at the end of `PATH`, for `fclab call`.
+    pub fn find_self(&mut self) {
+        let own = env::current_exe().unwrap_or_default();
+        if let (Some(path), Some(folder)) = (self.env.get_mut(OsStr::new("PATH")), own.parent()) {
+            path.extend([OsStr::new(":"), folder.as_os_str()]);
+        }
     }
 }
 

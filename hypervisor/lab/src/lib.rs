@@ -50,6 +50,7 @@ pub use engine::Engine;
 pub use error::LabError;
 pub use fastcall::devices::Terms;
 pub use fclab_agent::protocol::Exit;
+pub use fclab_agent::protocol::{PROVIDER, PROVIDER_READY};
 pub use fclab_vmm::{CpuFeatures, MAX_CPUS};
 pub use options::{OnCrash, QemuCpu, VmOptions};
 pub use outcome::{Failure, Outcome, exit_status};

@@ -35,6 +35,9 @@ pub struct VmOptions {
     pub providers: bool,
     /// Modules to load: `.ko` files, or folders to build.
     pub modules: Vec<PathBuf>,
+    /// Loads the device of verified fastcalls and, unless it is empty, starts their provider with
+    /// this as its input.
+    pub verified: Option<Vec<u8>>,
     /// The host folders that the guest may change.
     pub writable: Vec<PathBuf>,
     /// Up to four network devices: eth0, eth1 and so on.
@@ -110,6 +113,7 @@ impl Default for VmOptions {
             kconfig: Vec::new(),
             providers: true,
             modules: Vec::new(),
+            verified: None,
             writable: Vec::new(),
             nets: Vec::new(),
             disks: Vec::new(),

@@ -26,6 +26,7 @@ use crate::kernel::{self, Bundled, UserKernel};
 use crate::watchdog::Patience;
 use crate::{Engine, LabError, VmInfo, VmOptions, VmState, role};
 
+const OFFERS: &str = "/offers";
 const DEFAULT_CPUS: u8 = 2;
 /// What the bundled kernel and the agent need beyond their files, with a little to spare.
 const WORKING_MEMORY: u64 = 16 * MIB;
@@ -59,7 +60,10 @@ impl Plan {
         let grants = grants::checked(options)?;
         let export = export(options)?;
         let cache = Cache::locate()?;
-        let surroundings = Surroundings::of_caller(options.user.as_ref(), cache.root())?;
+        let mut surroundings = Surroundings::of_caller(options.user.as_ref(), cache.root())?;
+        if options.verified.is_some() {
+            surroundings.find_self();
+        }
         let engine = Engine::choose(options)?;
         let early_stop = EarlyStop::new(options, engine)?;
         // Before any file is written: a VM of this name may be using the same ones.
@@ -117,6 +121,8 @@ impl Plan {
             initramfs.add_file(&path, &file.bytes).map_err(LabError::Initramfs)?;
             modules.push(Module { path, label: file.name });
         }
+        let offers = options.verified.as_ref().filter(|offers| !offers.is_empty());
+        offers.map_or(Ok(()), |it| initramfs.add_file(OFFERS, it)).map_err(LabError::Initramfs)?;
         let initramfs = initramfs.finish().map_err(LabError::Initramfs)?;
         check_fit(memory_bytes, cpus, &kernel, &initramfs)?;
 
@@ -154,6 +160,7 @@ impl Plan {
             writable: export.writable().iter().map(Into::into).collect(),
             modules,
             grants,
+            offers: offers.map(|_| OFFERS.into()),
             raise_log_level: cmdline.is_hushed,
         };
         let blueprint =

@@ -22,6 +22,22 @@ pub fn printable(bytes: impl AsRef<[u8]>) -> String {
     text
 }
 
+/// Takes a text file as any editor saves it. A CR left in a script would become part of a word.
+pub fn decode(bytes: &[u8]) -> Result<String, String> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, odd) = rest.as_chunks();
+        let units: Vec<_> = pairs.iter().copied().map(unit).collect();
+        String::from_utf16(&units).ok().filter(|_| odd.is_empty())
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        _ => str::from_utf8(bytes).ok().map(String::from),
+    };
+    let text = text.ok_or("it is not UTF-8; save it as that")?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
 /// Writes a line to stderr. A closed stderr is no reason to fail.
 pub fn stderr_line(line: impl Display) {
     // The terminal may be in raw mode.

@@ -17,4 +17,5 @@ pub mod syscall_cost;
 pub mod trace;
 mod twins;
 pub mod user;
+pub mod verified;
 pub mod virtines;

@@ -10,7 +10,7 @@ use fclab_lab::Engine;
 use fclab_probe::Fault;
 
 /// The options that shape the guest, and so may change an outcome.
-pub const GUEST_OPTIONS: [&str; 16] = [
+pub const GUEST_OPTIONS: [&str; 17] = [
     "cpus",
     "outer_cpus",
     "cpu_features",
@@ -19,6 +19,7 @@ pub const GUEST_OPTIONS: [&str; 16] = [
     "kernel",
     "kconfig",
     "module",
+    "verified",
     "no_providers",
     "rwdir",
     "net",

@@ -39,4 +39,5 @@ mod stuck;
 mod terminal;
 mod trace;
 mod tutorial;
+mod verified;
 mod vms;

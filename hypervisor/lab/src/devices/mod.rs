@@ -80,6 +80,9 @@ impl Devices {
 
 /// Whether a bundled provider has anything to drive. Each one that is loaded slows the boot.
 pub fn is_wanted(provider: &Path, options: &VmOptions) -> bool {
+    if provider.ends_with("fastcall_verified.ko") {
+        return options.verified.is_some();
+    }
     let VmOptions { nets, disks, pmem, grants, .. } = options;
     let has_device = !(nets.is_empty() && disks.is_empty() && pmem.is_none() && grants.is_empty());
     has_device || !provider.ends_with("fastcall_devices.ko")

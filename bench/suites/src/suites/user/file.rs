@@ -8,6 +8,7 @@ use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use fclab_lab::text::decode;
 use fclab_results::DEFAULT_VARIANT;
 use serde::Deserialize;
 
@@ -69,22 +70,6 @@ fn bytes(path: &Path) -> Result<Vec<u8>, String> {
         return Err(format!("it is larger than the limit of {} KiB", FILE_MAX >> 10));
     }
     Ok(bytes)
-}
-
-/// Takes the text as any editor saves it. A CR left in a script would become part of a word.
-fn decode(bytes: &[u8]) -> Result<String, String> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = rest.as_chunks();
-        let units: Vec<_> = pairs.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok().filter(|_| odd.is_empty())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => str::from_utf8(bytes).ok().map(String::from),
-    };
-    let text = text.ok_or("it is not UTF-8; save it as that")?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 fn parse(bytes: &[u8], default_name: &str) -> Result<UserSuite, String> {

@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Fastcalls that take a C file and no kernel module.
+//!
+//! An [`Offer`] is an eBPF object with its [`Terms`]. To become [`Verified`] it passes, in order:
+//!
+//! | module | does |
+//! | --- | --- |
+//! | `object` | reads the instructions, and lays the variables out in regions |
+//! | `explore` | follows every path, and applies the rules |
+//! | `lower` | folds constants in, and leaves no pointer |
+//! | `x86` | compiles, with masks, and counts the longest path |
+//! | `proof` | has prevail check the lowered program again |
+//!
+//! A [`Provider`] gives the result to processes.
+
+mod clang;
+mod error;
+mod explore;
+mod file;
+mod lower;
+mod object;
+mod op;
+mod policy;
+mod proof;
+mod provider;
+mod terms;
+mod verified;
+mod x86;
+
+pub use self::error::{Error, Place, Rejection, Rule};
+pub use self::object::memory::Kind;
+pub use self::policy::Offer;
+pub use self::provider::{Provider, pack, unpack};
+pub use self::terms::{DEFAULT_LIMIT, LIMIT_MAX, Terms, Window};
+pub use self::verified::{Region, Verified};

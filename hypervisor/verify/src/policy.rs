@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Which users get which functions, and on what terms.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use fclab_lab::text::decode;
+use nix::unistd::User;
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+
+use crate::object::memory::check_name;
+use crate::terms::Window;
+use crate::{Error, Terms, Verified, clang, file};
+
+const VERSION: u32 = 1;
+const FILE_MAX: usize = 256 << 10;
+const FUNCTIONS_MAX: usize = 256;
+const EVERYBODY: &str = "*";
+
+/// A function that a policy offers. It is not checked yet.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Offer {
+    /// What clients ask for. `None` is the function's own name.
+    pub name: Option<String>,
+    /// Who may have it. `None` is everybody.
+    pub users: Option<Vec<u32>>,
+    /// What it is checked and compiled with.
+    pub terms: Terms,
+    /// Names the object in messages.
+    pub label: String,
+    #[serde(with = "serde_bytes")]
+    object: Vec<u8>,
+}
+
+#[derive(Deserialize)]
+struct Header {
+    version: Option<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Contents {
+    #[serde(rename = "version")]
+    _version: u32,
+    #[serde(default)]
+    function: Vec<Entry>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Entry {
+    file: PathBuf,
+    name: Option<Spanned<String>>,
+    users: Vec<Spanned<Who>>,
+    max_instructions: Option<u32>,
+    #[serde(default)]
+    constants: BTreeMap<String, Values>,
+    #[serde(default)]
+    regions: BTreeMap<String, Window>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a user is a name, a number, or \"*\" for everybody")]
+enum Who {
+    Number(u32),
+    Name(String),
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a constant is an integer, or an array of integers")]
+enum Values {
+    One(i64),
+    Many(Vec<i64>),
+}
+
+impl Offer {
+    /// The offers of a policy, whose name ends in `.toml`. Any other file is one function, in C or as
+    /// an eBPF object, which is offered to everybody with its default constants.
+    pub fn read(path: &Path) -> Result<Vec<Self>, Error> {
+        if !path.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml")) {
+            return Ok(vec![Self::of_file(path)?]);
+        }
+        let text = decode(&file::read(path, FILE_MAX)?).map_err(Error::input(path))?;
+        let at = |offset: usize, problem: &str| {
+            let line = text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
+            Error::input(path)(format!("line {line}: {}", problem.trim()))
+        };
+        let located =
+            |error: toml::de::Error| at(error.span().map_or(0, |it| it.start), error.message());
+        match toml::from_str::<Header>(&text).map_err(located)?.version {
+            Some(VERSION) => Ok(()),
+            Some(other) => {
+                Err(format!("it has version {other}, and this fclab reads version {VERSION}"))
+            }
+            None => Err(format!("it must start with `version = {VERSION}`")),
+        }
+        .map_err(Error::input(path))?;
+        let entries = toml::from_str::<Contents>(&text).map_err(located)?.function;
+        if entries.len() > FUNCTIONS_MAX {
+            return Err(Error::input(path)(format!("it has more than {FUNCTIONS_MAX} functions")));
+        }
+        let folder = path.parent().unwrap_or(Path::new(""));
+        entries.into_iter().map(|entry| entry.offer(folder, at)).collect()
+    }
+
+    fn of_file(path: &Path) -> Result<Self, Error> {
+        let (label, object) = (path.to_string_lossy().into(), clang::object_of(path)?);
+        Ok(Self { name: None, users: None, terms: Terms::default(), label, object })
+    }
+
+    /// Checks and compiles it.
+    pub fn verify(&self) -> Result<Verified, Error> {
+        Verified::new(&self.object, Path::new(&self.label), &self.terms)
+    }
+
+    /// Its eBPF object.
+    pub fn object(&self) -> &[u8] {
+        &self.object
+    }
+}
+
+impl Entry {
+    fn offer(self, folder: &Path, at: impl Fn(usize, &str) -> Error) -> Result<Offer, Error> {
+        if let Some(name) = &self.name {
+            check_name(name.get_ref()).map_err(|flaw| at(name.span().start, &flaw.1))?;
+        }
+        let users = self.users.iter().map(|who| match who.get_ref() {
+            Who::Number(uid) => Ok(Some(*uid)),
+            Who::Name(name) if name == EVERYBODY => Ok(None),
+            Who::Name(name) => match User::from_name(name) {
+                Ok(Some(user)) => Ok(Some(user.uid.as_raw())),
+                _ => Err(at(who.span().start, &format!("there is no user {name:?}"))),
+            },
+        });
+        let users = users.collect::<Result<Vec<_>, _>>()?.into_iter().collect();
+        let constants = self.constants.into_iter().map(|(name, values)| match values {
+            Values::One(value) => (name, vec![value.into()]),
+            Values::Many(values) => (name, values.into_iter().map(Into::into).collect()),
+        });
+        let (regions, max_instructions) = (self.regions, self.max_instructions);
+        let terms = Terms { constants: constants.collect(), regions, max_instructions };
+        let name = self.name.map(Spanned::into_inner);
+        Ok(Offer { name, users, terms, ..Offer::of_file(&folder.join(self.file))? })
+    }
+}
