@@ -64,7 +64,7 @@ pub fn provide_for_agent() -> u8 {
     let mut packed = Vec::new();
     let read =
         io::stdin().read_to_end(&mut packed).map_err(|it| Error::System("read stdin".into(), it));
-    let provider = read.and_then(|_| Provider::new(&fclab_verify::unpack(&packed)?));
+    let provider = read.and_then(|_| Provider::deferred(&fclab_verify::unpack(&packed)?));
     output::line(serve(provider, Path::new(FASTCALL_VERIFIED_SOCKET)));
     status::FAILED
 }

@@ -169,7 +169,8 @@ fn offers(files: &[PathBuf]) -> Result<Vec<Offer>, Error> {
     files.iter().try_fold(Vec::new(), |all, file| Ok([all, Offer::read(file)?].concat()))
 }
 
-/// What the guest's provider gets for `--verified`. It makes the same checks, but a boot later.
+/// What the guest's provider gets for `--verified`. It checks each function again, but only when
+/// that is asked for, which is late for an error.
 pub fn for_guest(files: &[PathBuf]) -> Result<Option<Vec<u8>>, String> {
     let packed = || {
         let offers = offers(files)?;

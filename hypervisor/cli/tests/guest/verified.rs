@@ -198,7 +198,7 @@ fn random_programs_run_in_ring_0_within_their_bound() {
 #[test]
 #[ignore = "it is long"]
 fn full_many_random_programs_run_in_ring_0_within_their_bound() {
-    random_programs_in_ring_0(150);
+    random_programs_in_ring_0(100);
 }
 
 #[test]

@@ -10,6 +10,7 @@ use std::fs::{self, Permissions};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::Path;
+use std::sync::OnceLock;
 use std::time::Duration;
 use std::{io, thread};
 
@@ -22,6 +23,7 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, 
 use rustix::thread::{CapabilitySet, capabilities};
 
 use self::request::{Refusal, refuse};
+use crate::object::Function;
 use crate::{Error, Kind, Offer, Verified};
 
 /// How long a client may take to send its request.
@@ -40,26 +42,36 @@ pub fn unpack(bytes: &[u8]) -> Result<Vec<Offer>, Error> {
     postcard::from_bytes(bytes).map_err(io::Error::other).map_err(Error::system("read the offers"))
 }
 
-/// Functions that are ready to install.
+/// Functions to install. Each is checked and compiled here, whoever may have done so before.
 pub struct Provider {
-    functions: Vec<(String, Option<Vec<u32>>, Verified)>,
+    entries: Vec<Entry>,
+}
+
+struct Entry {
+    name: String,
+    offer: Offer,
+    checked: OnceLock<Result<Verified, String>>,
 }
 
 impl Provider {
-    /// Checks and compiles each offer, whoever may have done so before.
+    /// Checks each offer now.
     pub fn new(offers: &[Offer]) -> Result<Self, Error> {
-        let functions = offers.iter().map(|offer| {
-            let function = offer.verify()?;
-            let is_unplaced = |it: &&crate::Region| it.kind == Kind::Mmio && it.address.is_none();
-            if let Some(region) = function.regions.iter().find(is_unplaced) {
-                let problem =
-                    format!("`{}` is MMIO, and needs an address in a policy", region.name);
-                return Err(Error::input(Path::new(&offer.label))(problem));
-            }
-            let name = offer.name.clone().unwrap_or_else(|| function.function.clone());
-            Ok((name, offer.users.clone(), function))
+        let this = Self::deferred(offers)?;
+        for entry in &this.entries {
+            let function = check(&entry.offer)?;
+            entry.checked.get_or_init(|| Ok(function));
+        }
+        Ok(this)
+    }
+
+    /// Checks each offer when it is first granted. Under emulation a check can take seconds.
+    pub fn deferred(offers: &[Offer]) -> Result<Self, Error> {
+        let entries = offers.iter().map(|offer| {
+            let own = || Function::read(offer.object(), Path::new(&offer.label)).map(|it| it.name);
+            let name = offer.name.clone().map_or_else(own, Ok)?;
+            Ok(Entry { name, offer: offer.clone(), checked: OnceLock::new() })
         });
-        Ok(Self { functions: functions.collect::<Result<_, _>>()? })
+        Ok(Self { entries: entries.collect::<Result<_, Error>>()? })
     }
 
     /// Listens at `path`, calls `on_ready`, and serves clients. It returns only if it cannot start.
@@ -107,19 +119,20 @@ impl Provider {
             );
         }
         let uid = client.uid.as_raw();
-        let mut named = self.functions.iter().filter(|it| it.0 == name).peekable();
+        let mut named = self.entries.iter().filter(|it| it.name == name).peekable();
         if named.peek().is_none() {
             return refuse(Errno::NOENT, format!("the policy has no function `{name}`"));
         }
-        let Some((_, _, function)) =
-            named.find(|it| it.1.as_ref().is_none_or(|it| it.contains(&uid)))
-        else {
+        let is_allowed = |it: &&Entry| it.offer.users.as_ref().is_none_or(|it| it.contains(&uid));
+        let Some(Entry { offer, checked, .. }) = named.find(is_allowed) else {
             return refuse(
                 Errno::ACCESS,
                 format!("the policy does not give `{name}` to user {uid}"),
             );
         };
-        // SAFETY: the descriptor is of the device, as just checked.
+        let function = checked.get_or_init(|| check(offer).map_err(|error| error.to_string()));
+        let function = function.as_ref().or_else(|reason| refuse(Errno::NOEXEC, reason))?;
+        // SAFETY: the descriptor is of the device, as checked above.
         unsafe { device::stage(descriptor.as_fd(), client, &name, function) }.or_else(|cause| {
             let errno = Errno::from_io_error(&cause).unwrap_or(Errno::IO);
             refuse(
@@ -134,6 +147,17 @@ impl Provider {
                 },
             )
         })
+    }
+}
+
+fn check(offer: &Offer) -> Result<Verified, Error> {
+    let function = offer.verify()?;
+    match function.regions.iter().find(|it| it.kind == Kind::Mmio && it.address.is_none()) {
+        Some(region) => Err(Error::input(Path::new(&offer.label))(format!(
+            "`{}` is MMIO, and needs an address in a policy",
+            region.name
+        ))),
+        None => Ok(function),
     }
 }
 

@@ -12,9 +12,10 @@ use crate::random::{MEMORY, MEMORY_SIZE, Program, Random};
 
 const CALLS: usize = 24;
 
-fn agree(wanted: usize) {
-    let (mut accepted, mut rejected, mut guarded) = (0, 0, 0);
-    for seed in 0.. {
+/// `first` is the first seed to try.
+fn agree(first: u64, wanted: usize) {
+    let (mut accepted, mut rejected, mut guarded, mut unproven) = (0, 0, 0, 0);
+    for seed in first.. {
         let program = Program::new(seed);
         let function =
             match Verified::new(&program.object(), Path::new("random"), &Terms::default()) {
@@ -25,6 +26,11 @@ fn agree(wanted: usize) {
                         .contains(&it.rule) =>
                 {
                     rejected += 1;
+                    continue;
+                }
+                // prevail's widening can lose even a guarded loop's count. That must stay rare.
+                Err(Error::Rejected(it)) if it.reason.contains("Loop counter is too large") => {
+                    unproven += 1;
                     continue;
                 }
                 Err(error) => panic!("seed {seed}: {error}"),
@@ -49,6 +55,8 @@ fn agree(wanted: usize) {
         }
     }
     println!("{accepted} agree, of which {guarded} have guarded loops; {rejected} were rejected");
+    assert!(unproven <= wanted / 500, "prevail could not bound {unproven}");
+    println!("prevail could not bound {unproven}");
     assert!(guarded > 0 && rejected > 0 && rejected < 3 * accepted);
 }
 
@@ -77,11 +85,14 @@ fn mispredict(function: &Verified, random: &mut Random) {
 
 #[test]
 fn random_programs_agree_with_rbpf() {
-    agree(500);
+    agree(0, 500);
 }
 
 #[test]
 #[ignore = "it is long"]
 fn full_ten_thousand_random_programs_agree_with_rbpf() {
-    agree(10_000);
+    std::thread::scope(|scope| {
+        scope.spawn(|| agree(0, 5000));
+        agree(1_000_000, 5000);
+    });
 }
