@@ -20,8 +20,15 @@
 #define FASTCALL_SHARED FASTCALL_REGION("shared") /* both write it */
 #define FASTCALL_MMIO FASTCALL_REGION("mmio")     /* device registers, which the policy places */
 
-/* An integer, or an array of them, that the policy can set. The initial value is the default. */
+/*
+ * An integer, or an array of them, that the policy can set. The initial value is the default.
+ * Were it const, clang would fold that default into any read that has lost the volatile.
+ */
+#ifdef __bpf__
+#define FASTCALL_CONSTANT volatile __attribute__((section(".rodata.fastcall"), used))
+#else
 #define FASTCALL_CONSTANT const volatile
+#endif
 
 /* The time stamp counter. */
 unsigned long fastcall_clock(void);

@@ -62,6 +62,9 @@ pub struct Variable {
     pub is_writable: bool,
 }
 
+/// Where `FASTCALL_CONSTANT` puts a variable. clang may have folded any other into the code.
+const SETTABLE: &str = ".rodata.fastcall";
+
 /// A variable as the object has it.
 pub struct Declared<'a> {
     pub name: String,
@@ -129,7 +132,8 @@ impl Memory {
             memory.variables[number] = memory.place(it)?;
             if it.is_constant() {
                 memory.constant_size = memory.variables[number].extent.end;
-                let integer = it.integer.filter(|integer| integer.is_volatile);
+                let integer =
+                    it.integer.filter(|integer| integer.is_volatile && it.section == SETTABLE);
                 memory.settable.extend(integer.map(|integer| (it.name.clone(), number, integer)));
             }
         }

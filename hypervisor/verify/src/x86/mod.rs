@@ -74,7 +74,11 @@ pub fn compile(program: &Program, memory: &Memory) -> Compiled {
         Compiler { program, x86: Assembler::default(), saved, frame, masked: None, region: None };
     compiler.function();
 
-    let stack_size = compiler.saved.iter().fold(compiler.frame_size(), |size, _| size + 8);
+    // A division may keep RDX beneath the frame.
+    let spills = (compiler.x86.code.iter())
+        .any(|(it, _)| it.code() == Code::Push_r64 && it.op0_register() == Register::RDX);
+    let own = compiler.frame_size() + 8 * u32::from(spills);
+    let stack_size = compiler.saved.iter().fold(own, |size, _| size + 8);
     let Compiler { x86, frame, .. } = compiler;
     let stack = Mapping { offset: 0, size: 0, lowest: frame.start, room: frame.end - frame.start };
     let mut mappings = vec![stack];

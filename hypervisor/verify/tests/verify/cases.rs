@@ -139,9 +139,27 @@ fn each_declared_register_is_accessed_once_at_its_width() {
 }
 
 #[test]
+fn a_constant_that_loses_its_volatile_is_still_the_policys() {
+    let folder = tempfile::tempdir().unwrap();
+    let with = |qualifier| {
+        let source = format!(
+            "#include <fastcall_function.h>
+            {qualifier} long ports[2] = {{ 53, 443 }};
+            long f(long port) {{ return ((const long *)ports)[1] == port; }}"
+        );
+        let mut offer = Offer::read(&write(folder.path(), "f.c", &source)).unwrap().remove(0);
+        offer.terms.constants.insert("ports".into(), vec![80, 81]);
+        offer.verify().map_err(|error| error.to_string())
+    };
+    let function = with("FASTCALL_CONSTANT").unwrap();
+    assert_eq!([81, 443].map(|port| Instance::new(&function).call([port, 0, 0, 0])), [1, 0]);
+    assert!(with("const volatile").unwrap_err().contains("no FASTCALL_CONSTANT `ports`"));
+}
+
+#[test]
 fn constants_are_folded_in_and_checked_with() {
-    let source = "const volatile unsigned long size = 4, rounds = 1; volatile long table[4];
-        long f(unsigned long i) {
+    let source = "#include <fastcall_function.h>
+        FASTCALL_CONSTANT unsigned long size = 4, rounds = 1; volatile long table[4]; long f(unsigned long i) {
             for (unsigned long round = 0; round < rounds; round++) if (i < size) table[i]++;
             return size;
         }";
