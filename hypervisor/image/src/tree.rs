@@ -18,7 +18,7 @@ use crate::workdir::WorkDir;
 use crate::{Error, Recipe, Sources, files, image, module, prerequisites, recovery};
 
 /// About how many files the guest's configuration compiles. Only the progress bar relies on it.
-const EXPECTED_OBJECTS: u64 = 1250;
+const EXPECTED_OBJECTS: u64 = 1350;
 
 /// Each holds the key of what was last built, and is absent while that is being changed.
 const KERNEL_STAMP: &str = "kernel.key";
