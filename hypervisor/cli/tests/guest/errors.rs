@@ -105,7 +105,7 @@ fn wrong_options() {
     for (options, cause, fix) in [
         ("-m 4000t", "more memory than this host has", "at most"),
         ("--rwdir /no/such/folder", "cannot share", "create the folder"),
-        ("--module /etc/passwd", "not an uncompressed x86-64 module", "give a .ko"),
+        ("--module /etc/passwd", "not an x86-64 module", "give a .ko"),
         ("--name a/b", "not a valid name", "letters"),
         ("--icount --cpus 2", "--icount needs", "leave --cpus out"),
         ("--icount --engine kvm", "--icount needs", "leave --engine out"),
