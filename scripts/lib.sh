@@ -269,9 +269,9 @@ set_up_drgn() {
 # Unpacks the distribution's kernel beside the binary, for tests that boot it. Nothing is installed.
 # Without it those tests are skipped, so this does not fail.
 set_up_debian_kernel() (
-    local fclab root package
-    fclab=$(fclab_binary) || return
-    root=${fclab%/*}/debian-kernel
+    local binary root package
+    binary=$(fclab_binary) || return
+    root=${binary%/*}/debian-kernel
     [[ ! -d $root ]] || return 0
     rm -rf "$root.partial" && mkdir "$root.partial" && cd "$root.partial" || return
     find_package() {
