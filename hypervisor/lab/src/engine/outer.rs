@@ -24,8 +24,10 @@ const GUEST_INITRAMFS: &str = "/guest/initramfs";
 /// What the outer kernel and the VMM need for themselves.
 const OWN_MEMORY: u64 = 128 * MIB;
 /// The outer kernel guards nothing, and each mitigation costs emulated time on every exit. Nor does
-/// it share memory out, and accounting for each page takes a tenth of a boot.
-const ARGUMENTS: &str = "mitigations=off mce=off audit=0 cgroup_disable=memory rootfstype=ramfs";
+/// it share memory out, and accounting for each page takes a tenth of a boot. So do the page faults
+/// with which the VMM reads the guest's files, unless its heap has huge pages.
+const ARGUMENTS: &str = "mitigations=off mce=off audit=0 cgroup_disable=memory rootfstype=ramfs \
+    transparent_hugepage=always";
 const TIME_SLICE_NS: u64 = 100_000;
 
 /// The emulated host.
