@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-/* The kernel obeys fastcall= and fastcall.nr=. This test also runs when off. */
+/* The kernel obeys fastcall=, fastcall.nr= and pti=. This test also runs when off. */
 #include <sys/mount.h>
 #include <sched.h>
 
@@ -16,6 +16,34 @@ static const char *boot_argument(const char *key)
 			value = word + strlen(key);
 	}
 	return value;
+}
+
+/* What the last of pti= and nopti chooses, or `otherwise`. */
+static const char *pti_choice(const char *otherwise)
+{
+	char *rest, *line = read_file("/proc/cmdline");
+	const char *choice = otherwise;
+
+	for (char *word = strtok_r(line, " \n", &rest); word; word = strtok_r(NULL, " \n", &rest)) {
+		if (!strcmp(word, "nopti"))
+			choice = "off";
+		else if (!strncmp(word, "pti=", strlen("pti=")))
+			choice = word + strlen("pti=");
+	}
+	return choice;
+}
+
+static void test_pti(bool fastcalls_on)
+{
+	const char *mitigations = boot_argument("mitigations=");
+	const char *choice = pti_choice(fastcalls_on ? "on" : "auto");
+	char *cpus = read_file("/proc/cpuinfo");
+	bool want = !strcmp(choice, "auto") ? !!strstr(cpus, " cpu_meltdown") : !strcmp(choice, "on");
+
+	if (mitigations && !strcmp(mitigations, "off"))
+		want = false;
+	check_eq(strstr(cpus, " pti ") || strstr(cpus, " pti\n"), want, "KPTI is %s",
+		 want ? "on" : "off");
 }
 
 static void detect_without_sysfs(void *want)
@@ -52,5 +80,6 @@ int main(void)
 		 want_default < 0 ? -ENOSYS : -EINVAL, "a call by the default number");
 	check_eq(ioctl(fd, FASTCALL_EXAMPLES_NOOP, &args) ? errno : 0, on ? 0 : ENOSYS,
 		 "registration");
+	test_pti(on);
 	return tap_end();
 }

@@ -16,24 +16,42 @@ struct fault {
 	/* Bytes from the function's entry to the logged RIP, if that is known. */
 	int offset;
 	bool wild;
+	/* What the line says of the address. */
+	const char *target;
 };
+
+#define PF "vector 14 (#PF)"
 
 static const struct fault faults[] = {
 	{ "#UD", "ud", "vector 6 (#UD)", .offset = ENDBR_SIZE },
 	{ "#GP", "gp", "vector 13 (#GP)", .offset = ENDBR_SIZE },
-	{ "#PF", "pf", "vector 14 (#PF)", .offset = ENDBR_SIZE },
+	{ "#PF", "pf", PF, .offset = ENDBR_SIZE, .target = ", address 0x10, a null pointer [" },
 	{ "#DE", "de", "vector 0 (#DE)", .offset = ENDBR_SIZE },
 	{ "INT3", "int3", "vector 3 (#BP)", .offset = ENDBR_SIZE + 1 },
-	{ "stack overflow", "overflow", "vector 8 (#DF, stack overflow)", .offset = 0 },
-	{ "stack underflow", "underflow", "vector 14 (#PF)", .offset = ENDBR_SIZE },
-	{ "a write to the text", "poke", "vector 14 (#PF)", .role = "text" },
-	{ "a write to the table", "poke", "vector 14 (#PF)", .role = "table" },
-	{ "a read below a private page", "peek", "vector 14 (#PF)", "private", .arg = -8 },
-	{ "a read above a private page", "peek", "vector 14 (#PF)", "private", .arg = PAGE },
-	{ "a jump to NULL", "jump", "vector 14 (#PF)", .wild = true },
-	{ "a jump to a private page", "jump", "vector 14 (#PF)", "private", .wild = true },
-	{ "a jump to a shared page", "jump", "vector 14 (#PF)", "shared", .wild = true },
-	{ "a jump to the stack", "jump", "vector 14 (#PF)", "stack", .wild = true },
+	{ "stack overflow", "overflow", "vector 8 (#DF, stack overflow)",
+	  .target = " bytes before the start of its stack (4096 bytes at 0xff" },
+	{ "stack underflow", "underflow", PF, .offset = ENDBR_SIZE,
+	  .target = ", just past the end of its stack (" },
+	{ "a write to the text", "poke", PF, "text", .target = ", in its read-only text [" },
+	{ "a write to the table", "poke", PF, "table", .target = ", in its read-only table [" },
+	{ "a read below a private page", "peek", PF, "private", -8,
+	  .target = "ff8, 8 bytes before the start of its private region (4096 bytes at 0xff" },
+	{ "a read above a private page", "peek", PF, "private", PAGE,
+	  .target = ", just past the end of its private region (" },
+	{ "a read between two regions", "peek", PF, "private", PAGE + 3000,
+	  .target = "), 1096 bytes before the start of its shared region (" },
+	{ "a read far above the last region", "peek", PF, "shared", PAGE + 1000000,
+	  .target = ", 1000000 bytes past the end of its shared region (" },
+	{ "a jump to NULL", "jump", PF, .wild = true, .target = ", a null pointer\n" },
+	{ "a jump to user space", "jump", PF, .arg = 2 * PAGE, .wild = true,
+	  .target = ", in user space\n" },
+	{ "a jump to kernel space", "jump", PF, .arg = -PAGE, .wild = true,
+	  .target = ", in kernel space\n" },
+	{ "a jump to a private page", "jump", PF, "private", .wild = true,
+	  .target = ", in its private region, which is not executable\n" },
+	{ "a jump to a shared page", "jump", PF, "shared", .wild = true,
+	  .target = ", in its shared region, which is not executable\n" },
+	{ "a jump to the stack", "jump", PF, "stack", .wild = true },
 };
 
 static struct report {
@@ -113,6 +131,11 @@ static void test(const struct fault *fault)
 	if (!check(count_matches(log, "fastcall: ") == 1 && strstr(log, name) && strstr(log, place),
 		   "one line names the fastcall, vector and place"))
 		note("want \"%s\" and \"%s\" in:\n%s", name, place, log);
+	if (fault->target && !check(strstr(log, fault->target), "and says where the address lies"))
+		note("want \"%s\" in:\n%s", fault->target, log);
+	if (fault->wild || fault->offset || fault->role)
+		check_eq(count_matches(log, " [fastcall_test]\n"), !fault->wild,
+			 "it ends with the module if it has an offset");
 	free(log);
 
 	check_eq(in_child(use_fastcall, NULL), 0, "the next process's fastcalls work");

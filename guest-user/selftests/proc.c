@@ -1,20 +1,65 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 /* /proc/PID/fastcalls and /proc/PID/fastcall_maps tell the truth, to the owner. */
+#include <pthread.h>
+
 #include "selftest.h"
+
+static const char *const files[] = { "fastcalls", "fastcall_maps" };
+
+static int open_file(pid_t pid, const char *file)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "/proc/%d/%s", pid, file);
+	return open(path, O_RDONLY);
+}
+
+static void open_as_nobody(void *pid)
+{
+	become_nobody();
+	for (size_t i = 0; i < COUNT(files); i++)
+		require(open_file(*(pid_t *)pid, files[i]) < 0 && errno == EACCES);
+}
 
 static void read_as_nobody(void *pid)
 {
-	static const char *const files[] = { "fastcalls", "fastcall_maps" };
+	int fd = open_file(*(pid_t *)pid, "fastcall_maps");
+	char byte;
 
 	become_nobody();
-	for (size_t i = 0; i < COUNT(files); i++) {
-		char path[64], byte;
-		int fd;
+	require(read(fd, &byte, 1) == 1);
+}
 
-		snprintf(path, sizeof(path), "/proc/%d/%s", *(pid_t *)pid, files[i]);
-		fd = open(path, O_RDONLY);
-		require((fd < 0 || read(fd, &byte, 1) < 0) && errno == EACCES);
+/* The program that follows may be one that the opener has no right to look at. */
+static void read_after_exec(void *unused)
+{
+	char number[16];
+
+	(void)unused;
+	add_function("constant");
+	snprintf(number, sizeof(number), "%d", open_file(getpid(), "fastcalls"));
+	execl("/proc/self/exe", "proc", number, NULL);
+	require(false);
+}
+
+static int after_exec(int fd)
+{
+	struct fastcall_examples_args args;
+	char byte;
+
+	require(ioctl(open(FASTCALL_EXAMPLES_PATH, O_RDONLY), FASTCALL_EXAMPLES_NOOP, &args) == 0);
+	return read(fd, &byte, 1) != 0;
+}
+
+static void *compare_with_process(void *unused)
+{
+	for (size_t i = 0; i < COUNT(files); i++) {
+		char *text = read_file("/proc/thread-self/%s", files[i]);
+
+		check(*text && !strcmp(text, read_file("/proc/self/%s", files[i])),
+		      "a thread has its process's %s", files[i]);
 	}
+	return unused;
 }
 
 static void test_line(const struct fastcall_examples_array_args *fc)
@@ -53,10 +98,14 @@ static void test_regions(void)
 	check(stacks >= cpu_count(), "each CPU has a stack");
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
 	struct fastcall_examples_array_args fc;
 	pid_t self = getpid();
+	pthread_t thread;
+
+	if (argc > 1)
+		return after_exec(atoi(argv[1]));
 
 	begin();
 	check(!count_fastcalls(self) && !read_regions()->start, "both files start empty");
@@ -69,6 +118,11 @@ int main(void)
 	require(fastcall_remove(fc.fn_addr) == 0);
 	check_eq(count_fastcalls(self), 1, "a removal takes its line away");
 
-	check_eq(in_child(read_as_nobody, &self), 0, "another user can read neither file");
+	require(!pthread_create(&thread, NULL, compare_with_process, NULL));
+	require(!pthread_join(thread, NULL));
+
+	check_eq(in_child(open_as_nobody, &self), 0, "another user can open neither file");
+	check_eq(in_child(read_as_nobody, &self), 0, "the opener's rights count, not the reader's");
+	check_eq(in_child(read_after_exec, NULL), 0, "an open file does not follow an exec");
 	return tap_end();
 }

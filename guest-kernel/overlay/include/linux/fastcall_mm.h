@@ -7,10 +7,7 @@
 #include <linux/types.h>
 
 struct mm_struct;
-struct pid;
-struct pid_namespace;
 struct seq_file;
-struct task_struct;
 
 #ifdef CONFIG_FASTCALL
 
@@ -18,10 +15,9 @@ void fastcall_exit_mm(struct mm_struct *mm);
 bool fastcall_is_handle(unsigned long addr);
 int fastcall_munmap(unsigned long addr, size_t len);
 
-int proc_pid_fastcalls(struct seq_file *m, struct pid_namespace *ns,
-		       struct pid *pid, struct task_struct *task);
-int proc_pid_fastcall_maps(struct seq_file *m, struct pid_namespace *ns,
-			   struct pid *pid, struct task_struct *task);
+/* The private pointer of @m is the mm, held as by mmgrab(), or NULL. */
+int proc_fastcalls_show(struct seq_file *m, void *unused);
+int proc_fastcall_maps_show(struct seq_file *m, void *unused);
 
 #else
 

@@ -76,12 +76,26 @@ fn the_switch_is_tested_in_its_off_position_too() {
 }
 
 #[test]
+fn fastcalls_turn_kpti_on_unless_the_command_line_chooses() {
+    for (arguments, state) in [
+        ("-a fastcall=on", "on"),
+        ("-a nopti -a fastcall=on", "off"),
+        ("-a fastcall=on -a mitigations=off", "off"),
+        // QEMU's CPU is an AMD one, which does not have Meltdown.
+        ("-a pti=auto -a fastcall=on", "off"),
+    ] {
+        let tap = fclab(&format!("selftest --engine qemu boot_switch {arguments}")).finish();
+        assert_contains(&tap.expect(0), &format!(" - KPTI is {state}\n"));
+    }
+}
+
+#[test]
 fn the_build_refuses_faulty_functions() {
     let kernel = fclab("kernel build --json").finish().json(0);
     let mut script = Command::new(checkout("guest-kernel/tests/blob-checker"));
     assert_contains(
         &script.arg(kernel["build_dir"].as_str().unwrap()).finish().expect(0),
-        "\nok 20 ",
+        "\nok 70 ",
     );
 }
 

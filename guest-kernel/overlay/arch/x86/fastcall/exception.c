@@ -6,17 +6,8 @@
 #include <linux/init.h>
 #include <linux/kstrtox.h>
 #include <linux/sched/signal.h>
-#include <asm/proto.h>
-#include <asm/trapnr.h>
 
 #include "internal.h"
-
-struct fastcall_fault {
-	unsigned int vector;
-	unsigned long error_code;
-	unsigned long ip;
-	unsigned long cr2;
-};
 
 #ifdef CONFIG_FASTCALL_DEBUG
 DEFINE_STATIC_KEY_FALSE(fastcall_uncontained);
@@ -38,58 +29,6 @@ static int __init parse_containment(char *arg)
 early_param("fastcall.containment", parse_containment);
 #endif
 
-static const char *vector_name(const struct fastcall_fault *fault)
-{
-	if (fault->vector == X86_TRAP_DF && fault->cr2 - fastcall_base() < FASTCALL_HANDLES_OFFSET)
-		return "#DF, stack overflow";
-
-	switch (fault->vector) {
-	case X86_TRAP_DE: return "#DE";
-	case X86_TRAP_BP: return "#BP";
-	case X86_TRAP_UD: return "#UD";
-	case X86_TRAP_DF: return "#DF";
-	case X86_TRAP_SS: return "#SS";
-	case X86_TRAP_GP: return "#GP";
-	case X86_TRAP_PF: return "#PF";
-	case X86_TRAP_AC: return "#AC";
-	case X86_TRAP_CP: return "#CP";
-	default: return "exception";
-	}
-}
-
-/* So early, the saved index may still be that of the previous call. */
-static bool before_call(unsigned long ip)
-{
-	const u8 *at = (const u8 *)ip;
-
-	return (at >= fastcall_dispatch && at < fastcall_dispatch_call) ||
-	       (ip >= (unsigned long)entry_SYSCALL_64 &&
-		ip < (unsigned long)entry_SYSCALL_64_safe_stack);
-}
-
-static void log_fault(const struct fastcall_fault *fault, const struct fastcall *fc,
-		      unsigned long index)
-{
-	char who[2 * FASTCALL_NAME_LEN + 32] = "the dispatcher", place[64], address[32] = "";
-
-	if (!before_call(fault->ip))
-		snprintf(who, sizeof(who), "%s/%s (index %lu)",
-			 fc ? fc->provider_name : "-", fc ? fc->name : "-", index);
-
-	if (fc && fault->ip - fc->text < fc->text_size)
-		snprintf(place, sizeof(place), "offset %#lx", fault->ip - fc->text);
-	else
-		snprintf(place, sizeof(place), "%pS, outside its text", (void *)fault->ip);
-
-	if (fault->vector == X86_TRAP_PF)
-		snprintf(address, sizeof(address), ", address %#lx", fault->cr2);
-
-	pr_err("killing %s[%d]: %s raised vector %u (%s) at %s, error code %#lx%s\n",
-	       current->comm, task_tgid_nr(current), who,
-	       fault->vector, vector_name(fault), place,
-	       (long)fault->error_code == -1 ? 0 : fault->error_code, address);
-}
-
 static void kill_caller(struct pt_regs *regs, const struct fastcall_fault *fault)
 {
 	struct fastcall_space *space = fastcall_space_of(current->mm);
@@ -109,7 +48,7 @@ static void kill_caller(struct pt_regs *regs, const struct fastcall_fault *fault
 	}
 	if (fc && fc->provider->abort)
 		fc->provider->abort(fc->data);
-	log_fault(fault, fc, caller.index);
+	fastcall_report(fault, space, fc, caller.index);
 	rcu_read_unlock();
 
 	/* A tracer can still read these, in the stop before exit. */

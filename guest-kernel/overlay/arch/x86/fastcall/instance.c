@@ -110,12 +110,15 @@ static void unmap_instance(struct fastcall *fc)
 
 static void free_instance_rcu(struct rcu_head *rcu)
 {
-	kfree(container_of(rcu, struct fastcall, rcu));
+	struct fastcall *fc = container_of(rcu, struct fastcall, rcu);
+
+	fastcall_free_regions(&fc->regions);
+	kfree(fc);
 }
 
 static void free_instance(struct fastcall *fc)
 {
-	fastcall_free_regions(&fc->regions);
+	fastcall_release_regions(&fc->regions, fc->space->mm);
 	module_put(fc->provider->owner);
 
 	/* kfree_rcu() would keep it charged to the cgroup for seconds. */

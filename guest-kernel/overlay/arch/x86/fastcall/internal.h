@@ -54,10 +54,12 @@ struct fastcall_caller {
  * @root: the highest of them
  * @pages: all of them. None is freed before the rest, so no CPU can be walking
  *	a freed one while the process lives.
+ * @mm: whose page tables they count as; NULL for the shared empty tree
  */
 struct fastcall_tree {
 	pteval_t *root;
 	struct list_head pages;
+	struct mm_struct *mm;
 };
 
 /**
@@ -102,7 +104,7 @@ struct fastcall_space {
  * @text: where its copy of the blob starts
  * @text_size: bytes in the blob
  * @function: where in that copy it is entered
- * @regions: its regions by address, the text first
+ * @regions: its regions by address, the text first; freed under RCU, as it is
  * @next_addr: where the next region would go
  * @rcu: for freeing
  */
@@ -120,6 +122,20 @@ struct fastcall {
 	struct list_head regions;
 	unsigned long next_addr;
 	struct rcu_head rcu;
+};
+
+/**
+ * struct fastcall_fault - an exception that has ended a call
+ * @vector: which one
+ * @error_code: the CPU's, or -1 if the vector has none
+ * @ip: where it happened
+ * @cr2: the address of the last page fault
+ */
+struct fastcall_fault {
+	unsigned int vector;
+	unsigned long error_code;
+	unsigned long ip;
+	unsigned long cr2;
 };
 
 static inline bool fastcall_enabled(void)
@@ -163,7 +179,7 @@ __visible void fastcall_handle_exception(struct pt_regs *regs, unsigned int vect
 void fastcall_remove_all(struct fastcall_space *space);
 
 /* pgtable.c */
-int fastcall_tree_init(struct fastcall_tree *tree);
+int fastcall_tree_init(struct fastcall_tree *tree, struct mm_struct *mm);
 void fastcall_tree_free(struct fastcall_tree *tree);
 void fastcall_tree_install(struct fastcall_tree *tree, struct mm_struct *mm);
 int fastcall_tree_map(struct fastcall_tree *tree, const struct fastcall_region *region);
@@ -175,7 +191,12 @@ void *fastcall_space_add(struct fastcall_space *space, unsigned long offset,
 			 size_t size, enum fastcall_role role);
 int fastcall_add_text(struct fastcall *fc, const struct fastcall_function *function);
 void fastcall_copy_text(void *text, const void *code, size_t size);
+void fastcall_release_regions(struct list_head *regions, struct mm_struct *mm);
 void fastcall_free_regions(struct list_head *regions);
+
+/* report.c */
+void fastcall_report(const struct fastcall_fault *fault, const struct fastcall_space *space,
+		     const struct fastcall *fc, unsigned long index);
 
 /* space.c */
 int fastcall_init_empty_tree(void);

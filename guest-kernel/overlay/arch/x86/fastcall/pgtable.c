@@ -38,6 +38,10 @@ static pteval_t *alloc_table(struct fastcall_tree *tree)
 	if (!page)
 		return NULL;
 
+	/* A table of any level counts the same. */
+	if (tree->mm)
+		mm_inc_nr_ptes(tree->mm);
+
 	list_add(&page->lru, &tree->pages);
 	return page_address(page);
 }
@@ -67,8 +71,9 @@ static pte_t *walk(struct fastcall_tree *tree, unsigned long addr, bool create)
 	return (pte_t *)table + pte_index(addr);
 }
 
-int fastcall_tree_init(struct fastcall_tree *tree)
+int fastcall_tree_init(struct fastcall_tree *tree, struct mm_struct *mm)
 {
+	tree->mm = mm;
 	INIT_LIST_HEAD(&tree->pages);
 	tree->root = alloc_table(tree);
 	return tree->root ? 0 : -ENOMEM;
@@ -81,6 +86,7 @@ void fastcall_tree_free(struct fastcall_tree *tree)
 	list_for_each_entry_safe(page, next, &tree->pages, lru) {
 		list_del(&page->lru);
 		__free_page(page);
+		mm_dec_nr_ptes(tree->mm);
 	}
 }
 

@@ -4,7 +4,6 @@
  * are the same in every boot, so they give nothing away.
  */
 #include <linux/fastcall_mm.h>
-#include <linux/ptrace.h>
 #include <linux/sched/mm.h>
 #include <linux/seq_file.h>
 
@@ -64,18 +63,15 @@ static void show_maps(struct seq_file *m, struct fastcall_space *space)
 	}
 }
 
-static int show_space(struct seq_file *m, struct task_struct *task,
-		      void (*show)(struct seq_file *, struct fastcall_space *))
+static int show_space(struct seq_file *m, void (*show)(struct seq_file *, struct fastcall_space *))
 {
-	struct mm_struct *mm = mm_access(task, PTRACE_MODE_READ_FSCREDS);
+	struct mm_struct *mm = m->private;
 	struct fastcall_space *space;
 	int err = 0;
 
-	/* Kernel threads and zombies have no fastcalls. */
-	if (!mm || mm == ERR_PTR(-ESRCH))
+	/* A kernel thread has no mm, and exec or exit ends the one that was opened. */
+	if (!mm || !mmget_not_zero(mm))
 		return 0;
-	if (IS_ERR(mm))
-		return PTR_ERR(mm);
 
 	space = fastcall_space_of(mm);
 	if (space) {
@@ -90,14 +86,12 @@ static int show_space(struct seq_file *m, struct task_struct *task,
 	return err;
 }
 
-int proc_pid_fastcalls(struct seq_file *m, struct pid_namespace *ns,
-		       struct pid *pid, struct task_struct *task)
+int proc_fastcalls_show(struct seq_file *m, void *unused)
 {
-	return show_space(m, task, show_fastcalls);
+	return show_space(m, show_fastcalls);
 }
 
-int proc_pid_fastcall_maps(struct seq_file *m, struct pid_namespace *ns,
-			   struct pid *pid, struct task_struct *task)
+int proc_fastcall_maps_show(struct seq_file *m, void *unused)
 {
-	return show_space(m, task, show_maps);
+	return show_space(m, show_maps);
 }

@@ -30,7 +30,11 @@ static int reserve_mmio(phys_addr_t phys, size_t size)
 	return 0;
 }
 
-static int get_frames(struct fastcall_region *region)
+/*
+ * Memory that is allocated here is freed with its process, so it counts as that
+ * process's resident memory. The OOM killer would pick a bystander otherwise.
+ */
+static int get_frames(struct fastcall_region *region, struct mm_struct *mm)
 {
 	if (region->role == FASTCALL_ROLE_MMIO)
 		return reserve_mmio(region->phys, region->size);
@@ -42,15 +46,20 @@ static int get_frames(struct fastcall_region *region)
 		return -ENOMEM;
 
 	region->phys = __pa(region->mem);
+	add_mm_counter(mm, MM_ANONPAGES, region->size >> PAGE_SHIFT);
 	return 0;
 }
 
-static void put_frames(struct fastcall_region *region)
+static void put_frames(struct fastcall_region *region, struct mm_struct *mm)
 {
 	if (region->role == FASTCALL_ROLE_MMIO)
 		memtype_free_io(region->phys, region->phys + region->size);
-	else if (region->mem)
-		free_pages_exact(region->mem, region->size);
+	if (!region->mem)
+		return;
+
+	update_hiwater_rss(mm);
+	add_mm_counter(mm, MM_ANONPAGES, -(long)(region->size >> PAGE_SHIFT));
+	free_pages_exact(region->mem, region->size);
 }
 
 /* @phys counts only for the roles whose frames are not allocated here. */
@@ -70,7 +79,7 @@ static struct fastcall_region *create_region(struct fastcall_space *space,
 	region->role = role;
 	region->phys = phys;
 
-	err = get_frames(region);
+	err = get_frames(region, space->mm);
 	if (err)
 		goto free_region;
 
@@ -81,24 +90,31 @@ static struct fastcall_region *create_region(struct fastcall_space *space,
 	return region;
 
 put_frames:
-	put_frames(region);
+	put_frames(region, space->mm);
 free_region:
 	kfree(region);
 	return ERR_PTR(err);
 }
 
-/* No CPU may be able to reach the regions any more. */
+/* Let go of the memory, which no CPU may be able to reach any more. */
+void fastcall_release_regions(struct list_head *regions, struct mm_struct *mm)
+{
+	struct fastcall_region *region;
+
+	list_for_each_entry(region, regions, node) {
+		if (region->view)
+			fput(region->view);
+		put_frames(region, mm);
+	}
+}
+
+/* Free what describes released regions. */
 void fastcall_free_regions(struct list_head *regions)
 {
 	struct fastcall_region *region, *next;
 
-	list_for_each_entry_safe(region, next, regions, node) {
-		list_del(&region->node);
-		if (region->view)
-			fput(region->view);
-		put_frames(region);
+	list_for_each_entry_safe(region, next, regions, node)
 		kfree(region);
-	}
 }
 
 /* Add a region at a fixed place. Returns its kernel address, or NULL. */

@@ -41,6 +41,15 @@ static int __init parse_nr(char *arg)
 }
 early_param("fastcall.nr", parse_nr);
 
+/*
+ * Any process can steer speculation in the dispatcher, which runs on the user's
+ * page tables. Only PTI keeps the rest of the kernel out of those.
+ */
+bool __init fastcall_wants_pti(void)
+{
+	return fastcall_requested;
+}
+
 static const char * __init unsupported_setup(void)
 {
 	/* SYSCALL does not go through entry_SYSCALL_64. */

@@ -31,7 +31,7 @@ int __init fastcall_init_empty_tree(void)
 		.phys = __pa_symbol(empty_zero_page),
 	};
 
-	return fastcall_tree_init(&fastcall_empty_tree) ?:
+	return fastcall_tree_init(&fastcall_empty_tree, NULL) ?:
 	       fastcall_tree_map(&fastcall_empty_tree, &header);
 }
 
@@ -83,6 +83,7 @@ static int add_stacks(struct fastcall_space *space)
 
 static void free_space(struct fastcall_space *space)
 {
+	fastcall_release_regions(&space->regions, space->mm);
 	fastcall_free_regions(&space->regions);
 	fastcall_tree_free(&space->tree);
 	mutex_destroy(&space->lock);
@@ -101,7 +102,7 @@ static struct fastcall_space *create_space(struct mm_struct *mm)
 	INIT_LIST_HEAD(&space->regions);
 	space->mm = mm;
 
-	if (fastcall_tree_init(&space->tree) || add_table(space) || add_stacks(space)) {
+	if (fastcall_tree_init(&space->tree, mm) || add_table(space) || add_stacks(space)) {
 		free_space(space);
 		return NULL;
 	}

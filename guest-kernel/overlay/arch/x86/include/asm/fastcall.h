@@ -3,9 +3,13 @@
 #ifndef _ASM_X86_FASTCALL_H
 #define _ASM_X86_FASTCALL_H
 
+#include <linux/types.h>
+
 #ifdef CONFIG_FASTCALL
+bool fastcall_wants_pti(void);
 void fastcall_setup(void);
 #else
+static inline bool fastcall_wants_pti(void) { return false; }
 static inline void fastcall_setup(void) { }
 #endif
 

@@ -1,0 +1,177 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* The one line that the log gets for an exception in a fastcall. */
+#define pr_fmt(fmt) "fastcall: " fmt
+
+#include <linux/module.h>
+#include <linux/sched.h>
+#include <linux/seq_buf.h>
+#include <linux/string_choices.h>
+#include <asm/proto.h>
+#include <asm/trap_pf.h>
+#include <asm/trapnr.h>
+
+#include "internal.h"
+
+/* An access further below a region than this may have overrun the one before. */
+#define PLAIN_UNDERRUN	256
+
+static const char * const role_words[] = {
+	[FASTCALL_ROLE_TABLE]		= "read-only table",
+	[FASTCALL_ROLE_TEXT]		= "read-only text",
+	[FASTCALL_ROLE_STACK]		= "stack",
+	[FASTCALL_ROLE_PRIVATE]		= "private region",
+	[FASTCALL_ROLE_SHARED]		= "shared region",
+	[FASTCALL_ROLE_SHARED_RO]	= "shared region",
+	[FASTCALL_ROLE_MMIO]		= "MMIO region",
+	[FASTCALL_ROLE_DEVICE]		= "device region",
+};
+
+/* The regions around an address: the last that starts at or below it, and the next. */
+struct neighbours {
+	const struct fastcall_region *lower, *upper;
+};
+
+static void consider(struct neighbours *around, const struct fastcall_region *region,
+		     unsigned long addr)
+{
+	if ((unsigned long)region->addr <= addr)
+		around->lower = region;
+	else if (!around->upper)
+		around->upper = region;
+}
+
+/* Among the regions that this call has business with. Both lists are in order. */
+static struct neighbours find_neighbours(const struct fastcall_space *space,
+					 const struct fastcall *fc, unsigned long addr)
+{
+	const void *stack = space->cpus[smp_processor_id()].stack;
+	const struct fastcall_region *region;
+	struct neighbours around = {};
+
+	list_for_each_entry(region, &space->regions, node) {
+		if (region->role == FASTCALL_ROLE_TABLE || region->mem == stack)
+			consider(&around, region, addr);
+	}
+	if (fc) {
+		list_for_each_entry(region, &fc->regions, node)
+			consider(&around, region, addr);
+	}
+
+	return around;
+}
+
+static void put_miss(struct seq_buf *line, unsigned long distance, const char *side,
+		     const struct fastcall_region *region)
+{
+	if (distance)
+		seq_buf_printf(line, ", %lu byte%s", distance, str_plural(distance));
+	else
+		seq_buf_puts(line, ", just");
+
+	seq_buf_printf(line, " %s of its %s (%zu bytes at %#lx)", side, role_words[region->role],
+		       region->size, (unsigned long)region->addr);
+}
+
+/* For an address in fastcall space, which starts with the table. */
+static void put_region(struct seq_buf *line, const struct fastcall_fault *fault,
+		       struct neighbours around)
+{
+	unsigned long end = (unsigned long)around.lower->addr + around.lower->size;
+	unsigned long past = fault->cr2 - end, before = ULONG_MAX;
+
+	if (fault->cr2 < end) {
+		seq_buf_printf(line, ", in its %s", role_words[around.lower->role]);
+		if (fault->error_code & X86_PF_INSTR)
+			seq_buf_puts(line, ", which is not executable");
+		return;
+	}
+
+	if (around.upper)
+		before = (unsigned long)around.upper->addr - fault->cr2;
+
+	if (past < before || (past < PAGE_SIZE && before > PLAIN_UNDERRUN))
+		put_miss(line, past, "past the end", around.lower);
+	if (past >= before)
+		put_miss(line, before, "before the start", around.upper);
+}
+
+static void put_target(struct seq_buf *line, const struct fastcall_fault *fault,
+		       const struct fastcall_space *space, const struct fastcall *fc)
+{
+	if (fault->cr2 < PAGE_SIZE)
+		seq_buf_puts(line, ", a null pointer");
+	else if (fault->cr2 < TASK_SIZE_MAX)
+		seq_buf_puts(line, ", in user space");
+	else if (space && fault->cr2 - fastcall_base() < PGDIR_SIZE)
+		put_region(line, fault, find_neighbours(space, fc, fault->cr2));
+	else
+		seq_buf_puts(line, ", in kernel space");
+}
+
+static bool is_stack_overflow(const struct fastcall_fault *fault)
+{
+	return fault->vector == X86_TRAP_DF &&
+	       fault->cr2 - fastcall_base() < FASTCALL_HANDLES_OFFSET;
+}
+
+static const char *vector_name(const struct fastcall_fault *fault)
+{
+	if (is_stack_overflow(fault))
+		return "#DF, stack overflow";
+
+	switch (fault->vector) {
+	case X86_TRAP_DE: return "#DE";
+	case X86_TRAP_BP: return "#BP";
+	case X86_TRAP_UD: return "#UD";
+	case X86_TRAP_DF: return "#DF";
+	case X86_TRAP_SS: return "#SS";
+	case X86_TRAP_GP: return "#GP";
+	case X86_TRAP_PF: return "#PF";
+	case X86_TRAP_AC: return "#AC";
+	case X86_TRAP_CP: return "#CP";
+	default: return "exception";
+	}
+}
+
+/* So early, the saved index may still be that of the previous call. */
+static bool before_call(unsigned long ip)
+{
+	const u8 *at = (const u8 *)ip;
+
+	return (at >= fastcall_dispatch && at < fastcall_dispatch_call) ||
+	       (ip >= (unsigned long)entry_SYSCALL_64 &&
+		ip < (unsigned long)entry_SYSCALL_64_safe_stack);
+}
+
+/* Runs with interrupts off, and under RCU. @space and @fc may be NULL. */
+void fastcall_report(const struct fastcall_fault *fault, const struct fastcall_space *space,
+		     const struct fastcall *fc, unsigned long index)
+{
+	bool in_text = fc && fault->ip - fc->text < fc->text_size;
+	DECLARE_SEQ_BUF(line, 512);
+
+	if (before_call(fault->ip))
+		seq_buf_puts(&line, "the dispatcher");
+	else
+		seq_buf_printf(&line, "%s/%s (index %lu)",
+			       fc ? fc->provider_name : "-", fc ? fc->name : "-", index);
+
+	seq_buf_printf(&line, " raised vector %u (%s) at ", fault->vector, vector_name(fault));
+	if (in_text)
+		seq_buf_printf(&line, "offset %#lx", fault->ip - fc->text);
+	else
+		seq_buf_printf(&line, "%pS, outside its text", (void *)fault->ip);
+	seq_buf_printf(&line, ", error code %#lx",
+		       (long)fault->error_code == -1 ? 0 : fault->error_code);
+
+	if (fault->vector == X86_TRAP_PF)
+		seq_buf_printf(&line, ", address %#lx", fault->cr2);
+	if (fault->vector == X86_TRAP_PF || is_stack_overflow(fault))
+		put_target(&line, fault, space, fc);
+
+	/* The module has the blob's debug information. */
+	if (in_text && fc->provider->owner)
+		seq_buf_printf(&line, " [%s]", module_name(fc->provider->owner));
+
+	pr_err("killing %s[%d]: %s\n", current->comm, task_tgid_nr(current), seq_buf_str(&line));
+}
