@@ -6,6 +6,11 @@
 #include <linux/linkage.h>
 #include <asm/fastcall_layout.h>
 
+/* These break the calling convention on purpose. */
+.set underflow.unchecked, 1
+.set deep.unchecked, 1
+.set jump.unchecked, 1
+
 .text
 
 SYM_FUNC_START(clobber)
@@ -67,7 +72,7 @@ SYM_FUNC_START(deep)
 	ud2
 SYM_FUNC_END(deep)
 
-/* By way of RET, since the build refuses an indirect jump. */
+/* By way of RET, which needs no ENDBR64 at its target. */
 SYM_FUNC_START(jump)
 	endbr64
 	pushq	%rsi

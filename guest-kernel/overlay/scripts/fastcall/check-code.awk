@@ -1,123 +1,60 @@
 # SPDX-License-Identifier: GPL-2.0-only
 #
-# Reads `objdump --syms --disassemble --no-show-raw-insn` of a linked blob, and
-# fails if its instructions break the rules of fastcall space.
+# Refuses the instructions that have no place in fastcall space. Follows
+# listing.awk.
 
 BEGIN {
-	# A quarter of the stack, which leaves room for a few levels of calls.
-	FRAME_LIMIT = 1024
-
-	PREFIX = "^(lock|rep[a-z]*|notrack|bnd|data16|addr32|rex[.A-Z]*|[cdes]s) +"
-	VECTOR_OPERAND = "%([xyzt]?mm[0-9]|st|k[0-7])"
-	VECTOR_STATE = "^(f[a-z0-9]+|emms|vzero[a-z]+|v?(ld|st)mxcsr|xsave.*|xrstor.*)$"
+	VECTOR_OPERAND = "%([xyzt]?mm[0-9]|st|k[0-7]|bnd[0-3])"
+	VECTOR_STATE = any_of("f[a-z0-9]+ wait emms vzero[a-z]+ v?(ld|st)mxcsr v?cvt[a-z0-9]+ " \
+			      "xsave.* xrstor.* (ld|st)tilecfg tilerelease wrpkru")
 
 	# These let interrupts in, or leave ring 0 behind the dispatcher's back.
-	FORBIDDEN = "^(sti|hlt|popf.?|swapgs|int|iret.?|lret.?|sys(call|enter|ret.?|exit.?))$"
+	LEAVES = any_of("sti cli hlt popf.? int int1 icebp iret.? uiret eret[su] lret.? " \
+			"sys(call|enter|ret.?|exit.?) rsm")
+
+	SEGMENT = any_of("swapgs (rd|wr)[fg]sbase l[fgs]s lkgs")
+
+	# The dispatcher restores none of the CPU's own state. INVLPG, MONITOR, MWAIT
+	# and RDPMC change none of it, and are allowed.
+	SYSTEM = any_of("stac clac (rd|wr)msr.* u(rd|wr)msr xsetbv clts lmsw.? l[gil]dt.? ltr.? " \
+			"ins?[bwl]? outs?[bwl]? invd wb(no)?invd inv(pcid|ept|vpid|lpga|lpgb) tlbsync " \
+			"vm(call|mcall|func|gexit|launch|resume|xon|xoff|clear|ptrld|ptrst) " \
+			"vm(read|write|run|load|save) stgi clgi skinit getsec encl[suv] seam.* tdcall " \
+			"pconfig pvalidate psmash rmp.* hreset loadiwkey clui stui senduipi " \
+			"incssp. wru?ss. rstorssp saveprevssp (set|clr)ssbsy")
 }
 
-function refuse(cause) {
-	printf "%s: error: %s: %s\n", file, symbol, cause
-	failed = 1
-}
+function check_instruction(i,	op, args) {
+	op = mnemonic[i]
+	args = operands[i]
 
-function hex(digits,	i, value) {
-	sub(/^\$?0x/, "", digits)
-	for (i = 1; i <= length(digits); i++)
-		value = value * 16 + index("0123456789abcdef", substr(digits, i, 1)) - 1
-	return value
-}
-
-# Adds up all that a function takes, on whichever path: an upper bound.
-function grow_frame(bytes) {
-	if (frame <= FRAME_LIMIT && frame + bytes > FRAME_LIMIT)
-		refuse("stack frame of " frame + bytes " bytes; the limit is " FRAME_LIMIT)
-	frame += bytes
-}
-
-function check_stack(mnemonic, operands,	amount, negative) {
-	if (mnemonic ~ /^push/)
-		grow_frame(8)
-	if (operands !~ /,%rsp$/)
-		return
-
-	amount = operands
-	sub(/[,(].*/, "", amount)
-	negative = amount ~ /^\$0xffffffff........$/
-
-	if (mnemonic ~ /^sub/ && amount !~ /^\$/)
-		refuse("stack frame of variable size")
-	else if (mnemonic ~ /^sub/ && !negative)
-		grow_frame(hex(amount))
-	else if (mnemonic ~ /^(add|and)/ && negative)
-		grow_frame(2 ^ 32 - hex(substr(amount, 12)))
-	else if (mnemonic ~ /^lea/ && operands ~ /^-0x[0-9a-f]+\(%rsp\)/)
-		grow_frame(hex(substr(amount, 2)))
-}
-
-function check_branch(operands) {
-	if (operands ~ /^\*/) {
-		refuse("indirect branch, which may be a call out of the blob")
-		return
-	}
-	sub(/^0x/, "", operands)
-	branches++
-	branch_target[branches] = operands
-	branch_symbol[branches] = symbol
-}
-
-# The symbol table: Value Flags Section Size [Visibility] Name
-/^[0-9a-f]+ .*F \.text\t/ {
-	if ($2 == "g") {
-		entry[$NF] = 1
-		entries++
-	}
-	function_symbol[$NF] = 1
-	next
-}
-
-/^[0-9a-f]+ <.*>:$/ {
-	label = substr($2, 2, length($2) - 3)
-	if (label in function_symbol) {
-		symbol = label
-		frame = 0
-		at_entry = label in entry
-	}
-	next
-}
-
-/^ *[0-9a-f]+:\t/ {
-	instruction_at[substr($1, 1, length($1) - 1)] = 1
-	sub(/^[^\t]*\t/, "")
-	sub(/ *[#<].*/, "")
-	while (sub(PREFIX, ""))
-		;
-
-	if (at_entry && $1 != "endbr64")
-		refuse("does not start with endbr64")
-	at_entry = 0
-
-	if ($2 ~ /%[fg]s:/ || $1 ~ /^[fg]s$/)
-		refuse("access through FS or GS, which are the user's: " $0)
-	else if ($2 ~ VECTOR_OPERAND || $1 ~ VECTOR_STATE)
-		refuse("vector register or state, which is the user's: " $0)
-	else if ($1 ~ FORBIDDEN)
-		refuse("forbidden instruction: " $0)
-	else if ($1 ~ /^(l?call|l?jmp|j|loop)/)
-		check_branch($2)
-	else
-		check_stack($1, $2)
+	if (args ~ /%[fg]s:/ || op ~ /^[fg]s$/)
+		refuse(i, "access through FS or GS, which are the user's",
+		       "index per-CPU state with fastcall_cpu()")
+	else if (args ~ VECTOR_OPERAND || op ~ VECTOR_STATE)
+		refuse(i, "vector register or state, which is the user's", "use general registers")
+	else if (op ~ LEAVES)
+		refuse(i, "forbidden instruction",
+		       "interrupts are off and must stay so, and a function ends with ret")
+	else if (op ~ SEGMENT || args ~ /,%[c-gs]s$/ || (op ~ /^pop/ && args ~ /^%[fg]s$/))
+		refuse(i, "forbidden instruction",
+		       "segment registers and their bases are the user's, so leave them alone")
+	else if (op ~ SYSTEM || args ~ /%(cr|db|dr)[0-9]/)
+		refuse(i, "forbidden instruction", "do privileged work in the provider's kernel code")
+	else if (op ~ /^l?(call|jmp)/ && args ~ /^\*/)
+		refuse(i, "indirect branch, which may be a call out of the blob",
+		       "use a switch in place of a function pointer")
 }
 
 END {
-	for (i = 1; i <= branches; i++) {
-		symbol = branch_symbol[i]
-		if (!(branch_target[i] in instruction_at))
-			refuse("call out of the blob, to 0x" branch_target[i])
-	}
+	for (i = 1; i <= count; i++)
+		check_instruction(i)
 
-	if (!entries) {
-		printf "%s: error: no global function\n", file
-		failed = 1
+	for (name in entry) {
+		entries++
+		if (!(entry[name] in instruction_at) || mnemonic[instruction_at[entry[name]]] != "endbr64")
+			fail(name ": does not start with endbr64; make that its first instruction")
 	}
-	exit failed
+	if (!entries)
+		fail("no global function; define one with FASTCALL_DEFINE() or SYM_FUNC_START()")
 }

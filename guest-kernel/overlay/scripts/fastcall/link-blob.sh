@@ -21,7 +21,9 @@ printf '%s\n' "$listing" | awk -v file="$object" -f "$scripts/check-object.awk" 
 trap 'rm -f "$elf.tmp"' EXIT
 "$LD" -m elf_x86_64 -z noexecstack -e 0 -T "$scripts/blob.lds" -o "$elf.tmp" "$object"
 
-listing=$("$OBJDUMP" --syms --disassemble --no-show-raw-insn "$elf.tmp")
-printf '%s\n' "$listing" | awk -v file="$object" -f "$scripts/check-code.awk" >&2
+listing=$("$OBJDUMP" --syms --disassemble --disassemble-zeroes --line-numbers \
+	--no-show-raw-insn "$elf.tmp")
+printf '%s\n' "$listing" | awk -v file="$object" -f "$scripts/listing.awk" \
+	-f "$scripts/check-code.awk" -f "$scripts/effects.awk" -f "$scripts/check-flow.awk" >&2
 
 mv "$elf.tmp" "$elf"
