@@ -5,6 +5,7 @@
 #include <linux/io.h>
 #include <linux/pci.h>
 #include <linux/platform_device.h>
+#include <linux/sched/signal.h>
 
 #include "device.h"
 #include "pmem.h"
@@ -20,18 +21,40 @@ static_assert(CELL_SIZE == 128 && offsetof(struct fastcall_pmem_cell, reserved) 
 #define PCI_DEVICE_ID_IVSHMEM	0x1110
 #define IVSHMEM_BAR		2
 
+/* All of it, as a later grant can be for any record. */
+static int check_blank(const struct fcdev *dev, u64 from)
+{
+	while (from < dev->info.memory_size) {
+		size_t size = min_t(u64, dev->info.memory_size - from, SZ_1M);
+
+		if (memchr_inv(dev->memory + from, 0, size))
+			return -EMEDIUMTYPE;
+		if (fatal_signal_pending(current))
+			return -EINTR;
+
+		from += size;
+		cond_resched();
+	}
+
+	return 0;
+}
+
 /* Blank memory becomes ours at its first grant. Other data is never overwritten. */
 static int claim(struct fcdev *dev)
 {
 	u64 *header = dev->memory;
+	int err;
 
 	if (header[0] == FASTCALL_PMEM_MAGIC)
 		return header[1] == FASTCALL_PMEM_VERSION ? 0 : -EMEDIUMTYPE;
 
 	/* An earlier claim may have got as far as the version. */
-	if (header[0] || header[1] > FASTCALL_PMEM_VERSION ||
-	    memchr_inv(header + 2, 0, min(dev->info.memory_size, SZ_1M) - 2 * sizeof(*header)))
+	if (header[0] || header[1] > FASTCALL_PMEM_VERSION)
 		return -EMEDIUMTYPE;
+
+	err = check_blank(dev, 2 * sizeof(*header));
+	if (err)
+		return err;
 
 	WRITE_ONCE(header[1], FASTCALL_PMEM_VERSION);
 	WRITE_ONCE(header[0], FASTCALL_PMEM_MAGIC);

@@ -48,6 +48,17 @@ fn owners_share_a_page_and_nothing_else(engine: &str) {
     assert_eq!(next_boot.finish().expect(0), "update 2: three\n");
 }
 
+#[test]
+fn a_file_with_data_anywhere_is_not_taken_for_blank() {
+    let folder = folder_with(&["record"]);
+    let mut data = vec![0; 4 << 20];
+    data[(4 << 20) - 1] = 1;
+    fs::write(folder.path("pmem"), &data).unwrap();
+    let options = "--pmem pmem --grant pmem -- ./record pmem 0 text";
+    assert_contains(&boot(&folder, "run", "qemu", options).finish().stderr(), "use a blank file");
+    assert!(fs::read(folder.path("pmem")).unwrap() == data);
+}
+
 fn mnemonic(instruction: &str) -> &str {
     match instruction.split_whitespace().next().unwrap() {
         "clwb" | "clflush" => "flush",
