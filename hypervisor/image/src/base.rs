@@ -5,13 +5,13 @@ use std::env;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use crate::download::{self, Download, PINNED_RELEASE};
+use crate::download::{self, Download};
 use crate::error::Context;
 use crate::key::Key;
 use crate::mirror::{Listing, Stamp};
 use crate::progress::Progress;
 use crate::runner::{self, Runner};
-use crate::{Error, files};
+use crate::{Error, Sources, files, privacy};
 
 /// The default source, from the Debian package `linux-source-6.12`.
 pub const DEBIAN_SOURCE: &str = "/usr/src/linux-source-6.12.tar.xz";
@@ -23,7 +23,8 @@ const NOT_UNPACKED: [&str; 2] = ["drivers/gpu/drm/amd/include/asic_reg", "arch/*
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Recipe {
     /// A Linux 6.12 tree or tarball, which is only read. Without one, `FCLAB_KERNEL_SOURCE` is
-    /// used, then [`DEBIAN_SOURCE`], and failing that a download of [`PINNED_RELEASE`].
+    /// used, then [`DEBIAN_SOURCE`], and failing that a download of
+    /// [`PINNED_RELEASE`](crate::PINNED_RELEASE).
     pub source: Option<PathBuf>,
     /// Adds guest-kernel/config/debug.config to the configuration.
     pub debug: bool,
@@ -40,6 +41,8 @@ impl Recipe {
 pub(crate) struct Base {
     pub(crate) path: PathBuf,
     pub(crate) kind: Kind,
+    /// Whether every user can read it.
+    pub(crate) is_public: bool,
     /// What makes `path` exist. An image is found without it.
     download: Option<Download>,
 }
@@ -51,28 +54,30 @@ pub(crate) enum Kind {
 }
 
 impl Base {
-    pub(crate) fn find(recipe: &Recipe, cache: &Path) -> Result<Self, Error> {
+    pub(crate) fn find(recipe: &Recipe, sources: &Sources, cache: &Path) -> Result<Self, Error> {
         let named = match recipe.named_source() {
             Some(path) => path,
             None if uses_debians_source() => DEBIAN_SOURCE.into(),
             None => {
-                let download = Download::new(cache);
-                let kind = Kind::Tarball(Key::new().with(PINNED_RELEASE).finish());
-                return Ok(Self { path: download.path(), kind, download: Some(download) });
+                let download = Download::new(sources, cache)?;
+                let kind = Kind::Tarball(Key::new().with(&download.sum).finish());
+                let path = download.path();
+                return Ok(Self { path, kind, is_public: true, download: Some(download) });
             }
         };
         let unreadable = |cause: std::io::Error| refusal(&named, &cause.to_string());
         let path = named.canonicalize().map_err(unreadable)?;
         let metadata = path.metadata().map_err(unreadable)?;
+        let mut is_public = privacy::is_public(&path);
         let kind = if metadata.is_dir() {
             check_version(&path, &named)?;
-            Kind::Tree(Listing::of(&path)?)
+            Kind::Tree(Listing::of(&path, |it| is_public &= privacy::is_open(it))?)
         } else if metadata.is_file() {
             Kind::Tarball(Stamp::of(&metadata).add_to(Key::new()).finish())
         } else {
             return Err(refusal(&named, "it is neither a file nor a folder"));
         };
-        Ok(Self { path, kind, download: None })
+        Ok(Self { path, kind, is_public, download: None })
     }
 
     /// Changes when the contents do.

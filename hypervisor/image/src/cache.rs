@@ -6,13 +6,16 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use crate::download::Download;
-use crate::module::Module;
+use crate::module::{Module, Target};
 use crate::prebuilt::{self, Prebuilt};
 use crate::store::Store;
 use crate::tree::Plan;
 use crate::workdir::WorkDir;
-use crate::{Error, Image, Recipe, Sources, WorkTree, files, location, programs, progress};
+use crate::{
+    Error, Image, Recipe, Sources, WorkTree, custom, files, location, privacy, programs, progress,
+};
 
+pub(crate) const KERNEL_TREES: &str = "work/kernels";
 const KEEP_TREES: usize = 3;
 
 /// Asks backup tools to leave a folder out (the Cache Directory Tagging Specification).
@@ -70,7 +73,13 @@ impl Cache {
 
     fn find_or_build(&self, plan: &Plan) -> Result<Image, Error> {
         match Image::find(&self.images(), &plan.image_key) {
-            Some(image) => Ok(image),
+            Some(image) if plan.base.is_public => Ok(image),
+            Some(image) => {
+                // The source may have been public when it was built. The cache may be read-only.
+                let tree = self.root.join(KERNEL_TREES).join(plan.tree_name());
+                let _ = [image.dir(), &tree].map(privacy::close);
+                Ok(image)
+            }
             None => self.build(plan).map(|(_, image)| image),
         }
     }
@@ -109,9 +118,9 @@ impl Cache {
     }
 
     /// The tarball of [`PINNED_RELEASE`](crate::PINNED_RELEASE), downloaded if need be from
-    /// `FCLAB_KERNEL_MIRROR` or else kernel.org, and checked against the published checksum.
+    /// `FCLAB_KERNEL_MIRROR` or else kernel.org, and checked against the pinned checksum.
     pub fn download_source(&self) -> Result<PathBuf, Error> {
-        let download = Download::new(&self.root);
+        let download = Download::new(&self.sources, &self.root)?;
         download.fetch().map(|()| download.path())
     }
 
@@ -123,21 +132,49 @@ impl Cache {
         built_tree: Option<&Path>,
         dir: &Path,
     ) -> Result<Vec<PathBuf>, Error> {
-        let module = Module::read(dir, &self.root)?;
+        let module = Module::find(dir, &self.root)?;
         if let Some(tree) = built_tree {
-            return module.build(tree, None);
+            return module.build(tree, Target::FOREIGN);
         }
         if let Some(prebuilt) = self.prebuilt(recipe) {
             let key = prebuilt.kernel_key();
-            let build = || module.build(&prebuilt.headers(&self.root)?, Some(&key));
-            return module.cached(&key).map_or_else(build, Ok);
+            let target = Target { key: Some(&key), is_public: true };
+            let build = || module.build(&prebuilt.headers(&self.root)?, target);
+            return module.cached(&key)?.map_or_else(build, Ok);
         }
         let plan = self.plan(recipe)?;
-        if let Some(modules) = module.cached(&plan.kernel_key) {
+        if let Some(modules) = module.cached(&plan.kernel_key)? {
             return Ok(modules);
         }
         let (tree, _) = self.build(&plan)?;
-        module.build(&tree.build_dir(), Some(&plan.kernel_key))
+        let target = Target { key: Some(&plan.kernel_key), is_public: plan.base.is_public };
+        module.build(&tree.build_dir(), target)
+    }
+
+    /// As [`Self::module`], against the very kernel of `image`. With another configuration or
+    /// other headers, a module would load and then misread the kernel's structs.
+    pub fn module_for(&self, image: &Image, dir: &Path) -> Result<Vec<PathBuf>, Error> {
+        let bundled = Recipe::default();
+        if self.cached_kernel(&bundled).ok().flatten().is_some_and(|it| it.key() == image.key()) {
+            return self.module(&bundled, None, dir);
+        }
+        let module = Module::find(dir, &self.root)?;
+        let is_current: [(_, fn(&WorkTree) -> bool); 2] =
+            [(KERNEL_TREES, |it| it.finished().is_some()), (custom::TREES, custom::is_as_built)];
+        for (parent, is_current) in is_current.map(|(name, check)| (self.root.join(name), check)) {
+            for path in files::children(&parent).unwrap_or_default().iter().filter(|it| it.is_dir())
+            {
+                let name = path.file_name().unwrap_or_default().to_string_lossy();
+                let mut tree = WorkTree { dir: WorkDir::open(&parent, &name)? };
+                if image.came_from(&tree) {
+                    tree.dir.lock.shared()?;
+                    if image.came_from(&tree) && is_current(&tree) {
+                        return module.build(&tree.build_dir(), Target::FOREIGN);
+                    }
+                }
+            }
+        }
+        Err(Error::ObjectsGone(image.dir().into()))
     }
 
     /// The C selftests, built if need be, sorted by name.
@@ -173,7 +210,7 @@ impl Cache {
 
     /// Gives the plan's tree, current and under a shared lock, and its image.
     fn build(&self, plan: &Plan) -> Result<(WorkTree, Image), Error> {
-        let dir = WorkDir::open(&self.root.join("work/kernels"), &plan.tree_name())?;
+        let dir = WorkDir::open(&self.root.join(KERNEL_TREES), &plan.tree_name())?;
         let mut tree = WorkTree { dir };
         let mut built = false;
         // This polls, because blocking on the exclusive lock would go on waiting while another
@@ -198,7 +235,7 @@ impl Cache {
     fn update(&self, tree: &WorkTree, plan: &Plan) -> Result<(), Error> {
         let started = Instant::now();
         files::write(&self.root.join("work/CACHEDIR.TAG"), CACHE_TAG)?;
-        if let Err(error) = tree.update(plan) {
+        if let Err(error) = tree.update(plan, &self.root.join("edited")) {
             // A source that was refused must not push a real tree out of the cache.
             if matches!(error, Error::BadSource { .. } | Error::NoSource | Error::Download { .. }) {
                 files::remove(&tree.dir.path)?;

@@ -12,19 +12,19 @@ use std::process::{Command, Stdio};
 
 use rustix::process::getpgrp;
 use rustix::termios::tcgetpgrp;
-use sha2::{Digest, Sha256};
 
 use crate::error::Context;
-use crate::progress::Progress;
+use crate::progress::{Progress, notice};
 use crate::store::Store;
-use crate::{Error, files, prerequisites};
+use crate::{Error, Sources, files, prerequisites};
 
-/// The release that is downloaded. The patches are kept current against it.
-pub const PINNED_RELEASE: &str = "6.12.122";
+/// The release that is downloaded. Its SHA-256 is in guest-kernel/config/linux.sha256.
+pub const PINNED_RELEASE: &str = "6.12.119";
+
+/// Among the guest's sources, in the format of `sha256sum`. A mirror's own list proves nothing.
+pub(crate) const CHECKSUMS: &str = "guest-kernel/config/linux.sha256";
 
 const KERNEL_ORG: &str = "https://cdn.kernel.org/pub/linux/kernel/v6.x";
-const SUMS: &str = "sha256sums.asc";
-const SUMS_MAX: u64 = 16 << 20;
 const TARBALL_MAX: u64 = 1 << 30;
 
 /// The folder's address in `FCLAB_KERNEL_MIRROR`.
@@ -37,34 +37,49 @@ pub(crate) fn named_mirror() -> Option<String> {
 pub(crate) struct Download {
     store: Store,
     name: String,
+    /// The SHA-256 that it must have.
+    pub(crate) sum: String,
 }
 
 impl Download {
-    pub(crate) fn new(cache: &Path) -> Self {
-        Self { store: Store(cache.join("sources")), name: format!("linux-{PINNED_RELEASE}.tar.xz") }
+    pub(crate) fn new(sources: &Sources, cache: &Path) -> Result<Self, Error> {
+        let name = format!("linux-{PINNED_RELEASE}.tar.xz");
+        let sums = String::from_utf8_lossy(sources.require(CHECKSUMS)?);
+        let sum = sums.lines().find_map(|line| line.strip_suffix(&name)?.strip_suffix("  "));
+        let sum = sum.ok_or_else(|| Error::IncompleteSources(format!("the SHA-256 of {name}")))?;
+        Ok(Self { store: Store(cache.join("sources")), sum: sum.into(), name })
     }
 
     pub(crate) fn path(&self) -> PathBuf {
-        self.store.0.join(PINNED_RELEASE).join(&self.name)
+        self.dir().join(&self.name)
     }
 
-    pub(crate) fn is_done(&self) -> bool {
-        self.store.get::<String>(PINNED_RELEASE).is_some()
+    fn dir(&self) -> PathBuf {
+        self.store.0.join(PINNED_RELEASE)
     }
 
     /// For a build, which goes online only if the user has named a mirror or says yes.
     pub(crate) fn fetch_if_allowed(&self) -> Result<(), Error> {
-        if self.is_done() || named_mirror().is_some() || user_agrees() {
-            self.fetch()
-        } else {
-            Err(Error::NoSource)
-        }
+        self.fetch_if(|| named_mirror().is_some() || user_agrees())
     }
 
-    /// Afterwards [`Self::path`] is a file with the published checksum.
+    /// Afterwards [`Self::path`] is a file with the pinned checksum.
     pub(crate) fn fetch(&self) -> Result<(), Error> {
-        if self.is_done() {
-            return Ok(());
+        self.fetch_if(|| true)
+    }
+
+    fn fetch_if(&self, is_allowed: impl FnOnce() -> bool) -> Result<(), Error> {
+        // Whatever put a file there, it is not taken on trust.
+        if self.path().is_file() {
+            if files::sha256(&self.path())? == self.sum {
+                return Ok(());
+            }
+            let path = self.path();
+            notice(&format!("deleting {}, which is not Linux {PINNED_RELEASE}", path.display()));
+            files::remove(&self.dir())?;
+        }
+        if !is_allowed() {
+            return Err(Error::NoSource);
         }
         prerequisites::require(vec![prerequisites::CURL])?;
         let mirror = named_mirror().unwrap_or_else(|| KERNEL_ORG.into());
@@ -75,39 +90,22 @@ impl Download {
         self.store.publish(PINNED_RELEASE, fill).map(drop)
     }
 
-    /// Gives the checksum.
-    fn fetch_to(&self, mirror: &str, file: &Path) -> Result<String, Error> {
-        let [sums_url, url] = [SUMS, &self.name].map(|name| format!("{mirror}/{name}"));
+    fn fetch_to(&self, mirror: &str, file: &Path) -> Result<(), Error> {
+        let url = format!("{mirror}/{}", self.name);
         let _progress = Progress::new(&format!("downloading {url}"));
-        let mut sums = Vec::new();
-        transfer(&sums_url, SUMS_MAX, |bytes| {
-            sums.extend_from_slice(bytes);
-            Ok(())
-        })?;
-        let published = sum_of(&self.name, &String::from_utf8_lossy(&sums))
-            .ok_or_else(|| failure(&sums_url, format!("it has no checksum of {}", self.name)))?;
-
-        let (mut output, mut hash) = (File::create(file).context("create", file)?, Sha256::new());
-        transfer(&url, TARBALL_MAX, |bytes| {
-            hash.update(bytes);
-            output.write_all(bytes).context("write", file)
-        })?;
-        match format!("{:x}", hash.finalize()) {
-            found if found == published => Ok(found),
-            found => {
-                Err(failure(&url, format!("its SHA-256 is {found}, and {SUMS} has {published}")))
-            }
+        let mut output = File::create(file).context("create", file)?;
+        transfer(&url, TARBALL_MAX, |bytes| output.write_all(bytes).context("write", file))?;
+        match files::sha256(file)? {
+            found if found == self.sum => Ok(()),
+            found => Err(failure(
+                &url,
+                format!(
+                    "its SHA-256 is {found}, and that of Linux {PINNED_RELEASE} is {}",
+                    self.sum
+                ),
+            )),
         }
     }
-}
-
-/// Finds a file's line among those of `sha256sum`, which PGP's armour may surround.
-fn sum_of(name: &str, sums: &str) -> Option<String> {
-    sums.lines().find_map(|line| {
-        let (sum, file) = line.trim_start_matches('\u{feff}').split_once(' ')?;
-        let is_sum = sum.len() == 64 && sum.bytes().all(|byte| byte.is_ascii_hexdigit());
-        (is_sum && file.trim().trim_start_matches('*') == name).then(|| sum.to_ascii_lowercase())
-    })
 }
 
 /// Hands the body at `url` to `take`, piece by piece. curl writes to a pipe, so it ends with fclab.
@@ -175,12 +173,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_files_own_line_counts() {
-        let [ours, other] = ["aB", "cd"].map(|digits| digits.repeat(32));
-        for form in ["SUM  a.xz\n", "SUM *a.xz\r\n", "\u{feff}SUM a.xz "] {
-            let sums = format!("Hash: a.xz\n{other}  a.xz.sign\n{}", form.replace("SUM", &ours));
-            assert_eq!(sum_of("a.xz", &sums), Some("ab".repeat(32)), "{form:?}");
-        }
-        assert_eq!(sum_of("a.xz", &format!("{}  a.xz\n{other}  ba.xz", &ours[1..])), None);
+    fn the_pinned_release_has_a_checksum() {
+        let sum = Download::new(&Sources::embedded(), Path::new("")).unwrap().sum;
+        assert!(sum.len() == 64 && sum.bytes().all(|it| b"0123456789abcdef".contains(&it)));
     }
 }

@@ -19,6 +19,10 @@ pub enum Error {
     #[error("cannot {action} {}: {cause}; {}", path.display(), io_fix(cause))]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
 
+    /// A file in a folder of the user's cannot be written.
+    #[error(transparent)]
+    Output(#[from] fclab_output::Error),
+
     /// The fallback cache folder could be written by someone else.
     #[error("{} is not a private folder of yours; set FCLAB_CACHE to another folder", .0.display())]
     UnsafeCache(PathBuf),
@@ -101,6 +105,13 @@ pub enum Error {
         .0.display()
     )]
     UnbuiltTree(PathBuf),
+
+    /// The objects that an image was linked from have been rebuilt or deleted since.
+    #[error(
+        "no module can be built for the kernel in {0:?}, as the cache no longer has its objects; \
+         build it again, or name its tree with -k"
+    )]
+    ObjectsGone(PathBuf),
 
     /// Something is where a new folder should go.
     #[error("{0:?} is in the way; name a new or empty folder")]

@@ -1,14 +1,16 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! File operations that a kill cannot leave half done, with errors that name the path.
 
-use std::fs::{self, Permissions};
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use fclab_output::Output;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use sha2::{Digest, Sha256};
 use walkdir::DirEntry;
 
 use crate::Error;
@@ -57,6 +59,13 @@ pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
     fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).context("read", path)
 }
 
+/// Of a file of any size, in hex.
+pub(crate) fn sha256(path: &Path) -> Result<String, Error> {
+    let mut hash = Sha256::new();
+    File::open(path).and_then(|mut file| io::copy(&mut file, &mut hash)).context("read", path)?;
+    Ok(format!("{:x}", hash.finalize()))
+}
+
 /// The file at `path`, or `None` if there is none.
 pub(crate) fn read(path: &Path) -> Result<Option<Contents>, Error> {
     match fs::read(path) {
@@ -69,8 +78,8 @@ pub(crate) fn read(path: &Path) -> Result<Option<Contents>, Error> {
     }
 }
 
-/// Makes `path` hold `wanted`, or nothing. A file that is already right keeps its time stamp,
-/// which is what spares make the work.
+/// Makes `path`, which is in the cache, hold `wanted` or nothing. A file that is already right
+/// keeps its time stamp, which is what spares make the work.
 pub(crate) fn update(path: &Path, wanted: Option<&Contents>) -> Result<(), Error> {
     if read(path)?.as_ref() == wanted {
         return Ok(());
@@ -82,17 +91,33 @@ pub(crate) fn update(path: &Path, wanted: Option<&Contents>) -> Result<(), Error
     let mut partial = path.as_os_str().to_owned();
     partial.push("~");
     let partial = Path::new(&partial);
+    remove(partial)?;
     let mode = if wanted.executable { 0o755 } else { 0o644 };
-    fs::write(partial, &wanted.bytes).context("write", path)?;
-    fs::set_permissions(partial, Permissions::from_mode(mode)).context("write", path)?;
+    let file = File::options().write(true).create_new(true).mode(mode).open(partial);
+    file.and_then(|mut file| file.write_all(&wanted.bytes)).context("write", path)?;
     if path.is_dir() {
         remove(path)?;
     }
     rename(partial, path)
 }
 
+/// Writes a file in a folder of the user's. Nothing else there is touched, and an old file stays
+/// whole until the new one is.
+pub(crate) fn deliver(path: &Path, contents: &Contents) -> Result<(), Error> {
+    path.parent().map_or(Ok(()), fs::create_dir_all).map_err(fclab_output::Error::at(path))?;
+    Ok(Output::claim(path)?.write_with(|mut file| {
+        let mode = file.metadata()?.mode();
+        // Whoever may read it may run it.
+        let runners = if contents.executable { (mode & 0o444) >> 2 } else { 0 };
+        if mode & 0o111 != runners {
+            file.set_permissions(Permissions::from_mode(mode & !0o111 | runners))?;
+        }
+        file.write_all(&contents.bytes)
+    })?)
+}
+
 pub(crate) fn write(path: &Path, bytes: impl Into<Vec<u8>>) -> Result<(), Error> {
-    update(path, Some(&Contents { bytes: bytes.into().into(), executable: false }))
+    update(path, Some(&Contents::plain(bytes)))
 }
 
 /// Reads one of the cache's own records. A damaged one counts as absent.
@@ -127,7 +152,7 @@ pub(crate) fn is_older_than(path: &Path, age: Duration) -> bool {
 }
 
 pub(crate) fn touch(path: &Path) -> Result<(), Error> {
-    let file = fs::File::options().append(true).create(true).open(path);
+    let file = File::options().append(true).create(true).open(path);
     file.and_then(|file| file.set_modified(SystemTime::now())).context("write", path)
 }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::progress::Progress;
 use crate::runner::{self, Runner};
 use crate::store::{Entry, Store};
-use crate::{Error, WorkTree, files, module};
+use crate::{Error, WorkTree, files, module, privacy};
 
 const BZIMAGE: &str = "bzImage";
 const VMLINUX: &str = "vmlinux";
@@ -32,6 +32,8 @@ pub(crate) struct Origin<'a> {
     pub(crate) key: &'a str,
     pub(crate) source: &'a Path,
     pub(crate) debug: bool,
+    /// Whether every user can read that source.
+    pub(crate) is_public: bool,
 }
 
 /// A built kernel in the cache. Its files never change, and stay for at least ten minutes.
@@ -105,6 +107,12 @@ impl Image {
         Self::find(&Store(dir.parent()?.into()), dir.file_name()?.to_str()?)
     }
 
+    /// Whether this is the kernel that `tree` has last built.
+    pub(crate) fn came_from(&self, tree: &WorkTree) -> bool {
+        let sums = [self.bzimage(), tree.output_dir().join(BZIMAGE)].map(|it| files::sha256(&it));
+        matches!(sums, [Ok(ours), Ok(theirs)] if ours == theirs)
+    }
+
     pub(crate) fn find(store: &Store, key: &str) -> Option<Self> {
         store.get(key).map(|entry| Self { entry, key: key.to_owned(), built: false })
     }
@@ -112,6 +120,9 @@ impl Image {
     /// Publishes what a current tree has exported.
     pub(crate) fn publish(store: &Store, tree: &WorkTree, origin: Origin) -> Result<Self, Error> {
         let entry = store.publish(origin.key, |dir| {
+            if !origin.is_public {
+                privacy::close(dir)?;
+            }
             let output = tree.output_dir();
             for name in [BZIMAGE, VMLINUX, BOOT_ELF, CONFIG] {
                 link(&output.join(name), &dir.join(name))?;

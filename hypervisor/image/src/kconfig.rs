@@ -34,10 +34,14 @@ impl Options {
             let refusal = |problem| Error::BadOption { argument: argument.clone(), problem };
             let (name, value) = argument.split_once('=').unwrap_or((argument, "y"));
             let name = name.strip_prefix("CONFIG_").unwrap_or(name);
+            let line = format!("CONFIG_{name}={}", quoted(value));
             if Path::new(argument).is_file() {
                 options.merge(&read_fragment(argument).map_err(refusal)?);
-            } else if is_name(name) && !value.contains(char::is_control) {
-                options.merge(&format!("CONFIG_{name}={}", quoted(value)));
+            } else if is_name(name)
+                && !value.contains(char::is_control)
+                && parse_line(&line).is_some()
+            {
+                options.merge(&line);
             } else {
                 return Err(refusal("it is neither an option nor a file".into()));
             }
@@ -95,9 +99,8 @@ fn read_fragment(path: &str) -> Result<String, String> {
         .trim_start_matches('\u{feff}')
         .replace("\r\n", "\n")
         .replace('\r', "\n");
-    let is_valid = |line: &str| {
-        line.is_empty() || line.starts_with('#') || parse_line(line).is_some_and(|it| is_name(it.0))
-    };
+    let is_valid =
+        |line: &str| line.is_empty() || line.starts_with('#') || parse_line(line).is_some();
     match text.lines().position(|line| !is_valid(line.trim())) {
         Some(index) => Err(format!("line {} is not CONFIG_NAME=VALUE", index + 1)),
         None => Ok(text),
@@ -107,10 +110,37 @@ fn read_fragment(path: &str) -> Result<String, String> {
 fn parse_line(line: &str) -> Option<(&str, &str)> {
     let line = line.trim();
     let (name, value) = match line.strip_prefix("# ") {
-        Some(comment) => (comment.strip_suffix(" is not set")?, "n"),
-        None => line.split_once('=')?,
+        Some(comment) => (without_comment(comment).strip_suffix(" is not set")?, "n"),
+        None => line.split_once('=').and_then(|(name, rest)| Some((name, parse_value(rest)?)))?,
     };
-    name.starts_with("CONFIG_").then_some((name, value))
+    (name.starts_with("CONFIG_") && is_name(name)).then_some((name, value))
+}
+
+fn without_comment(text: &str) -> &str {
+    text.split('#').next().unwrap_or_default().trim_end()
+}
+
+/// As in Kconfig, what follows the value does not count. But a second option is not dropped.
+fn parse_value(text: &str) -> Option<&str> {
+    let text = text.trim_start();
+    let end = if text.starts_with('"') {
+        let mut is_escaped = true;
+        1 + text.find(|c| {
+            let is_end = c == '"' && !is_escaped;
+            is_escaped = c == '\\' && !is_escaped;
+            is_end
+        })?
+    } else {
+        text.find(|c: char| c.is_whitespace() || "#;,".contains(c)).unwrap_or(text.len())
+    };
+    let (value, rest) = text.split_at(end);
+    let value = match &*value.to_ascii_lowercase() {
+        "y" | "yes" => "y",
+        "m" => "m",
+        "n" | "no" => "n",
+        _ => value,
+    };
+    (!without_comment(rest).contains("CONFIG_")).then_some(value)
 }
 
 impl fmt::Display for Options {
@@ -135,6 +165,24 @@ mod tests {
     }
 
     #[test]
+    fn what_follows_a_value_is_dropped() {
+        for (line, value) in [
+            ("CONFIG_A=y # why", "y"),
+            ("CONFIG_A=m\t# not CONFIG_B=y", "m"),
+            ("CONFIG_A=n#why", "n"),
+            ("CONFIG_A=Yes // why", "y"),
+            ("CONFIG_A=0x10 # why", "0x10"),
+            (r#"CONFIG_A="a # \"b\\" # "why""#, r#""a # \"b\\""#),
+            ("# CONFIG_A is not set # why", "n"),
+        ] {
+            assert_eq!(parse_line(line), Some(("CONFIG_A", value)), "{line}");
+        }
+        for line in ["CONFIG_A=y CONFIG_B=y", "CONFIG_A=\"open", "# CONFIG_A is not set, and so"] {
+            assert_eq!(parse_line(line), None, "{line}");
+        }
+    }
+
+    #[test]
     fn arguments_are_options_or_files() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let parse = |text: &str, more: &[&str]| {
@@ -148,6 +196,7 @@ mod tests {
         assert_eq!(options.unwrap().to_string(), expected);
         for (text, more, words) in [
             ("# why\nA=y\n", "B", "line 2"),
+            ("", "A=\"open", "neither"),
             ("", "absent.config", "neither"),
             ("", "A=y\nCONFIG_B=y", "neither"),
         ] {

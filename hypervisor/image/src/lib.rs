@@ -17,6 +17,7 @@
 mod base;
 mod cache;
 mod clean;
+mod copies;
 mod custom;
 mod download;
 mod error;
@@ -32,6 +33,7 @@ mod packages;
 mod patching;
 mod prebuilt;
 mod prerequisites;
+mod privacy;
 mod programs;
 mod progress;
 mod recovery;

@@ -13,6 +13,9 @@ use crate::error::Context;
 use crate::key::Key;
 use crate::{Error, files, select};
 
+/// Linux's largest file has 24 MB. What is larger than this is a core or a disk image.
+const SOURCE_FILE_MAX: u64 = 32 << 20;
+
 /// Size, and modification time in seconds and nanoseconds. Unlike inode numbers and change times,
 /// these look the same from a guest that sees the file over 9p.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -33,16 +36,21 @@ impl Stamp {
 pub(crate) struct Listing(BTreeMap<String, Stamp>);
 
 impl Listing {
-    pub(crate) fn of(tree: &Path) -> Result<Self, Error> {
+    /// Shows each file and folder to `inspect`.
+    pub(crate) fn of(tree: &Path, mut inspect: impl FnMut(&Metadata)) -> Result<Self, Error> {
         let mut listing = BTreeMap::new();
         let is_wanted =
             |entry: &DirEntry| select::is_source(entry.file_name()) && !is_output_folder(entry);
         for entry in WalkDir::new(tree).min_depth(1).into_iter().filter_entry(is_wanted) {
             let entry = entry.context("list", tree)?;
-            if (entry.file_type().is_file() || entry.path_is_symlink())
+            let metadata = entry.metadata().context("read", entry.path())?;
+            if metadata.is_dir() {
+                inspect(&metadata);
+            } else if (metadata.is_file() || metadata.is_symlink())
+                && metadata.len() <= SOURCE_FILE_MAX
                 && let Some(name) = files::relative(&entry, tree).to_str()
             {
-                let metadata = entry.metadata().context("read", entry.path())?;
+                inspect(&metadata);
                 listing.insert(name.to_owned(), Stamp::of(&metadata));
             }
         }

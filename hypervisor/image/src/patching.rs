@@ -26,9 +26,13 @@ impl Patcher {
         Self { tracked: files::load(&dir.join("tracked.json")).unwrap_or_default(), source, dir }
     }
 
+    pub(crate) fn tracks(&self, name: &Path) -> bool {
+        self.tracked.contains(name)
+    }
+
     /// Where the unpatched version of a file is kept.
     pub(crate) fn original(&self, name: &Path) -> PathBuf {
-        if self.tracked.contains(name) { self.set_aside(name) } else { self.source.join(name) }
+        if self.tracks(name) { self.set_aside(name) } else { self.source.join(name) }
     }
 
     /// `base` names the unpatched source in errors.

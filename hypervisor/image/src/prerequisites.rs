@@ -85,7 +85,10 @@ pub fn missing_prerequisites(recipe: &Recipe) -> Vec<Prerequisite> {
 
 /// What it takes to get a source when none is named, unless one is here.
 fn for_source() -> Option<Prerequisite> {
-    let is_downloaded = || Cache::locate().is_ok_and(|cache| Download::new(cache.root()).is_done());
+    let is_downloaded = || {
+        let download = Cache::locate().and_then(|it| Download::new(it.sources(), it.root()));
+        download.is_ok_and(|it| it.path().is_file())
+    };
     if base::uses_debians_source() || is_downloaded() {
         None
     } else if download::named_mirror().is_none() && packages::has_source() {

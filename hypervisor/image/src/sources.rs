@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
+use crate::download::CHECKSUMS;
 use crate::error::Context;
 use crate::key::Key;
 use crate::{Error, files, select};
@@ -19,6 +20,13 @@ static EMBEDDED: &[(&str, bool, &[u8])] = include!(concat!(env!("OUT_DIR"), "/em
 pub(crate) struct Contents {
     pub(crate) bytes: Cow<'static, [u8]>,
     pub(crate) executable: bool,
+}
+
+impl Contents {
+    /// Of a file that is not executable.
+    pub(crate) fn plain(bytes: impl Into<Vec<u8>>) -> Self {
+        Self { bytes: bytes.into().into(), executable: false }
+    }
 }
 
 /// A set of source files by relative path, such as `guest-kernel/config/base.config`.
@@ -39,35 +47,35 @@ impl Sources {
         let mut sources = Self::default();
         for folder in select::GUEST_FOLDERS.map(|folder| checkout.join(folder)) {
             if folder.exists() {
-                sources.add_folder(checkout, &folder, None)?;
+                sources.add_folder(checkout, &folder)?;
             }
         }
         Ok(sources)
     }
 
-    /// The sources in `dir`, leaving out the cache, should it lie there.
-    pub(crate) fn from_folder(dir: &Path, cache: &Path) -> Result<Self, Error> {
+    /// The sources in `dir`.
+    pub(crate) fn from_folder(dir: &Path) -> Result<Self, Error> {
         let mut sources = Self::default();
-        sources.add_folder(dir, dir, cache.canonicalize().ok().as_deref())?;
+        sources.add_folder(dir, dir)?;
         Ok(sources)
     }
 
-    fn add_folder(&mut self, root: &Path, dir: &Path, skip: Option<&Path>) -> Result<(), Error> {
+    fn add_folder(&mut self, root: &Path, dir: &Path) -> Result<(), Error> {
         let walk = WalkDir::new(dir).min_depth(1).into_iter();
-        let wanted = |entry: &walkdir::DirEntry| {
-            select::is_source(entry.file_name()) && Some(entry.path()) != skip
-        };
-        for entry in walk.filter_entry(wanted) {
+        for entry in walk.filter_entry(|entry| select::is_source(entry.file_name())) {
             let entry = entry.context("list", dir)?;
-            // A link to a file is followed. A link to a folder is not: beside a module, it
-            // tends to lead to a whole kernel tree.
+            // A link to a file is followed, and a link to a folder is not.
             if entry.path().is_file()
                 && let Some(contents) = files::read(entry.path())?
             {
-                self.0.insert(files::relative(&entry, root).to_owned(), contents);
+                self.insert(files::relative(&entry, root).to_owned(), contents);
             }
         }
         Ok(())
+    }
+
+    pub(crate) fn insert(&mut self, path: PathBuf, contents: Contents) {
+        self.0.insert(path, contents);
     }
 
     /// The bytes of one file.
@@ -96,18 +104,20 @@ impl Sources {
     /// the options of fastcalls.
     pub(crate) fn stock(&self) -> Result<Self, Error> {
         let config = |name| format!("guest-kernel/config/{name}");
-        let contents = |bytes: Vec<u8>| Contents { bytes: bytes.into(), executable: false };
         let base = self.require(&config("base.config"))?.split(|&byte| byte == b'\n');
         let mut options: Vec<_> =
             base.filter(|line| !line.starts_with(b"CONFIG_FASTCALL")).collect();
         options.push(self.require(&config("stock.config"))?);
         let mut stock = Self::default();
-        stock.0.insert(config("base.config").into(), contents(options.join(&b'\n')));
+        stock.0.insert(config("base.config").into(), Contents::plain(options.join(&b'\n')));
+        stock.0.extend(
+            self.0.get_key_value(Path::new(CHECKSUMS)).map(|(a, b)| (a.clone(), b.clone())),
+        );
         let list = String::from_utf8_lossy(self.require(&config("stock.files"))?);
         for name in list.lines().map(str::trim).filter(|it| !it.is_empty() && !it.starts_with('#'))
         {
             let path = format!("guest-kernel/{name}");
-            stock.0.insert(path.as_str().into(), contents(self.require(&path)?.into()));
+            stock.0.insert(path.as_str().into(), Contents::plain(self.require(&path)?));
         }
         Ok(stock)
     }

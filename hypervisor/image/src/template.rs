@@ -4,6 +4,7 @@
 use std::path::{self, Path};
 
 use crate::error::Context;
+use crate::sources::Contents;
 use crate::{Error, Sources, files};
 
 /// Copied, so that the test program builds with no checkout.
@@ -27,17 +28,19 @@ pub fn new_provider(dir: &Path, fclab: &Path) -> Result<String, Error> {
     let is_plain = |c: char| c.is_alphanumeric() || "/._-+@ ".contains(c);
     let fclab = fclab.to_str().filter(|path| path.chars().all(is_plain)).unwrap_or("fclab");
 
+    let write =
+        |name: &Path, bytes: &[u8]| files::deliver(&dir.join(name), &Contents::plain(bytes));
     let sources = Sources::embedded();
     let template = sources.within("guest-kernel/template");
     for path in template.paths() {
         let text = String::from_utf8_lossy(template.get(path).unwrap_or_default());
         let text = text.replace("@NAME@", &name).replace("@FCLAB@", &format!("'{fclab}'"));
-        files::write(&dir.join(path), text)?;
+        write(path, text.as_bytes())?;
     }
     for (from, to) in HEADERS {
-        files::write(&dir.join(to), sources.require(from)?)?;
+        write(to.as_ref(), sources.require(from)?)?;
     }
-    files::write(&dir.join(".gitignore"), "/test\n")?;
+    write(".gitignore".as_ref(), b"/test\n")?;
     Ok(name)
 }
 

@@ -8,6 +8,7 @@ use std::time::SystemTime;
 use walkdir::WalkDir;
 
 use crate::base::{Base, Kind};
+use crate::copies::Copies;
 use crate::image::Origin;
 use crate::kconfig::Options;
 use crate::key::Key;
@@ -15,7 +16,7 @@ use crate::patching::Patcher;
 use crate::progress::Progress;
 use crate::runner::{self, Runner, assign};
 use crate::workdir::WorkDir;
-use crate::{Error, Recipe, Sources, files, image, module, prerequisites, recovery};
+use crate::{Error, Recipe, Sources, files, image, module, prerequisites, privacy, recovery};
 
 /// About how many files the guest's configuration compiles. Only the progress bar relies on it.
 const EXPECTED_OBJECTS: u64 = 1350;
@@ -38,7 +39,7 @@ pub(crate) struct Plan<'a> {
 
 impl<'a> Plan<'a> {
     pub(crate) fn new(recipe: &Recipe, sources: &'a Sources, cache: &Path) -> Result<Self, Error> {
-        let base = Base::find(recipe, cache)?;
+        let base = Base::find(recipe, sources, cache)?;
         let options = Options::requested(sources, recipe.debug)?;
         let digest = |folder| sources.within(Path::new("guest-kernel").join(folder)).digest();
         let kernel_key = Key::new()
@@ -60,7 +61,8 @@ impl<'a> Plan<'a> {
     }
 
     pub(crate) fn origin(&self) -> Origin<'_> {
-        Origin { key: &self.image_key, source: &self.base.path, debug: self.debug }
+        let Base { path: source, is_public, .. } = &self.base;
+        Origin { key: &self.image_key, source, debug: self.debug, is_public: *is_public }
     }
 
     /// Debug and stock builds have their own trees, since switching would recompile every file.
@@ -117,16 +119,24 @@ impl WorkTree {
         files::modified(&self.dir.join(KERNEL_STAMP)).filter(|_| is_whole)
     }
 
-    /// Brings the tree up to date. The caller holds the lock exclusively.
-    pub(crate) fn update(&self, plan: &Plan) -> Result<(), Error> {
+    /// Brings the tree up to date. The caller holds the lock exclusively. Copies that were edited
+    /// are saved in `shelter`.
+    pub(crate) fn update(&self, plan: &Plan, shelter: &Path) -> Result<(), Error> {
         prerequisites::require(prerequisites::for_kernel(&plan.options, &plan.base.path))?;
         self.dir.mark_used()?;
+        if !plan.base.is_public {
+            privacy::close(&self.dir.path)?;
+        }
         let runner = Runner::new(&self.dir)?;
         files::remove(&self.dir.join(IMAGE_STAMP))?;
 
-        if !self.has_kernel(plan) {
+        // Providers include the kernel's headers, so an edit there counts for them too.
+        let edited = Copies::in_tree(&self.source_dir()).edited();
+        if !self.has_kernel(plan) || !edited.is_empty() {
             files::remove(&self.dir.join(KERNEL_STAMP))?;
-            self.update_source(&runner, plan)?;
+            edited.save(shelter)?;
+            let outcome = self.update_source(&runner, plan, &edited);
+            Copies::in_tree(&self.source_dir()).seal().and(outcome)?;
             recovery::guarded(&self.build_dir(), || {
                 plan.options.check(&self.configure(&runner, &plan.options)?)?;
                 runner.run(&self.compile_progress(), self.make().args(["bzImage", "modules"]))
@@ -138,7 +148,12 @@ impl WorkTree {
         plan.sources.require("guest-kernel/providers/Kbuild")?;
         let providers = plan.sources.within("guest-kernel/providers");
         let progress = &mut Progress::new("building the providers");
-        module::compile(&runner, progress, self.make(), &providers, &self.providers_dir(), None)?;
+        let dir = self.providers_dir();
+        let copies = Copies::among(&dir, providers.paths());
+        copies.clone().edited().save(shelter)?;
+        let outcome =
+            module::compile(&runner, progress, self.make(), &providers.into(), &dir, None);
+        copies.seal().and(outcome)?;
         image::export_providers(&runner, progress, self)?;
         files::write(&self.dir.join(IMAGE_STAMP), plan.image_key.as_str())
     }
@@ -152,8 +167,17 @@ impl WorkTree {
         files::read_text(&self.dir.join(name)).is_ok_and(|stamp| stamp == key)
     }
 
-    fn update_source(&self, runner: &Runner, plan: &Plan) -> Result<(), Error> {
+    fn update_source(&self, runner: &Runner, plan: &Plan, edited: &Copies) -> Result<(), Error> {
         let (source, state) = (self.source_dir(), self.dir.join("patching"));
+        // Only the files that guest-kernel/ changes are written anew each time.
+        let patcher = Patcher::open(source.clone(), state.clone());
+        if edited.names().any(|name| !patcher.tracks(name)) {
+            // Half of a deleted tree must not pass for a whole one.
+            let trash = source.with_extension("partial");
+            files::remove(&trash)?;
+            files::rename(&source, &trash)?;
+            files::remove(&trash)?;
+        }
         if !source.exists() {
             files::remove(&state)?;
         }

@@ -6,16 +6,17 @@ use std::path::PathBuf;
 
 use super::inputs::Inputs;
 use super::seed::Seed;
-use super::{CustomKernel, PROVIDERS};
+use super::{CustomKernel, PROVIDERS, TREES};
 use crate::error::Context;
 use crate::image::{self, Origin};
 use crate::kconfig::Options;
 use crate::key::Key;
+use crate::module::ModuleFiles;
 use crate::progress::{self, Progress};
 use crate::runner::Runner;
 use crate::store::Store;
 use crate::workdir::WorkDir;
-use crate::{Cache, Error, Image, Sources, WorkTree, files, module, prerequisites, recovery};
+use crate::{Cache, Error, Image, WorkTree, files, module, prerequisites, privacy, recovery};
 
 const KEEP_BUILDS: usize = 4;
 
@@ -23,7 +24,7 @@ pub(super) struct Build<'a> {
     pub(super) cache: &'a Cache,
     pub(super) debug: bool,
     pub(super) source: PathBuf,
-    pub(super) providers: Sources,
+    pub(super) providers: ModuleFiles,
     pub(super) options: Options,
     /// Those of `options` that the user asked for.
     pub(super) users: Options,
@@ -32,7 +33,7 @@ pub(super) struct Build<'a> {
 impl Build<'_> {
     pub(super) fn run(&self) -> Result<CustomKernel, Error> {
         let name = Key::new().with_path(&self.source).with([u8::from(self.debug)]).finish();
-        let dir = WorkDir::open(&self.cache.root().join("work/trees"), &name)?;
+        let dir = WorkDir::open(&self.cache.root().join(TREES), &name)?;
         let mut work = WorkTree { dir };
         let (kernel_key, image) = match self.find(&work) {
             Some(found) => found,
@@ -70,6 +71,8 @@ impl Build<'_> {
 
     fn update(&self, work: &WorkTree) -> Result<(String, Image), Error> {
         work.dir.mark_used()?;
+        // Which files and options go into it shows only as it is built, so it counts as private.
+        privacy::close(&work.dir.path)?;
         files::remove(&work.source_dir())?;
         symlink(&self.source, work.source_dir()).context("create", &work.source_dir())?;
         let inputs = Inputs::load(work);
@@ -81,7 +84,8 @@ impl Build<'_> {
 
         self.build_providers(work, &runner)?;
         let key = self.image_key(&kernel_key);
-        let origin = Origin { key: &key, source: &self.source, debug: self.debug };
+        let origin =
+            Origin { key: &key, source: &self.source, debug: self.debug, is_public: false };
         let mut image = Image::publish(&self.store(), work, origin)?;
         image.built = true;
         work.dir.prune_siblings(KEEP_BUILDS)?;
@@ -92,7 +96,7 @@ impl Build<'_> {
         let (copy, original) = (work.providers_dir(), self.source.join(PROVIDERS));
         let (mut inputs, stamp) = (Inputs::load(work), copy.join("fclab.key"));
         let progress = &mut Progress::new("building the providers");
-        if self.providers.get("Kbuild").is_none() || !self.has_modules() {
+        if !self.providers.has_kbuild() || !self.has_modules() {
             files::fresh_dir(&copy)?;
             files::write(&copy.join("modules.order"), "")?;
         } else if files::read_text(&stamp).ok() != Some(self.providers_key(work, &inputs)?) {

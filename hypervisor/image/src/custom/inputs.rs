@@ -12,6 +12,7 @@ use walkdir::{DirEntry, WalkDir};
 
 use crate::key::Key;
 use crate::mirror::Stamp;
+use crate::module::record_words;
 use crate::{Error, WorkTree, files, select};
 
 const RECORD: &str = "inputs-1.json";
@@ -143,7 +144,7 @@ fn named_by_kbuild(source: &Path, build: &Path, since: Option<SystemTime>) -> Ha
             continue;
         }
         let text = files::read_text(entry.path()).unwrap_or_default();
-        for name in words(&text).filter_map(|word| word.strip_prefix(&prefix)) {
+        for name in record_words(&text).filter_map(|word| word.strip_prefix(&prefix)) {
             if !names.contains(name) {
                 names.insert(name.to_owned());
             }
@@ -152,11 +153,6 @@ fn named_by_kbuild(source: &Path, build: &Path, since: Option<SystemTime>) -> Ha
         names.extend(["Makefile", "Kbuild"].map(|name| beside(name).display().to_string()));
     }
     names
-}
-
-/// The words of a `.cmd` file, among which are the paths that it names.
-pub(super) fn words(record: &str) -> impl Iterator<Item = &str> {
-    record.split_ascii_whitespace().map(|word| word.trim_matches([')', ';', '"', '\'']))
 }
 
 /// The files that say how to build, for x86.

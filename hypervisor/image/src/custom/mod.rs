@@ -15,11 +15,19 @@ use self::build::Build;
 use self::inputs::Inputs;
 use crate::kconfig::Options;
 use crate::lock::Lock;
-use crate::module::Module;
-use crate::{Cache, Error, Image, Recipe, Sources, WorkTree, location};
+use crate::module::{Module, ModuleFiles, Target};
+use crate::{Cache, Error, Image, Recipe, WorkTree, location};
 
 /// Where a tree has what is guest-kernel/providers/ here.
 pub(crate) const PROVIDERS: &str = "drivers/fastcall";
+/// The work folders, in the cache.
+pub(crate) const TREES: &str = "work/trees";
+
+/// Whether the last build in this work folder has succeeded, and its tree is unchanged since.
+pub(crate) fn is_as_built(work: &WorkTree) -> bool {
+    let inputs = Inputs::load(work);
+    inputs.key.is_some() && inputs.changed(&work.source_dir()).is_empty()
+}
 
 /// Whether `dir` is Linux's source and has not been configured in place, so that fclab can build it.
 pub fn is_clean_tree(dir: &Path) -> bool {
@@ -73,8 +81,8 @@ impl CustomKernel {
 
     /// As [`Cache::module`], against this kernel.
     pub fn module(&self, dir: &Path) -> Result<Vec<PathBuf>, Error> {
-        let module = Module::read(dir, &self.cache)?;
-        if let Some(modules) = module.cached(&self.kernel_key) {
+        let module = Module::find(dir, &self.cache)?;
+        if let Some(modules) = module.cached(&self.kernel_key)? {
             return Ok(modules);
         }
         let mut lock = Lock::open(&self.work.dir.path)?;
@@ -83,7 +91,7 @@ impl CustomKernel {
         // Another fclab may have built the tree again since.
         let key = inputs.key.clone().filter(|key| *key == self.kernel_key);
         inputs.with_modules(&self.work, &self.source_dir(), &module.copy_for(&build), || {
-            module.build(&build, key.as_deref())
+            module.build(&build, Target { key: key.as_deref(), is_public: false })
         })
     }
 }
@@ -105,12 +113,12 @@ impl Cache {
             Some(tree) => {
                 let source = buildable_tree(tree)?;
                 let folder = source.join(PROVIDERS);
-                let providers = folder.is_dir().then(|| Sources::from_folder(&folder, self.root()));
+                let providers = folder.is_dir().then(|| ModuleFiles::read(&folder, self.root()));
                 (source, providers.transpose()?.unwrap_or_default())
             }
             None => {
                 bundled = self.work_tree(recipe)?;
-                (bundled.source_dir(), self.sources().within("guest-kernel/providers"))
+                (bundled.source_dir(), self.sources().within("guest-kernel/providers").into())
             }
         };
         let mut options = Options::requested(self.sources(), recipe.debug)?;

@@ -16,8 +16,10 @@ use std::time::SystemTime;
 use object::{Object, ObjectSection};
 use walkdir::WalkDir;
 
-use super::inputs::{touch, words};
+use super::inputs::touch;
+use crate::cache::KERNEL_TREES;
 use crate::error::Context;
+use crate::module::record_words;
 use crate::progress::Progress;
 use crate::workdir::WorkDir;
 use crate::{Cache, Error, WorkTree, files};
@@ -31,7 +33,7 @@ pub(super) struct Seed {
 impl Seed {
     /// The last one built. Its source need not be the tree's, since files are compared.
     pub(super) fn find(cache: &Cache, debug: bool) -> Result<Option<Self>, Error> {
-        let parent = cache.root().join("work/kernels");
+        let parent = cache.root().join(KERNEL_TREES);
         let mut seeds = Vec::new();
         for dir in files::children(&parent).unwrap_or_default().iter().filter(|it| it.is_dir()) {
             let name = dir.file_name().unwrap_or_default().to_string_lossy();
@@ -129,7 +131,7 @@ impl Seed {
     ) -> bool {
         let saved = files::modified(record);
         let dependencies = text.split_once('\n').map_or("", |(_command, rest)| rest);
-        words(dependencies).any(|word| {
+        record_words(dependencies).any(|word| {
             if !times.contains_key(word) {
                 let path = self.tree.build_dir().join(word);
                 times.insert(word.into(), files::modified(&path).filter(|_| path.is_file()));

@@ -12,7 +12,7 @@ use crate::error::Context;
 use crate::progress::Progress;
 use crate::runner::Runner;
 use crate::workdir::WorkDir;
-use crate::{Cache, Error, Recipe, Sources, files, location, patching, tree};
+use crate::{Cache, Error, Recipe, Sources, files, location, patching, privacy, tree};
 
 const BRANCH: &str = "fastcall";
 const KEEP_REPOSITORIES: usize = 2;
@@ -32,8 +32,9 @@ impl Cache {
             return Err(Error::UnbuildableTree { path: dir, character });
         }
 
-        let base = Base::find(recipe, self.root())?;
+        let base = Base::find(recipe, self.sources(), self.root())?;
         let work = WorkDir::acquire(&self.root().join("work/git"), &base.digest())?;
+        privacy::close(&work.path)?;
         let (runner, git) = (Runner::new(&work)?, Git::at(&work.join("linux"))?);
         if !git.dir.exists() {
             import(&runner, &base, &git.dir)?;

@@ -100,8 +100,7 @@ impl Series {
             let prefix = format!("--subject-prefix=PATCH {}/{}", index + 1, self.commits.len());
             let bytes = self.git.feed(self.format(commit).arg(prefix), &[])?;
             if !bytes.is_empty() {
-                let contents = Contents { bytes: bytes.into(), executable: false };
-                patches.insert(dir.join(commit.file_name(index)), contents);
+                patches.insert(dir.join(commit.file_name(index)), Contents::plain(bytes));
             }
         }
         if dir.exists() {
@@ -115,7 +114,8 @@ impl Series {
                 }
             }
         }
-        patches.iter().try_for_each(|(path, patch)| files::update(path, Some(patch)))?;
+        let mut missing = patches.iter().filter(|(path, _)| !path.exists());
+        missing.try_for_each(|(path, patch)| files::deliver(path, patch))?;
         Ok(Export { written: patches.into_keys().collect(), ..Export::default() })
     }
 

@@ -22,7 +22,7 @@ impl Series {
         if !dir.join("config/base.config").is_file() {
             return Err(Error::NotGuestKernel(dir.to_owned()));
         }
-        let folder = Sources::from_folder(dir, Path::new(""))?;
+        let folder = Sources::from_folder(dir)?;
         let patches = folder.within("patches");
         let old = patching::series(&patches)
             .map(|(name, patch)| Mail::parse(&self.git, &name.to_string_lossy(), &patch.bytes))
@@ -37,7 +37,7 @@ impl Series {
             if let Some(was) = old.iter().find(|it| it.subject == mail.subject) {
                 list = list.replace(&was.name, &mail.name);
             }
-            wanted.insert(Path::new("patches").join(mail.name), text(mail.text));
+            wanted.insert(Path::new("patches").join(mail.name), Contents::plain(mail.text));
         }
 
         let is_ours = |path: &Path| match path.strip_prefix("patches") {
@@ -54,10 +54,10 @@ impl Series {
         }
         known.add(&self.git, wanted.values())?;
 
-        wanted.extend((!list.is_empty()).then(|| (STOCK_LIST.into(), text(list))));
+        wanted.extend((!list.is_empty()).then(|| (STOCK_LIST.into(), Contents::plain(list))));
         for (path, contents) in &wanted {
             if files::read(&dir.join(path))?.as_ref() != Some(contents) {
-                files::update(&dir.join(path), Some(contents))?;
+                files::deliver(&dir.join(path), contents)?;
                 export.written.push(dir.join(path));
             }
         }
@@ -193,8 +193,4 @@ struct Change {
     mode: String,
     id: String,
     is_new: bool,
-}
-
-fn text(text: String) -> Contents {
-    Contents { bytes: text.into_bytes().into(), executable: false }
 }

@@ -21,7 +21,6 @@ struct Mirror {
     listener: TcpListener,
     name: String,
     tarball: Vec<u8>,
-    sums: Vec<u8>,
 }
 
 impl Mirror {
@@ -37,12 +36,10 @@ impl Mirror {
         let (lab, name) = (Lab::new(), format!("linux-{PINNED_RELEASE}.tar.xz"));
         let tarball = fs::read(lab.path("linux.tar.xz")).unwrap();
         let [other, sum] = [b"other", &*tarball].map(Sha256::digest);
-        let sums = format!(
-            "-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA256\n\n\
-             {other:x}  linux-6.12.tar.xz\n{sum:x}  {name}\n-----BEGIN PGP SIGNATURE-----\n"
-        );
+        let sums = format!("{other:x}  linux-6.12.tar.xz\n{sum:x}  {name}\n");
+        lab.write("checkout/guest-kernel/config/linux.sha256", &sums);
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        Self { lab, listener, name, tarball, sums: sums.into() }
+        Self { lab, listener, name, tarball }
     }
 
     fn start_build(&self) -> Child {
@@ -65,14 +62,9 @@ impl Mirror {
         stream
     }
 
-    fn answer_sums(&self) {
-        self.answer("sha256sums.asc", "200 OK", &self.sums);
-    }
-
     /// Checks that the next build downloads it all, and gets the right kernel.
     fn assert_recovers(&self) {
         let build = self.start_build();
-        self.answer_sums();
         self.answer(&self.name, "200 OK", &self.tarball);
         assert_eq!(last_line(build), "kernel: a patched, b, new");
     }
@@ -117,7 +109,6 @@ fn a_tarball_that_is_wrong_short_or_absent_is_not_kept() {
         ("302 Found\r\nLocation: file:///dev/null", b"", "curl: (1)"),
     ] {
         let build = mirror.start_build();
-        mirror.answer_sums();
         mirror.answer(&mirror.name, head, body);
         mirror.assert_refused(build, words);
     }
@@ -125,24 +116,23 @@ fn a_tarball_that_is_wrong_short_or_absent_is_not_kept() {
 }
 
 #[test]
-fn without_a_checksum_nothing_is_fetched() {
+fn a_tarball_in_the_cache_is_checked_before_it_is_unpacked() {
     let mirror = Mirror::or_build();
-    for (head, body, words) in [
-        ("200 OK", &b"<html>Sign in to this network</html>"[..], "it has no checksum of linux-"),
-        ("200 OK", &vec![b'\n'; 17 << 20], "it is over 16 MiB"),
-        ("503 Busy", b"", "503"),
-    ] {
-        let build = mirror.start_build();
-        mirror.answer("sha256sums.asc", head, body);
-        mirror.assert_refused(build, words);
+    mirror.assert_recovers();
+    for name in ["cache/work", "cache/images"] {
+        fs::remove_dir_all(mirror.lab.path(name)).unwrap();
     }
+    mirror.lab.write("linux/kernel/b.c", "B\n");
+    mirror.lab.pack();
+    let kept = mirror.lab.path("cache/sources").join(PINNED_RELEASE).join(&mirror.name);
+    fs::copy(mirror.lab.path("linux.tar.xz"), kept).unwrap();
+    mirror.assert_recovers();
 }
 
 #[test]
 fn a_killed_download_starts_again() {
     let mirror = Mirror::or_build();
     let mut build = mirror.start_build();
-    mirror.answer_sums();
     let connection = mirror.answer(&mirror.name, "200 OK", &mirror.tarball[..100]);
     build.kill().unwrap();
     build.wait().unwrap();

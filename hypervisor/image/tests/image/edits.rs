@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Hits, and what each kind of edit rebuilds.
 
-use std::fs;
+use std::fs::{self, File};
 use std::process::Command;
+use std::time::SystemTime;
 
 use fclab_image::Recipe;
 
@@ -126,6 +127,27 @@ fn the_work_tree_follows_an_undone_edit_though_its_image_is_cached() {
     let tree = lab.cache().work_tree(&lab.recipe()).unwrap();
     assert!(holds(&tree.source_dir().join("kernel/new.c"), "new"));
     assert!(tree.providers_dir().join("core.ko").exists());
+}
+
+#[test]
+fn an_edit_to_a_copy_in_the_cache_is_saved_and_not_built() {
+    let lab = built_lab();
+    let work = lab.cache().work_tree(&lab.recipe()).unwrap().source_dir().with_file_name("");
+    let copies = ["source/kernel/new.c", "source/kernel/b.c", "providers/core.c"];
+    for (round, name) in copies.into_iter().enumerate() {
+        let (copy, edit) = (work.join(name), format!("int edit_{round};\n"));
+        assert!(copy.metadata().unwrap().permissions().readonly());
+        fs::remove_file(&copy).unwrap();
+        fs::write(&copy, &edit).unwrap();
+        File::open(&copy).unwrap().set_modified(SystemTime::now()).unwrap();
+
+        lab.write("checkout/guest-kernel/providers/user.c", &format!("int user_{round};\n"));
+        let image = lab.build().unwrap();
+        assert_eq!(kernel(&image), ["a patched", "b", "new"]);
+        assert!(!holds(&copy, &edit) && !holds(&image.providers()[0], "edit_"));
+        let saved = lab.snapshot("cache/edited").into_keys().filter(|it| it.is_file());
+        assert_eq!(saved.filter(|it| holds(it, &edit)).count(), 1);
+    }
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod edits;
 mod full;
 mod lab;
 mod modules;
+mod privacy;
 mod processes;
 mod refusals;
 mod scripts;

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Out-of-tree modules and the C programs.
 
+use std::fs::{self, File};
 use std::process::Command;
 
-use fclab_image::Error;
+use fclab_image::{Error, Recipe};
 
 use crate::lab::{Lab, holds, names};
 
@@ -42,6 +43,74 @@ fn a_module_is_built_against_a_named_tree_if_that_is_built() {
     lab.write("linux/Module.symvers", "");
     assert_eq!(names(&build().unwrap()), ["mine.ko"]);
     assert_eq!(lab.work(), ["module mine"]);
+}
+
+#[test]
+fn only_what_the_build_names_is_copied_or_counts() {
+    let lab = lab_with_module();
+    let build = || lab.cache().module(&lab.recipe(), None, &lab.path("my module")).unwrap();
+    lab.write("my module/mine.c", "#include \"large.def\"\n");
+    let large =
+        |name| lab.write("my module/large.def", &format!("int {name};{}", "\n".repeat(2 << 20)));
+    large("first");
+    File::create(lab.path("my module/vm.core")).unwrap().set_len(1 << 40).unwrap();
+    assert!(holds(&build()[0], "first"));
+
+    let before = lab.snapshot("cache");
+    assert!(before.keys().all(|path| !path.ends_with("vm.core")));
+    lab.write("my module/vm.core", "another");
+    build();
+    assert_eq!(lab.snapshot("cache"), before);
+    large("other");
+    assert!(holds(&build()[0], "other"));
+}
+
+#[test]
+fn a_file_behind_incbin_is_an_input_though_make_cannot_know() {
+    let lab = lab_with_module();
+    let build = || lab.cache().module(&lab.recipe(), None, &lab.path("my module")).unwrap();
+    lab.write("my module/Kbuild", "obj-m += mine.o\nCFLAGS := -Wa,-I$(M)\n");
+    lab.write("my module/mine.c", "asm(\".incbin \\\"firmware.bin\\\"\");\n");
+    for text in ["the first", "the second"] {
+        lab.write("my module/firmware.bin", text);
+        assert!(holds(&build()[0], text));
+    }
+}
+
+#[test]
+fn a_header_outside_the_folder_is_an_input_too() {
+    let lab = lab_with_module();
+    let build = || lab.cache().module(&lab.recipe(), None, &lab.path("my module")).unwrap();
+    lab.write("my module/mine.c", &format!("#include {:?}\n", lab.path("common.h")));
+    for name in ["first", "second"] {
+        lab.write("common.h", &format!("int {name};\n"));
+        assert!(holds(&build()[0], name));
+    }
+}
+
+#[test]
+fn a_module_for_an_image_is_built_with_its_objects_or_not_at_all() {
+    let lab = Lab::checked_out();
+    lab.write("mine/Kbuild", "obj-m += mine.o\n");
+    lab.write("mine/mine.c", "int mine;\n");
+    let build = |image| lab.cache().module_for(image, &lab.path("mine"));
+    let assert_built_in = |dir: std::path::PathBuf| {
+        let logs = fs::read_dir(lab.path("cache/work/modules")).unwrap();
+        let mut logs = logs.map(|it| it.unwrap().path().join("build.log")).filter(|it| it.exists());
+        assert!(logs.any(|log| holds(&log, dir.to_str().unwrap())));
+    };
+
+    let debug = Recipe { debug: true, ..lab.recipe() };
+    let image = lab.cache().kernel(&debug).unwrap();
+    build(&image).unwrap();
+    assert_built_in(lab.cache().work_tree(&debug).unwrap().build_dir());
+
+    lab.write("tree/kernel/a.c", "mine\n");
+    let custom = lab.cache().custom_kernel(&lab.recipe(), Some(&lab.path("tree")), &[]).unwrap();
+    build(custom.image()).unwrap();
+    assert_built_in(custom.build_dir());
+    lab.write("tree/kernel/a.c", "edited since\n");
+    assert!(matches!(build(custom.image()), Err(Error::ObjectsGone(_))));
 }
 
 #[test]

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Checkouts and exports.
 
+use std::os::unix::fs::MetadataExt;
+
 use fclab_image::{Error, Export, Series};
 
 use crate::lab::{Lab, OVERLAY, PATCH, kernel, names, patch};
@@ -126,4 +128,16 @@ fn what_is_no_series_is_refused() {
     commit(&lab, "kernel/c.c", "c\n", "-m Side");
     lab.git("tree", "merge fastcall -m Join");
     assert!(refusal("tree", None).contains("\"Join\" is a merge"));
+}
+
+#[test]
+fn an_update_spares_backups_and_keeps_modes() {
+    let lab = lab();
+    let backup = format!("{OVERLAY}~");
+    lab.write(&backup, "the editor's\n");
+    lab.set_mode(OVERLAY, 0o600);
+    commit(&lab, "kernel/new.c", "newer\n", "-m Mine");
+    update(&lab).unwrap();
+    assert_eq!([lab.read(OVERLAY), lab.read(&backup)], ["newer\n", "the editor's\n"]);
+    assert_eq!(lab.path(OVERLAY).metadata().unwrap().mode() & 0o777, 0o600);
 }

@@ -45,9 +45,10 @@ modules: $(addprefix $(M)/,$(obj-m:.o=.ko))
 
 $(M)/%.ko: $(M)/%.c
 	@echo module $* >>$(lab)/work
-	@gcc -g -c -I$(lab)/tree/include -MMD -MF $(M)/.$*.o.cmd -o $@ $<
+	@gcc -g -c $(CFLAGS) -I$(lab)/tree/include -MMD -MF $(M)/.$*.o.cmd -o $@ $<
 	@echo 'MODULE_INFO(depends, "$(needs-$*)");' >$(M)/$*.mod.c
 else
 modules:
-	@cp $(src)/Makefile $(O)/Makefile && touch $(O)/Module.symvers
+	@cat $(src)/Makefile >$(O)/Makefile && touch $(O)/Module.symvers
+	@ln -sfn $(src) $(O)/source
 endif

@@ -1,80 +1,100 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Out-of-tree kernel modules. They are built in a copy, since Kbuild 6.12 writes beside its input.
 
+mod folder;
+mod needs;
+
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use walkdir::WalkDir;
+
+pub(crate) use self::folder::ModuleFiles;
 use crate::error::Context;
 use crate::key::Key;
 use crate::progress::Progress;
 use crate::runner::{self, Runner, assign};
 use crate::store::Store;
 use crate::workdir::WorkDir;
-use crate::{Error, Sources, files, location, prerequisites};
+use crate::{Error, files, location, prerequisites, privacy};
 
 const KEEP_WORK_DIRS: usize = 8;
+
+/// The kernel that a module is for.
+#[derive(Clone, Copy)]
+pub(crate) struct Target<'a> {
+    /// Known if the kernel is one of ours.
+    pub(crate) key: Option<&'a str>,
+    /// Whether every user can read its source, whose headers end up in the module.
+    pub(crate) is_public: bool,
+}
+
+impl Target<'_> {
+    pub(crate) const FOREIGN: Self = Self { key: None, is_public: false };
+}
 
 /// A user's folder of module sources.
 pub(crate) struct Module {
     dir: PathBuf,
-    sources: Sources,
-    store: Store,
-    work_dirs: PathBuf,
+    cache: PathBuf,
 }
 
 impl Module {
-    pub(crate) fn read(dir: &Path, cache: &Path) -> Result<Self, Error> {
+    pub(crate) fn find(dir: &Path, cache: &Path) -> Result<Self, Error> {
         let dir = dir.canonicalize().context("find", dir)?;
         if !["Kbuild", "Makefile"].iter().any(|name| dir.join(name).is_file()) {
             return Err(Error::NoModule(dir));
         }
-        let sources = Sources::from_folder(&dir, cache)?;
-        let (store, work_dirs) = (Store(cache.join("modules")), cache.join("work/modules"));
-        Ok(Self { dir, sources, store, work_dirs })
+        Ok(Self { dir, cache: cache.into() })
     }
 
     /// The modules, if these sources have been built for the kernel with this key.
-    pub(crate) fn cached(&self, kernel_key: &str) -> Option<Vec<PathBuf>> {
-        self.store.get(&self.key(kernel_key)).map(|entry| entry.paths())
+    pub(crate) fn cached(&self, kernel_key: &str) -> Result<Option<Vec<PathBuf>>, Error> {
+        let key = self.key(kernel_key, &ModuleFiles::read(&self.dir, &self.cache)?);
+        Ok(self.store().get(&key).map(|entry| entry.paths()))
     }
 
-    /// Builds against the kernel in `tree`, whose key is known if it is one of ours.
-    pub(crate) fn build(
-        &self,
-        tree: &Path,
-        kernel_key: Option<&str>,
-    ) -> Result<Vec<PathBuf>, Error> {
+    /// Builds against the kernel in `tree`.
+    pub(crate) fn build(&self, tree: &Path, target: Target) -> Result<Vec<PathBuf>, Error> {
         if !tree.join("Module.symvers").is_file() {
             return Err(Error::UnbuiltTree(tree.to_owned()));
         }
         prerequisites::require(prerequisites::for_programs())?;
         let tree = tree.canonicalize().context("find", tree)?;
-        let work = WorkDir::acquire(&self.work_dirs, &self.work_name(&tree))?;
-        let copy = self.copy_for(&tree);
+        let work = WorkDir::acquire(&self.work_dirs(), &self.work_name(&tree))?;
+        // Only its result is ever shared, and it may have the objects of a source that was private.
+        privacy::close(&work.path)?;
+        let (sources, copy) = (ModuleFiles::read(&self.dir, &self.cache)?, self.copy_for(&tree));
         let progress = &mut Progress::new(&format!("building {}", self.dir.display()));
-        compile(
-            &Runner::new(&work)?,
-            progress,
-            runner::make(&tree),
-            &self.sources,
-            &copy,
-            Some(&self.dir),
-        )?;
+        let runner = Runner::new(&work)?;
+        let outcome =
+            compile(&runner, progress, runner::make(&tree), &sources, &copy, Some(&self.dir));
+
+        // No key covers such files, so make has to look at them each time.
+        let is_self_contained = !reads_other_files(&copy, &tree);
+        let is_private = sources.is_private || !target.is_public || !is_self_contained;
+        if is_private {
+            privacy::close_all(&work.path)?;
+        }
+        outcome?;
 
         let modules = load_order(&copy)?;
         if modules.is_empty() {
             return Err(Error::NoModule(self.dir.clone()));
         }
-        let key = match kernel_key {
-            Some(kernel_key) => self.key(kernel_key),
+        let key = match target.key.filter(|_| is_self_contained) {
+            Some(kernel_key) => self.key(kernel_key, &sources),
             None => digest(&modules)?,
         };
-        let entry = self.store.publish(&key, |dir| {
+        let entry = self.store().publish(&key, |dir| {
+            if is_private {
+                privacy::close(dir)?;
+            }
             let names = names(&modules);
-            modules
-                .iter()
-                .zip(&names)
-                .try_for_each(|(ko, name)| files::copy(ko, &dir.join(name)))?;
+            for (ko, name) in modules.iter().zip(&names) {
+                files::copy(ko, &dir.join(name))?;
+            }
             Ok(names)
         })?;
         work.prune_siblings(KEEP_WORK_DIRS)?;
@@ -83,17 +103,48 @@ impl Module {
 
     /// Where it is compiled for the kernel at this real path.
     pub(crate) fn copy_for(&self, tree: &Path) -> PathBuf {
-        let parent = self.work_dirs.canonicalize().unwrap_or_else(|_| self.work_dirs.clone());
-        parent.join(self.work_name(tree)).join("module")
+        let parent = self.work_dirs();
+        parent.canonicalize().unwrap_or(parent).join(self.work_name(tree)).join("module")
+    }
+
+    fn store(&self) -> Store {
+        Store(self.cache.join("modules"))
+    }
+
+    fn work_dirs(&self) -> PathBuf {
+        self.cache.join("work/modules")
     }
 
     fn work_name(&self, tree: &Path) -> String {
         Key::new().with_path(&self.dir).with_path(tree).finish()
     }
 
-    fn key(&self, kernel_key: &str) -> String {
-        Key::new().with(kernel_key).with_path(&self.dir).with(self.sources.digest()).finish()
+    fn key(&self, kernel_key: &str, sources: &ModuleFiles) -> String {
+        let key = Key::new().with(kernel_key).with_path(&self.dir).with(sources.digest());
+        key.with([u8::from(sources.is_private)]).finish()
     }
+}
+
+/// Whether the commands and dependency lists that Kbuild saved in `copy` name a file that belongs
+/// to neither the module, the kernel in `tree`, nor the system's tools.
+fn reads_other_files(copy: &Path, tree: &Path) -> bool {
+    let source = tree.join("source").canonicalize().unwrap_or_else(|_| tree.into());
+    let system = ["/usr", "/bin", "/lib", "/nix"].map(Path::new);
+    let is_known =
+        |path: &Path| [copy, tree, &source].iter().chain(&system).any(|dir| path.starts_with(dir));
+    let entries = WalkDir::new(copy).into_iter().flatten();
+    let mut others = HashSet::new();
+    for record in entries.filter(|it| it.path().extension() == Some("cmd".as_ref())) {
+        let text = files::read_text(record.path()).unwrap_or_default();
+        let paths = record_words(&text).map(Path::new);
+        others.extend(paths.filter(|it| it.is_absolute() && !is_known(it)).map(Path::to_owned));
+    }
+    others.iter().any(|path| path.is_file())
+}
+
+/// The words of a `.cmd` file, among which are the paths that it names.
+pub(crate) fn record_words(record: &str) -> impl Iterator<Item = &str> {
+    record.split_ascii_whitespace().map(|word| word.trim_matches([')', ';', '"', '\'']))
 }
 
 /// Brings `dir` in line with `sources`, and builds it with `make`, which is set up for a kernel.
@@ -102,7 +153,7 @@ pub(crate) fn compile(
     runner: &Runner,
     progress: &mut Progress,
     mut make: Command,
-    sources: &Sources,
+    sources: &ModuleFiles,
     dir: &Path,
     original: Option<&Path>,
 ) -> Result<(), Error> {
@@ -161,7 +212,7 @@ fn module_name(ko: &Path) -> String {
 fn digest(modules: &[PathBuf]) -> Result<String, Error> {
     let mut key = Key::new();
     for ko in modules {
-        key = key.with_path(ko).with(std::fs::read(ko).context("read", ko)?);
+        key = key.with_path(ko).with(files::sha256(ko)?);
     }
     Ok(key.finish())
 }
