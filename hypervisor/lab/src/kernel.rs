@@ -185,9 +185,11 @@ pub fn modules(
     for path in &options.modules {
         if path.is_dir() {
             let tree = kernel.and_then(UserKernel::headers);
-            users.extend(match kernel.and_then(|kernel| kernel.custom.as_ref()) {
-                Some(custom) => custom.module(path)?,
-                None => bundled.cache.module(&Recipe::default(), tree.as_deref(), path)?,
+            let image = kernel.and_then(|kernel| Image::holding(&kernel.file));
+            users.extend(match (kernel.and_then(|kernel| kernel.custom.as_ref()), image) {
+                (Some(custom), _) => custom.module(path)?,
+                (None, Some(image)) => bundled.cache.module_for(&image, path)?,
+                (None, None) => bundled.cache.module(&Recipe::default(), tree.as_deref(), path)?,
             });
         } else {
             users.push(path.clone());
