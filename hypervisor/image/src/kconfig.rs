@@ -109,8 +109,11 @@ fn read_fragment(path: &str) -> Result<String, String> {
 
 fn parse_line(line: &str) -> Option<(&str, &str)> {
     let line = line.trim();
-    let (name, value) = match line.strip_prefix("# ") {
-        Some(comment) => (without_comment(comment).strip_suffix(" is not set")?, "n"),
+    let (name, value) = match line.strip_prefix('#') {
+        Some(comment) => {
+            let mut words = without_comment(comment).split_whitespace();
+            (words.next()?, words.eq(["is", "not", "set"]).then_some("n")?)
+        }
         None => line.split_once('=').and_then(|(name, rest)| Some((name, parse_value(rest)?)))?,
     };
     (name.starts_with("CONFIG_") && is_name(name)).then_some((name, value))
@@ -174,6 +177,7 @@ mod tests {
             ("CONFIG_A=0x10 # why", "0x10"),
             (r#"CONFIG_A="a # \"b\\" # "why""#, r#""a # \"b\\""#),
             ("# CONFIG_A is not set # why", "n"),
+            ("#\tCONFIG_A is\u{a0}not  set", "n"),
         ] {
             assert_eq!(parse_line(line), Some(("CONFIG_A", value)), "{line}");
         }
