@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! The files that a module is built from.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -18,6 +18,8 @@ pub(crate) struct ModuleFiles {
     small: Sources,
     /// Where each of the others is, and its SHA-256.
     large: BTreeMap<PathBuf, (PathBuf, String)>,
+    /// The folder's other files.
+    left_out: Vec<PathBuf>,
     /// Whether some user cannot read them all.
     pub(super) is_private: bool,
 }
@@ -31,8 +33,9 @@ impl From<Sources> for ModuleFiles {
 impl ModuleFiles {
     /// What the build can need of `dir`, leaving out the cache, should it lie there.
     pub(crate) fn read(dir: &Path, cache: &Path) -> Result<Self, Error> {
-        let mut all = Self::default();
-        for name in needs::needed(dir, cache.canonicalize().ok().as_deref())? {
+        let [needed, left_out] = needs::sort_out(dir, cache.canonicalize().ok().as_deref())?;
+        let mut all = Self { left_out, ..Self::default() };
+        for name in needed {
             let path = dir.join(&name);
             // If it is a link, its own folder is not on the way to its target.
             all.is_private |= !path.ancestors().take(2).all(privacy::is_public);
@@ -44,6 +47,20 @@ impl ModuleFiles {
             }
         }
         Ok(all)
+    }
+
+    /// The files that were left out, and that a failed build's log says it has missed.
+    pub(super) fn missed(&self, log: &str) -> Vec<&PathBuf> {
+        let is_miss = |line: &&str| {
+            ["No such file", "not found", "No rule"].iter().any(|it| line.contains(it))
+        };
+        let is_break = |c: char| c.is_whitespace() || "/'\"`:,".contains(c);
+        let words: HashSet<_> =
+            log.lines().filter(is_miss).flat_map(|it| it.split(is_break)).collect();
+        let is_named = |path: &&PathBuf| {
+            words.contains(&*path.file_name().unwrap_or_default().to_string_lossy())
+        };
+        self.left_out.iter().filter(is_named).collect()
     }
 
     pub(crate) fn has_kbuild(&self) -> bool {
@@ -85,5 +102,18 @@ impl ModuleFiles {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_the_build_misses_is_found_in_its_log() {
+        let left_out = ["data/fw.bin", "core", "disk"].map(PathBuf::from).into();
+        let log = "  CC core\ncat: /copy/data/fw.bin: No such file or directory\n";
+        let files = ModuleFiles { left_out, ..ModuleFiles::default() };
+        assert_eq!(files.missed(log), [Path::new("data/fw.bin")]);
     }
 }

@@ -13,7 +13,7 @@ use walkdir::WalkDir;
 pub(crate) use self::folder::ModuleFiles;
 use crate::error::Context;
 use crate::key::Key;
-use crate::progress::Progress;
+use crate::progress::{Progress, notice};
 use crate::runner::{self, Runner, assign};
 use crate::store::Store;
 use crate::workdir::WorkDir;
@@ -76,6 +76,13 @@ impl Module {
         let is_private = sources.is_private || !target.is_public || !is_self_contained;
         if is_private {
             privacy::close_all(&work.path)?;
+        }
+        if let Err(Error::Step { log, .. }) = &outcome {
+            for name in sources.missed(&files::read_text(log)?) {
+                notice(&format!(
+                    "the build lacks {name:?}, since nothing names it; name it in Kbuild"
+                ));
+            }
         }
         outcome?;
 

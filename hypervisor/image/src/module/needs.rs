@@ -4,7 +4,8 @@
 //! People keep cores, disk images and keys beside their sources. So the build gets the source code,
 //! the Kbuild files, and whatever these name, directly or through a script or a list.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -24,8 +25,9 @@ const SEARCHED_MAX: u64 = 8 << 20;
 /// Stands for any part of a name: a variable, or a wildcard of make or of the shell.
 const ANY: char = '%';
 
-/// The needed files of `dir`, by their paths in it. The folder `skip` is not looked at.
-pub(super) fn needed(dir: &Path, skip: Option<&Path>) -> Result<BTreeSet<PathBuf>, Error> {
+/// The files of `dir` that are needed and those that are not, by their paths in it. The folder
+/// `skip` is not looked at.
+pub(super) fn sort_out(dir: &Path, skip: Option<&Path>) -> Result<[Vec<PathBuf>; 2], Error> {
     let is_wanted = |entry: &DirEntry| {
         let has = |name| entry.file_type().is_dir() && entry.path().join(name).exists();
         select::is_source(entry.file_name())
@@ -39,16 +41,16 @@ pub(super) fn needed(dir: &Path, skip: Option<&Path>) -> Result<BTreeSet<PathBuf
         .map(|entry| files::relative(&entry, dir).into())
         .collect();
 
-    let (mut needed, mut names) = (BTreeSet::new(), Names::default());
+    let (mut needed, mut names) = (Vec::new(), Names::default());
     loop {
         let is_needed = |path: &mut PathBuf| is_root(dir, path) || names.include(dir, path);
         let found: Vec<_> = others.extract_if(.., is_needed).collect();
         if found.is_empty() {
-            return Ok(needed);
+            return Ok([needed, others]);
         }
         for path in found {
             names.search(&dir.join(&path))?;
-            needed.insert(path);
+            needed.push(path);
         }
     }
 }
@@ -79,7 +81,7 @@ struct Names {
 
 impl Names {
     fn include(&self, dir: &Path, path: &Path) -> bool {
-        let is_named = |name: Option<&std::ffi::OsStr>| {
+        let is_named = |name: Option<&OsStr>| {
             name.is_some_and(|name| self.exact.contains(&*name.to_string_lossy()))
         };
         // Naming a folder that Kbuild descends into does not ask for all in it.
@@ -104,7 +106,10 @@ impl Names {
         let text = String::from_utf8_lossy(&bytes);
         self.search_code(&text);
         if !is_code(path) {
-            self.search_commands(&text);
+            let is_makefile = path.ends_with("Kbuild")
+                || path.ends_with("Makefile")
+                || has_extension(path, &["mk"]);
+            self.search_commands(&text, is_makefile);
         }
         Ok(())
     }
@@ -123,22 +128,34 @@ impl Names {
     }
 
     /// For a makefile, a script or a list.
-    fn search_commands(&mut self, text: &str) {
-        let mut is_for_people = false;
-        for line in text.replace("\\\r\n", " ").replace("\\\n", " ").lines() {
-            let line = line.split(" #").next().filter(|it| !it.trim_start().starts_with('#'));
-            let Some(line) = line.filter(|it| !it.trim().is_empty()) else { continue };
-            if !line.starts_with('\t') {
-                is_for_people = is_phony_rule(line);
+    fn search_commands(&mut self, text: &str, is_makefile: bool) {
+        let text = text.replace("\\\r\n", " ").replace("\\\n", " ");
+        let lines = text.lines().filter_map(|line| line.split(" #").next());
+        // Each line with the targets of its rule, if Kbuild would not make those by itself.
+        let (mut waiting, mut targets) = (Vec::new(), None);
+        for line in lines.filter(|it| !it.trim().is_empty() && !it.trim().starts_with('#')) {
+            if is_makefile && !line.starts_with('\t') {
+                targets = plain_targets(line);
             }
-            if !is_for_people {
-                let line = without_variables(line);
-                let is_break = |c: char| c.is_whitespace() || "\"'`(){}<>|&;:=,\\".contains(c);
-                line.split(is_break).for_each(|word| self.add_word(word));
-                // A name in quotes may hold spaces.
-                line.split(['"', '\'']).skip(1).step_by(2).for_each(|word| self.add_word(word));
-            }
+            waiting.push((targets, line));
         }
+        loop {
+            let is_asked_for = |(targets, _): &mut (Option<&str>, &str)| {
+                targets.is_none_or(|all| all.split_whitespace().any(|it| self.exact.contains(it)))
+            };
+            let found: Vec<_> = waiting.extract_if(.., is_asked_for).collect();
+            if found.is_empty() {
+                return;
+            }
+            found.into_iter().for_each(|(_, line)| self.add_line(&without_variables(line)));
+        }
+    }
+
+    fn add_line(&mut self, line: &str) {
+        let is_break = |c: char| c.is_whitespace() || "\"'`(){}<>|&;:=,\\".contains(c);
+        line.split(is_break).for_each(|word| self.add_word(word));
+        // A name in quotes may hold spaces.
+        line.split(['"', '\'']).skip(1).step_by(2).for_each(|word| self.add_word(word));
     }
 
     fn add_word(&mut self, word: &str) {
@@ -162,16 +179,12 @@ impl Names {
     }
 }
 
-/// Whether a rule such as `run:` or `clean:` starts here. Kbuild's targets have a folder.
-fn is_phony_rule(line: &str) -> bool {
-    line.split_once(':').is_some_and(|(targets, rest)| {
-        let is_target = |c: char| c.is_alphanumeric() || "-_".contains(c);
-        !rest.trim_start_matches(':').starts_with('=')
-            && ["all", "clean", "run", "test", "check", "install"]
-                .iter()
-                .any(|usual| targets.split_whitespace().any(|it| it.starts_with(usual)))
-            && targets.split_whitespace().all(|it| it.chars().all(is_target))
-    })
+/// The targets, if a rule such as `run:` or `clean:` starts here. Kbuild's own have a folder.
+fn plain_targets(line: &str) -> Option<&str> {
+    let (targets, rest) = line.split_once(':')?;
+    let is_plain = |c: char| c.is_alphanumeric() || "-_. ".contains(c);
+    (targets.chars().all(is_plain) && !rest.trim_start_matches(':').starts_with('='))
+        .then_some(targets)
 }
 
 /// Puts [`ANY`] in place of `$(name)`, `${name}` and `$name`. A function keeps its arguments.
@@ -207,8 +220,8 @@ mod tests {
         for (name, text) in sources.iter().copied().chain(data.iter().map(|&name| (name, ""))) {
             files::write(&dir.path().join(name), text).unwrap();
         }
-        let needed = needed(dir.path(), None).unwrap();
-        data.iter().filter(|it| needed.contains(Path::new(it))).map(|&it| it.into()).collect()
+        let [needed, _] = sort_out(dir.path(), None).unwrap();
+        data.iter().filter(|it| needed.contains(&it.into())).map(|&it| it.into()).collect()
     }
 
     #[test]
@@ -217,7 +230,7 @@ mod tests {
             $(obj)/%.h: $(src)/%.tbl\n\t$(src)/gen.py \\\n\t\t$(src)/$(CHIP)-regs.csv >$@\n";
         let sources = [
             ("Kbuild", kbuild),
-            ("rules.mk", "lists += $(src)/list\n"),
+            ("rules.mk", "$(obj)/a.o: prepare-list\nprepare-list:\n\tsort $(src)/list\n"),
             ("list", "sub/listed\n"),
             ("gen.py", "import helper\nopen(dir + '/read me.txt')\n"),
             ("a.c", "#include \"ops.def\"\nasm(\".incbin \\\"\" DIR \"/my logo.png\\\"\");\n"),
@@ -242,7 +255,7 @@ mod tests {
     fn what_only_people_and_tests_use_is_not() {
         let makefile = "# Try it with notes.txt\nobj-m += a.o sub/ # or with old.img\n\
             ccflags-y += -I$(src)/private -DX=$(X)\n\
-            run: disk.img\n\t./run.sh id_rsa\n\nclean:\n\t$(RM) *.core\n";
+            .PHONY: boot\nboot: disk.img\n\t./run.sh id_rsa\n\nclean:\n\t$(RM) *.core\n";
         let sources = [
             ("Makefile", makefile),
             ("sub/Kbuild", "obj-m += b.o\n"),
