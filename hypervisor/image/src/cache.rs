@@ -159,9 +159,12 @@ impl Cache {
             return self.module(&bundled, None, dir);
         }
         let module = Module::find(dir, &self.root)?;
-        let is_current: [(_, fn(&WorkTree) -> bool); 2] =
-            [(KERNEL_TREES, |it| it.finished().is_some()), (custom::TREES, custom::is_as_built)];
-        for (parent, is_current) in is_current.map(|(name, check)| (self.root.join(name), check)) {
+        for folder in [KERNEL_TREES, custom::TREES] {
+            let parent = self.root.join(folder);
+            let is_current = |tree: &WorkTree| match folder {
+                KERNEL_TREES => tree.finished().is_some(),
+                _ => custom::is_as_built(tree),
+            };
             for path in files::children(&parent).unwrap_or_default().iter().filter(|it| it.is_dir())
             {
                 let name = path.file_name().unwrap_or_default().to_string_lossy();
