@@ -95,7 +95,7 @@ fn the_build_refuses_faulty_functions() {
     let mut script = Command::new(checkout("guest-kernel/tests/blob-checker"));
     assert_contains(
         &script.arg(kernel["build_dir"].as_str().unwrap()).finish().expect(0),
-        "\nok 70 ",
+        "\nok 74 ",
     );
 }
 
