@@ -60,7 +60,7 @@ pub enum Error {
     Aborted,
     #[error("the virtine exited with status {0} instead of returning")]
     Exited(i32),
-    #[error("cannot copy a value to or from the virtine: {0}")]
+    #[error("cannot copy a value to or from the virtine{}", quoted(.0))]
     Encoding(String),
     #[error("the virtine's VM stopped unexpectedly: {0}")]
     Stopped(String),

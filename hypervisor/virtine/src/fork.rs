@@ -4,9 +4,8 @@
 
 use std::marker::PhantomData;
 use std::ptr;
-use std::sync::Once;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicPtr, AtomicU64};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 
 static FORKS: AtomicU64 = AtomicU64::new(0);
 
@@ -19,11 +18,13 @@ impl Process {
         extern "C" fn count() {
             FORKS.fetch_add(1, Relaxed);
         }
-        static HANDLER: Once = Once::new();
-        HANDLER.call_once(|| {
+        // A child could inherit a `Once` that never ends. To count each fork twice does no harm.
+        static IS_COUNTING: AtomicBool = AtomicBool::new(false);
+        if !IS_COUNTING.load(Acquire) {
             // SAFETY: the handler only adds to an atomic, which a forked child may do.
             unsafe { libc::pthread_atfork(None, None, Some(count)) };
-        });
+            IS_COUNTING.store(true, Release);
+        }
         Self(FORKS.load(Relaxed))
     }
 

@@ -29,7 +29,7 @@ pub fn hypercall(id: u16, input: &[u8], output: &mut [u8]) -> io::Result<usize> 
     request(Hypercall::custom(id), input, output)
 }
 
-fn request(hypercall: Hypercall, input: &[u8], output: &mut [u8]) -> io::Result<usize> {
+pub fn request(hypercall: Hypercall, input: &[u8], output: &mut [u8]) -> io::Result<usize> {
     let mut result = i64::from(hypercall.number());
     // SAFETY: the host writes only to `output`, and Linux has no system call of this number.
     unsafe {
@@ -63,38 +63,4 @@ pub extern "C" fn prepare() {
 fn text(payload: &(dyn Any + Send)) -> &str {
     let formatted = || payload.downcast_ref::<String>().map(String::as_str);
     payload.downcast_ref().copied().or_else(formatted).unwrap_or("a value that is not text")
-}
-
-/// An encoded result, returned in `rax` and `rdx`.
-#[cfg(feature = "macros")]
-#[repr(C)]
-#[derive(Debug)]
-pub struct Reply(*const u8, usize);
-
-/// Decodes the arguments of a `#[virtine]` function, calls it, and encodes its result: over the
-/// arguments if it fits, so that a small call touches no heap.
-///
-/// # Safety
-///
-/// `buffer` must point to `length` bytes that nothing else uses.
-#[cfg(feature = "macros")]
-#[inline]
-pub unsafe fn serve<A: serde::de::DeserializeOwned, R: serde::Serialize>(
-    buffer: *mut u8,
-    length: usize,
-    has_grants: bool,
-    function: impl FnOnce(A) -> R,
-) -> Reply {
-    // SAFETY: the caller's promise.
-    let buffer = unsafe { std::slice::from_raw_parts_mut(buffer, length) };
-    let result = function(postcard::from_bytes(buffer).expect("cannot decode the arguments"));
-    if has_grants {
-        drop(io::stdout().flush());
-    }
-    let reply = postcard::to_slice(&result, buffer)
-        .or_else(|_| postcard::to_stdvec(&result).map(Vec::leak))
-        .expect("cannot encode the result");
-    // The reset frees everything at once.
-    std::mem::forget(result);
-    Reply(reply.as_ptr(), reply.len())
 }

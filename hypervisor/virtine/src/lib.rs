@@ -29,14 +29,13 @@
 //! # What it takes from the process
 //!
 //! One descriptor for `/dev/kvm`, one for each pool and two for each VM; one thread that enforces
-//! time limits, and one for each pool with [`Reset::Background`]; and a `pthread_atfork` handler
-//! that counts forks. It uses no signal, and leaves the host's panic hook alone.
+//! time limits, and one for each pool with [`Reset::Background`]; a `pthread_atfork` handler
+//! that counts forks; and a constructor that notes which file each library came from. It uses no
+//! signal, and leaves the host's panic hook alone.
 
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("virtines need KVM on x86-64 Linux");
 
-#[cfg(feature = "macros")]
-mod budget;
 mod call;
 mod error;
 mod fork;
@@ -49,8 +48,12 @@ mod machine;
 mod options;
 mod pool;
 #[cfg(feature = "macros")]
+mod serve;
+#[cfg(feature = "macros")]
 mod site;
 mod start_up;
+#[cfg(feature = "macros")]
+mod stdout;
 #[cfg(feature = "macros")]
 mod wire;
 
@@ -70,7 +73,8 @@ pub use pool::Pool;
 ///
 /// Arguments and the result are copied, and need serde's `Serialize` and `Deserialize`. An argument
 /// may also be a reference to such a type, to a slice or to `str`. A `&mut` argument is copied back
-/// if the call succeeds.
+/// if the call succeeds. A value that serde would change, as by skipping a field, is
+/// [`Error::Encoding`]. Derive `PartialEq` or `Debug` for your types, by which a copy is checked.
 ///
 /// The attribute takes the settings of [`Options`], where `init` names a `fn()`. Functions with
 /// equal settings share a pool, which their first call starts.
@@ -107,7 +111,7 @@ pub use virtine_macros::virtine;
 pub mod __private {
     pub use serde_bytes::{ByteBuf, Bytes};
 
-    pub use crate::guest::{Reply, serve};
+    pub use crate::serve::{Outbox, Reply, serve};
     pub use crate::site::Site;
-    pub use crate::wire::copy_back;
+    pub use crate::wire::{Lacking, Packed, Probe, Traits, copy_back};
 }

@@ -93,6 +93,12 @@ impl Pool {
         self.call_then(grants, function, args, |_, [result, _]| Ok(result))
     }
 
+    /// For a pool of [`Image::own`], the address at which its virtines have the `length` bytes that
+    /// the host has at `pointer`. They must be code, a static, or a thread-local of this thread.
+    pub fn address_of(&self, pointer: *const u8, length: usize) -> Option<u64> {
+        self.shared.snapshot.statics.locate(pointer.addr() as u64, length as u64)
+    }
+
     /// Lets `finish` see the guest's memory, `rax` and `rdx` before the reset.
     pub(crate) fn call_then<T>(
         &self,
@@ -119,6 +125,12 @@ impl Pool {
 
     pub(crate) fn options(&self) -> &Options {
         &self.shared.options
+    }
+
+    #[cfg(feature = "macros")]
+    #[inline]
+    pub(crate) fn stdout_mark(&self) -> Option<crate::stdout::Mark> {
+        self.shared.snapshot.stdout_mark
     }
 }
 

@@ -2,13 +2,15 @@
 
 //! The host's side of a `#[virtine]` function.
 
+use std::io::{self, Write};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::fork::PerProcess;
-use crate::guest::Reply;
+use crate::serve::Reply;
+use crate::wire::Packed;
 use crate::{Arg, Function, Grants, Image, Options, Pool, Result, wire};
 
 /// Functions with the same options share a pool.
@@ -42,12 +44,25 @@ impl Site {
         let (pool, function) = self.ready.get().copied().map_or_else(|| self.prepare(), Ok)?;
         let small = &mut [0; 128];
         let input = wire::encode(args, small)?;
-        let has_grants = Arg::Int((!grants.is_empty()).into());
-        let args = &mut [Arg::In(&input), Arg::Int(input.len() as u64), has_grants];
+        let has_grants = !grants.is_empty();
+        // What the host has printed so far comes first.
+        if has_grants && grants.has_stdout() {
+            drop(io::stdout().flush());
+        }
+        let length = Arg::Int(input.len() as u64);
+        let args = &mut [Arg::In(&input), length, Arg::Int(has_grants.into())];
         pool.call_then(grants, function, args, |memory, [address, length]| {
-            let Options { memory: heap, stack, .. } = pool.options();
-            wire::decode(memory.bytes(address, length)?, heap + stack)
+            if let Some(mark) = pool.stdout_mark().filter(|_| !has_grants) {
+                mark.check(memory)?;
+            }
+            wire::decode(memory.bytes(address, length)?, room(pool))
         })
+    }
+
+    /// Takes one value of what [`call`](Self::call) gave.
+    #[inline]
+    pub fn unpack<T: DeserializeOwned>(&self, packed: Packed<T>) -> Result<T> {
+        packed.unpack_within(|| self.ready.get().map_or(0, |(pool, _)| room(pool)))
     }
 
     #[cold]
@@ -68,4 +83,10 @@ impl Site {
         };
         Ok(*self.ready.get_or_init(|| (pool, function)))
     }
+}
+
+/// No honest result is larger.
+#[inline]
+fn room(pool: &Pool) -> usize {
+    pool.options().memory + pool.options().stack
 }

@@ -3,9 +3,10 @@
 //! The `#[virtine]` attribute. Use it through the `virtine` crate, which documents it.
 
 mod passing;
+mod sides;
 
 use proc_macro2::TokenStream;
-use quote::{ToTokens, format_ident, quote};
+use quote::{ToTokens, quote};
 use syn::parse::Parser;
 use syn::punctuated::Punctuated;
 use syn::{Error, ItemFn, MetaNameValue, Result, ReturnType, Signature, Token, parse_quote};
@@ -44,15 +45,9 @@ fn expand(settings: TokenStream, function: TokenStream) -> Result<TokenStream> {
     let each =
         |part: fn(&Parameter) -> TokenStream| parameters.iter().map(part).collect::<Vec<_>>();
     let (shown, types) = (each(|p| p.shown.to_token_stream()), each(|p| p.ty.to_token_stream()));
-    let (names, wires) = (each(|p| p.name.to_token_stream()), each(|p| p.wire.ty()));
-    let (sent, lent) = (each(Parameter::send), each(Parameter::lend));
-    let changed: Vec<_> = parameters.iter().filter(|parameter| parameter.comes_back()).collect();
-    let changed_names: Vec<_> = changed.iter().map(|parameter| &parameter.name).collect();
-    let changed_wires = changed.iter().map(|parameter| parameter.wire.ty());
-    let copies: Vec<_> = changed_names.iter().map(|name| format_ident!("{name}_copy")).collect();
-    let copy_back = changed.iter().zip(&copies).map(|(parameter, copy)| parameter.restore(copy));
-    let (result_wire, wrapped) = (result.ty(), result.wrap(quote!(__result)));
-    let unwrapped = result.unwrap(quote!(__result));
+    let names = each(|p| p.name.to_token_stream());
+    let (serve, call) =
+        (sides::guest(name, &parameters, &result), sides::host(&parameters, &result));
     let about = format!("Other ways to call [`{name}()`].");
 
     Ok(quote! {
@@ -75,15 +70,15 @@ fn expand(settings: TokenStream, function: TokenStream) -> Result<TokenStream> {
                 grants: &mut ::virtine::Grants<'_>,
                 #(#names: #types),*
             ) -> ::virtine::Result<#output> {
+                #[allow(unused_imports)]
+                use ::virtine::__private::Lacking as _;
+
                 unsafe extern "C" fn __enter(
                     buffer: *mut u8,
                     length: usize,
                     has_grants: bool,
                 ) -> ::virtine::__private::Reply {
-                    let call = |(#(mut #names,)*): (#(#wires,)*)| {
-                        let __result = <#name>::native(#(#lent),*);
-                        (#wrapped, #(#changed_names,)*)
-                    };
+                    let call = #serve;
                     // SAFETY: the host passes the buffer that it has filled.
                     unsafe { ::virtine::__private::serve(buffer, length, has_grants, call) }
                 }
@@ -93,10 +88,7 @@ fn expand(settings: TokenStream, function: TokenStream) -> Result<TokenStream> {
                 if ::virtine::is_inside() {
                     return ::core::result::Result::Ok(Self::native(#(#names),*));
                 }
-                let (__result, #(#copies,)*): (#result_wire, #(#changed_wires,)*) =
-                    __SITE.call(grants, &(#(#sent,)*))?;
-                #(#copy_back)*
-                ::core::result::Result::Ok(#unwrapped)
+                #call
             }
 
             /// Calls it as an ordinary function, with no isolation.

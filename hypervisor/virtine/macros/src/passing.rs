@@ -10,14 +10,15 @@ use syn::{Error, FnArg, Pat, Result, Type};
 pub enum Wire {
     /// A `Vec<u8>` or `[u8]`, which is copied whole rather than byte by byte.
     Bytes,
-    Other(TokenStream),
+    /// The type as written, and the owned one.
+    Other(TokenStream, TokenStream),
 }
 
 impl Wire {
     fn of(ty: &Type) -> Result<Self> {
         let refuse = |why| Err(Error::new_spanned(ty, why));
         let text = ty.to_token_stream().to_string().replace(' ', "");
-        Ok(Self::Other(match ty {
+        let owned = match ty {
             Type::Ptr(_) => return refuse("a pointer means nothing in a virtine: pass a slice"),
             Type::ImplTrait(_) | Type::TraitObject(_) | Type::BareFn(_) => {
                 return refuse("a virtine copies its values: use a concrete type that holds data");
@@ -29,33 +30,49 @@ impl Wire {
             _ if text == "str" => quote!(::std::string::String),
             Type::Slice(syn::TypeSlice { elem, .. }) => quote!(::std::vec::Vec<#elem>),
             _ => quote!(#ty),
-        }))
+        };
+        Ok(Self::Other(quote!(#ty), owned))
     }
 
     pub fn of_result(ty: &Type) -> Result<Self> {
         Self::of(plain(ty))
     }
 
+    /// The type in a message.
     pub fn ty(&self) -> TokenStream {
         match self {
             Self::Bytes => quote!(::virtine::__private::ByteBuf),
-            Self::Other(ty) => ty.clone(),
+            Self::Other(_, owned) => quote!(::virtine::__private::Packed<#owned>),
         }
     }
 
-    pub fn wrap(&self, value: TokenStream) -> TokenStream {
+    /// What to encode for the variable `name`, which is the value or a reference to it.
+    pub fn pack(&self, name: &Ident) -> TokenStream {
         match self {
-            Self::Bytes => quote!(::virtine::__private::ByteBuf::from(#value)),
-            Self::Other(_) => value,
+            Self::Bytes => quote!(::virtine::__private::Bytes::new(&#name[..])),
+            Self::Other(ty, owned) => {
+                let traits = traits(ty);
+                quote!(#traits.pack::<#owned>(&#name)?)
+            }
         }
     }
 
-    pub fn unwrap(&self, value: TokenStream) -> TokenStream {
+    /// The owned value from the variable `name` of a message, by way of `function`.
+    pub fn unpack(&self, name: &Ident, function: &TokenStream) -> TokenStream {
         match self {
-            Self::Bytes => quote!(#value.into_vec()),
-            Self::Other(_) => value,
+            Self::Bytes => quote!(#name.into_vec()),
+            Self::Other(..) => quote!(#function(#name)?),
         }
     }
+}
+
+fn traits(ty: &TokenStream) -> TokenStream {
+    let probe = quote!(<::virtine::__private::Probe<#ty>>);
+    quote!((::virtine::__private::Traits::<#ty> {
+        is_plain: #probe::IS_PLAIN,
+        equal: #probe::EQUAL,
+        debug: #probe::DEBUG,
+    }))
 }
 
 /// Looks through the invisible brackets around a type that came from a macro.
@@ -121,28 +138,26 @@ impl Parameter {
         matches!(self.mode, Mode::Mutable | Mode::MutableSlice)
     }
 
-    /// On the host: what to encode.
-    pub fn send(&self) -> TokenStream {
-        let name = &self.name;
-        match self.wire {
-            Wire::Bytes => quote!(::virtine::__private::Bytes::new(&#name[..])),
-            Wire::Other(_) => quote!(&#name),
-        }
-    }
-
     /// In the virtine: the argument, from its decoded value.
     pub fn lend(&self) -> TokenStream {
         let name = &self.name;
         match self.mode {
-            Mode::Owned => self.wire.unwrap(quote!(#name)),
+            Mode::Owned => quote!(#name),
             Mode::Shared => quote!(&#name),
             Mode::Mutable | Mode::MutableSlice => quote!(&mut #name),
         }
     }
 
+    /// In the virtine: what notices a change through a shared reference.
+    pub fn watch(&self) -> Option<TokenStream> {
+        let (Mode::Shared, Wire::Other(ty, _)) = (&self.mode, &self.wire) else { return None };
+        let (name, traits) = (&self.name, traits(ty));
+        Some(quote!(#traits.watch(&#name)?))
+    }
+
     /// On the host: a statement that puts `copy` in the argument's place.
     pub fn restore(&self, copy: &Ident) -> TokenStream {
-        let (name, copy) = (&self.name, self.wire.unwrap(quote!(#copy)));
+        let name = &self.name;
         match self.mode {
             Mode::MutableSlice => quote!(::virtine::__private::copy_back(#name, #copy)?;),
             _ => quote!(*#name = #copy;),

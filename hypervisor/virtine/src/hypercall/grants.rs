@@ -105,6 +105,11 @@ impl<'a> Grants<'a> {
         self.descriptors.is_empty() && self.handlers.is_empty()
     }
 
+    #[cfg(feature = "macros")]
+    pub(crate) fn has_stdout(&self) -> bool {
+        self.descriptors.iter().any(|(_, fd)| fd.as_fd().as_raw_fd() == libc::STDOUT_FILENO)
+    }
+
     pub(crate) fn answer(&mut self, request: &mut Request<'_>) -> Result<i64> {
         let (hypercall, number) = (request.hypercall, request.int(0));
         let mut descriptors =

@@ -11,6 +11,7 @@ mod grants;
 pub(crate) mod runtime;
 
 use std::fmt;
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 pub use grants::Grants;
@@ -30,6 +31,8 @@ impl Hypercall {
     const FIRST_CUSTOM: u32 = 0x100_0000;
     /// `(pointer, length)` of a message. It ends the call.
     pub(crate) const PANIC: Self = Self(Self::FIRST_CUSTOM - 1);
+    /// The same, for a value that cannot be copied.
+    pub(crate) const CANNOT_COPY: Self = Self(Self::FIRST_CUSTOM - 2);
 
     /// One that the program defines, numbered `0x1000000 + id`.
     pub const fn custom(id: u16) -> Self {
@@ -84,6 +87,7 @@ pub struct Request<'a> {
     pub(crate) hypercall: Hypercall,
     pub(crate) args: [u64; 6],
     pub(crate) vm: &'a mut Vm,
+    is_vectored: bool,
 }
 
 /// Has `answer` answer the system call that the guest has stopped in. A vectored transfer becomes a
@@ -100,7 +104,14 @@ pub(crate) fn dispatch(
     let hypercall = match number.into() {
         libc::SYS_readv => Hypercall::READ,
         libc::SYS_writev => Hypercall::WRITE,
-        _ => return answer(&mut Request { hypercall: Hypercall(number), args, vm }),
+        _ => {
+            return answer(&mut Request {
+                hypercall: Hypercall(number),
+                args,
+                vm,
+                is_vectored: false,
+            });
+        }
     };
     let mut total: i64 = 0;
     for piece in (0..count.min(MOST_PIECES)).map(|n| pieces.saturating_add(16 * n)) {
@@ -109,7 +120,8 @@ pub(crate) fn dispatch(
         }
         let (address, length) = (vm.memory.word(piece)?, vm.memory.word(piece + 8)?);
         let args = [descriptor, address, length, 0, 0, 0];
-        let done = if length == 0 { 0 } else { answer(&mut Request { hypercall, args, vm })? };
+        let request = &mut Request { hypercall, args, vm, is_vectored: true };
+        let done = if length == 0 { 0 } else { answer(request)? };
         if done < 0 {
             return Ok(if total == 0 { done } else { total });
         }
@@ -137,6 +149,20 @@ impl Request<'_> {
     /// The same, for memory that the guest may write.
     pub fn bytes_mut(&mut self, address: u64, length: u64) -> Result<&mut [u8]> {
         self.vm.memory.bytes_mut(address, length)
+    }
+
+    /// Whether this is one piece of a `readv` or `writev`.
+    pub fn is_vectored(&self) -> bool {
+        self.is_vectored
+    }
+
+    /// Answers a `read` or `write` from `descriptor` as a grant would, whichever descriptor the
+    /// virtine named. Any other request is refused.
+    pub fn transfer(&mut self, descriptor: impl AsFd) -> Result<i64> {
+        match self.hypercall {
+            Hypercall::READ | Hypercall::WRITE => descriptor::transfer(descriptor.as_fd(), self),
+            hypercall => Err(Error::Refused { hypercall, descriptor: None }),
+        }
     }
 
     /// What remains of the call's time limit. Nothing interrupts a handler, so one that waits

@@ -19,9 +19,14 @@ pub const THREAD_ID: i64 = 1;
 
 pub fn answer(request: &mut Request<'_>) -> Result<i64> {
     let [first, second, ..] = request.args;
-    if request.hypercall == Hypercall::PANIC {
-        let message = request.bytes(first, second.min(LONGEST_MESSAGE))?;
-        return Err(Error::Panicked(String::from_utf8_lossy(message).into()));
+    let message = || {
+        let bytes = request.bytes(first, second.min(LONGEST_MESSAGE));
+        bytes.map(|bytes| String::from_utf8_lossy(bytes).into())
+    };
+    match request.hypercall {
+        Hypercall::PANIC => return Err(Error::Panicked(message()?)),
+        Hypercall::CANNOT_COPY => return Err(Error::Encoding(message()?)),
+        _ => {}
     }
     Ok(match request.number() {
         libc::SYS_brk => {

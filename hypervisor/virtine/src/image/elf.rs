@@ -130,6 +130,13 @@ impl Elf {
         self.segments.iter().any(|s| s.rights & EXECUTE != 0 && s.memory.contains(&address))
     }
 
+    /// Where the section headers end, in a file that starts with `bytes`.
+    pub fn sections_end(bytes: &[u8]) -> Option<u64> {
+        let header = header(bytes).ok()?;
+        let size = u64::from(header.e_shnum(LE)) * u64::from(header.e_shentsize(LE));
+        header.e_shoff(LE).checked_add(size)
+    }
+
     /// Whether a file that starts with `bytes` is a shared object for this machine.
     pub fn is_library(bytes: &[u8]) -> bool {
         header(bytes).is_ok_and(|header| header.e_type(LE) == elf::ET_DYN)

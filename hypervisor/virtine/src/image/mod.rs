@@ -3,15 +3,18 @@
 //! The programs that virtines run.
 
 mod elf;
+mod library;
+mod objects;
 mod own;
 
 use std::fs::{File, OpenOptions};
+use std::os::fd::FromRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
 pub(crate) use elf::Elf;
-pub(crate) use own::Object;
+pub(crate) use objects::{Object, thread_pointer};
 
 use crate::layout::PROGRAM;
 
@@ -42,6 +45,10 @@ pub enum ImageError {
     NotLinked,
     #[error("/proc/self/exe is not the running program; start it directly, not through ld.so")]
     NotRunning,
+    #[error("the library {0:?} has been written to since it was loaded; restart the program")]
+    Rewritten(PathBuf),
+    #[error("the library {0:?} is no longer the file that was loaded; restart the program")]
+    Replaced(PathBuf),
 }
 
 /// A function of an [`Image`]. It means nothing to a pool of another image.
@@ -110,4 +117,15 @@ pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
         return Err(io::Error::other("not a regular file"));
     }
     OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)
+}
+
+/// A new file that has no name.
+pub(crate) fn memory_file() -> io::Result<File> {
+    // SAFETY: the name is a C string, and the descriptor is new.
+    unsafe {
+        match libc::memfd_create(c"virtine".as_ptr(), libc::MFD_CLOEXEC) {
+            ..0 => Err(io::Error::last_os_error()),
+            descriptor => Ok(File::from_raw_fd(descriptor)),
+        }
+    }
 }

@@ -19,10 +19,14 @@ pub fn explain(vector: u8, state: &kvm_sync_regs, memory: &Memory, system: &[u8]
     let at = system::word(system, STACK_TOP - 40);
     let rsp = system::word(system, STACK_TOP - 16);
     let (address, stack) = (state.sregs.cr2, &memory.layout.stack);
-    // A frame larger than the guard jumps over it, and takes the stack pointer along.
-    let overflowed = address < stack.start && (address >= stack.start - GUARD || address >= rsp);
+    let is_just_below =
+        vector == PAGE_FAULT && (stack.start - GUARD..stack.start).contains(&address);
+    // A large frame takes the stack pointer anywhere, even to an address that is not canonical.
+    let has_left = rsp != stack.end && memory.bytes(rsp, 1).is_err();
     match (vector, opcode(memory, at)) {
-        (PAGE_FAULT, _) if overflowed => Error::StackOverflow(stack.end - stack.start),
+        (PAGE_FAULT | GENERAL_PROTECTION | STACK_SEGMENT, _) if is_just_below || has_left => {
+            Error::StackOverflow(stack.end - stack.start)
+        }
         (PAGE_FAULT, _) => Error::WildPointer { address: Some(address), at },
         // `int 0x80` and `sysenter`. Which exception they raise depends on the host.
         (INVALID_OPCODE | GENERAL_PROTECTION, [0xcd, 0x80] | [0x0f, 0x34]) => {

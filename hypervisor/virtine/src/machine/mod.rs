@@ -94,6 +94,13 @@ impl Vm {
         self.vcpu.set_sync_dirty_reg(SyncReg::SystemRegister);
     }
 
+    /// Makes the present floating-point modes those of every later call. A constructor may have set
+    /// them, as that of `-ffast-math` does.
+    pub fn keep_floating_point_modes(&mut self) -> Result<()> {
+        let xsave = self.vcpu.get_xsave().map_err(Error::host("read a vCPU's registers"))?;
+        stubs::keep_modes(&mut self.memory, &xsave.region)
+    }
+
     /// Makes the next run start at ring 3 with `regs`, and no segment left from before.
     #[inline]
     pub fn start(&mut self, regs: kvm_regs) {

@@ -29,7 +29,8 @@ impl Original {
         file.set_len(layout.size())?;
         // SAFETY: by the caller's promise.
         let map = unsafe { Mmap::map(&file) }?;
-        let holes = [&layout.stack, &layout.heap].map(|range| largest_hole(&file, range));
+        let holes =
+            [&layout.physical_stack(), &layout.heap].map(|range| largest_hole(&file, range));
         Ok(Self { file, map, holes })
     }
 

@@ -3,8 +3,11 @@
 //! The code that every call enters and leaves through. The guest can read and run it, not write it.
 
 use std::arch::naked_asm;
+use std::ops::Range;
 use std::slice;
 
+use super::Memory;
+use crate::Result;
 use crate::layout::{PAGE, STUBS, index};
 
 /// The one I/O port that is open to ring 3. The address of the `out` tells what it means.
@@ -28,6 +31,13 @@ const CODE_SIZE: usize = 0xa0;
 const VECTOR_STATE: usize = index(PAGE);
 const MXCSR: usize = VECTOR_STATE + 24;
 const DEFAULT_MXCSR: u32 = 0x1f80;
+/// All of MXCSR but the flags of exceptions.
+const MXCSR_MODES: u32 = 0xffc0;
+const DEFAULT_X87_CONTROL: u32 = 0x37f;
+/// The bits that name the area's components, of which the lowest is x87.
+const COMPONENTS: u64 = 512;
+/// What [`keep_modes`] writes to.
+pub const MODES: Range<u64> = STUBS.start + PAGE..STUBS.start + 2 * PAGE;
 
 /// Never called: only copied.
 #[unsafe(naked)]
@@ -94,4 +104,14 @@ pub fn install(memory: &mut [u8]) {
     stubs[..VECTOR_STATE].fill(0xcc);
     stubs[..CODE_SIZE].copy_from_slice(code);
     stubs[MXCSR..][..4].copy_from_slice(&DEFAULT_MXCSR.to_le_bytes());
+}
+
+/// Makes every call start with the floating-point modes that the words of an XSAVE area have.
+pub fn keep_modes(memory: &mut Memory, xsave: &[u32]) -> Result<()> {
+    let (x87, mxcsr) = (xsave[0] & 0xffff, xsave[(MXCSR - VECTOR_STATE) / 4] & MXCSR_MODES);
+    if x87 != DEFAULT_X87_CONTROL {
+        memory.write(MODES.start, &x87.to_le_bytes())?;
+        memory.write(MODES.start + COMPONENTS, &[1])?;
+    }
+    memory.write(STUBS.start + MXCSR as u64, &mxcsr.to_le_bytes())
 }

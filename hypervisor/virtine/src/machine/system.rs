@@ -8,7 +8,7 @@ use kvm_bindings::{kvm_dtable, kvm_segment, kvm_sregs};
 
 use super::host::Host;
 use super::stubs;
-use crate::layout::{EXECUTE, Layout, PAGE, SYSTEM, WRITE, index};
+use crate::layout::{EXECUTE, Layout, PAGE, STACK_OFFSET, SYSTEM, WRITE, index};
 
 const GDT: u64 = SYSTEM;
 const TSS: u64 = SYSTEM + 0x100;
@@ -50,6 +50,7 @@ const USER: u64 = 1 << 2;
 const LARGE: u64 = 1 << 7;
 const NO_EXECUTE: u64 = 1 << 63;
 const ENTRIES: usize = 512;
+const LARGE_PAGE: u64 = ENTRIES as u64 * PAGE;
 
 struct Pages(Vec<u8>);
 
@@ -81,6 +82,13 @@ pub fn build(layout: &Layout) -> Vec<u8> {
             }
         }
     }
+    let mut address = layout.stack.start;
+    while address < layout.stack.end {
+        let is_large =
+            address.is_multiple_of(LARGE_PAGE) && address + LARGE_PAGE <= layout.stack.end;
+        pages.map_user(address, 1 + u64::from(is_large), WRITE);
+        address += if is_large { LARGE_PAGE } else { PAGE };
+    }
     pages.0
 }
 
@@ -98,7 +106,7 @@ impl Pages {
         }
     }
 
-    /// Maps `address` to itself by an entry at `level`, where 1 is the lowest.
+    /// Maps a virtual `address` by an entry at `level`, where 1 is the lowest.
     fn map(&mut self, address: u64, level: u64, flags: u64) {
         let slot = |table: u64, level: u64| table + 8 * (address >> (3 + 9 * level) & 511);
         let mut table = PML4;
@@ -111,7 +119,8 @@ impl Pages {
                 self.put(slot, &(table | PRESENT | WRITABLE | USER).to_le_bytes());
             }
         }
-        self.put(slot(table, level), &(address | flags).to_le_bytes());
+        let physical = address.checked_sub(STACK_OFFSET).unwrap_or(address);
+        self.put(slot(table, level), &(physical | flags).to_le_bytes());
     }
 }
 

@@ -4,11 +4,11 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
-use crate::Image;
 use crate::image::{Elf, open_regular};
+use crate::{Image, ImageError};
 
 const LOADER_CACHE: &str = "/etc/ld.so.cache";
 
@@ -19,21 +19,43 @@ pub struct Library {
     pub object: Option<usize>,
 }
 
+/// The name under which a virtine preloads one of the image's objects. Unlike the host's, it is
+/// unique, and has no space or colon.
+pub fn alias(object: usize) -> String {
+    format!("/library/{object}")
+}
+
 impl Library {
     /// The running program gets the libraries that it runs with, wherever the loader looks for
     /// them, and no others. So `LD_LIBRARY_PATH` and `$ORIGIN` hold without being passed on.
-    pub fn open(image: &Image, path: &Path) -> Option<Self> {
-        if !image.objects.is_empty() {
-            let mut libraries = image.objects.iter().enumerate().skip(1);
-            let (object, found) =
-                libraries.find(|(_, o)| o.path.file_name() == path.file_name())?;
-            let file = open_regular(&found.path).ok()?;
-            return Some(Self { file, position: 0, object: Some(object) });
+    pub fn open(image: &Image, path: &Path) -> Result<Option<Self>, ImageError> {
+        if image.objects.is_empty() {
+            return Ok(Self::open_foreign(path));
         }
+        let libraries = || image.objects.iter().enumerate().skip(1);
+        let found = libraries()
+            .find(|(object, loaded)| path == loaded.path || path == Path::new(&alias(*object)))
+            .or_else(|| {
+                libraries().find(|(_, loaded)| loaded.path.file_name() == path.file_name())
+            });
+        let Some((object, loaded)) = found else { return Ok(None) };
+        Ok(Some(Self { file: loaded.open()?, position: 0, object: Some(object) }))
+    }
+
+    fn open_foreign(path: &Path) -> Option<Self> {
         let library = Self { file: open_regular(path).ok()?, position: 0, object: None };
         let mut header = [0; 64];
         library.read_at(&mut header, 0).ok()?;
         (path == Path::new(LOADER_CACHE) || Elf::is_library(&header)).then_some(library)
+    }
+
+    /// The device and inode, by which the loader knows a library again, and the size.
+    pub fn describe(&self) -> io::Result<[u64; 3]> {
+        let file = self.file.metadata()?;
+        Ok(match self.object {
+            Some(object) => [0, object as u64, file.len()],
+            None => [file.dev(), file.ino(), file.len()],
+        })
     }
 
     /// Stops short only at the end of the file.

@@ -4,10 +4,9 @@
 //! call fails with ENOSYS.
 
 use std::ffi::OsStr;
-use std::io::{self, Read};
+use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::Biases;
@@ -31,6 +30,8 @@ pub struct Kernel<'a> {
     /// Where the unused part of the space for libraries begins.
     unused: u64,
     files: [Option<Library>; MOST_OPEN_FILES],
+    /// The folder of the last file that was not there.
+    searched: Option<PathBuf>,
     output: Vec<u8>,
     pub biases: Biases,
 }
@@ -40,7 +41,7 @@ impl<'a> Kernel<'a> {
         let mut biases = vec![Some(image.elf.bias)];
         biases.resize(image.objects.len().max(1), None);
         let (unused, files, biases) = (layout.libraries.start, Default::default(), Biases(biases));
-        Self { image, layout, unused, files, output: Vec::new(), biases }
+        Self { image, layout, unused, files, searched: None, output: Vec::new(), biases }
     }
 
     pub fn output(&self) -> String {
@@ -65,9 +66,10 @@ impl<'a> Kernel<'a> {
     pub fn load_loader(&mut self, vm: &mut Vm, path: &Path) -> Result<(u64, u64)> {
         let unreadable = |error| ImageError::Read(path.into(), error);
         let missing = || unreadable(io::Error::other("the image's dynamic loader is not there"));
-        let (library, mut bytes) = (Library::open(self.image, path).ok_or_else(missing)?, vec![]);
-        let room = self.layout.libraries.end - self.unused;
-        library.file.take(room).read_to_end(&mut bytes).map_err(unreadable)?;
+        let library = Library::open(self.image, path)?.ok_or_else(missing)?;
+        let [.., size] = library.describe().map_err(unreadable)?;
+        let mut bytes = vec![0; index(size.min(self.layout.libraries.end - self.unused))];
+        library.read_at(&mut bytes, 0).map_err(unreadable)?;
         let elf = Elf::parse(&bytes)?;
         let bias = self.reserve(elf.end()).ok_or(ImageError::OutOfRange)?.start;
         self.load(vm, &elf, &bytes, bias)?;
@@ -77,8 +79,8 @@ impl<'a> Kernel<'a> {
     pub fn answer(&mut self, request: &mut Request<'_>) -> Result<i64> {
         let [first, second, third, fourth, ..] = request.args;
         Ok(match request.number() {
-            libc::SYS_open => self.open(&path(request, first)?),
-            libc::SYS_openat => self.open(&path(request, second)?),
+            libc::SYS_open => self.open(&path(request, first)?)?,
+            libc::SYS_openat => self.open(&path(request, second)?)?,
             libc::SYS_close => self.slot(first).and_then(Option::take).map_or(BAD_FILE, |_| 0),
             number @ (libc::SYS_read | libc::SYS_pread64) => {
                 let Some(Some(library)) = self.slot(first) else { return Ok(BAD_FILE) };
@@ -96,6 +98,8 @@ impl<'a> Kernel<'a> {
             }
             libc::SYS_fstat => self.describe(request, Path::new(""), second)?,
             libc::SYS_stat => self.describe(request, &path(request, first)?, second)?,
+            // Rust's standard library probes for `statx` in this way.
+            libc::SYS_newfstatat if second == 0 => failure(libc::EFAULT),
             libc::SYS_newfstatat => self.describe(request, &path(request, second)?, third)?,
             libc::SYS_mmap if !runtime::is_plain_memory(request) => self.map(request)?,
             libc::SYS_mprotect => self.protect(first, second, request.int(2)),
@@ -118,28 +122,29 @@ impl<'a> Kernel<'a> {
         self.files.get_mut(index(descriptor).checked_sub(FIRST_DESCRIPTOR)?)
     }
 
-    fn open(&mut self, path: &Path) -> i64 {
+    fn open(&mut self, path: &Path) -> Result<i64> {
         let Some(free) = self.files.iter().position(Option::is_none) else {
-            return failure(libc::EMFILE);
+            return Ok(failure(libc::EMFILE));
         };
-        self.files[free] = Library::open(self.image, path);
-        match self.files[free] {
-            Some(_) => outcome(Ok(FIRST_DESCRIPTOR + free)),
-            None => failure(libc::ENOENT),
+        self.files[free] = Library::open(self.image, path)?;
+        if self.files[free].is_none() {
+            self.searched = path.parent().map(Path::to_owned);
+            return Ok(failure(libc::ENOENT));
         }
+        Ok(outcome(Ok(FIRST_DESCRIPTOR + free)))
     }
 
-    /// Fills in a `struct stat`: for an open file its identity and size, and for a folder only
-    /// that it is one, which keeps it on the loader's search path.
+    /// Fills in a `struct stat`, for an open file with its identity and size. The loader also asks
+    /// about a folder in which it has missed a library. To be told that it exists, whatever the
+    /// host has there, keeps it on the search path.
     fn describe(&mut self, request: &mut Request<'_>, path: &Path, to: u64) -> Result<i64> {
-        let mut stat = [0; 18];
-        if path.is_dir() {
+        let (mut stat, has_path) = ([0; 18], path != Path::new(""));
+        if has_path && self.searched.as_deref() == Some(path) {
             stat[3] = libc::S_IFDIR.into();
         } else if let Some(Some(library)) = self.slot(request.args[0])
-            && let Ok(file) = library.file.metadata()
+            && let Ok([device, inode, size]) = library.describe()
         {
-            [stat[0], stat[1], stat[3], stat[6]] =
-                [file.dev(), file.ino(), libc::S_IFREG.into(), file.len()];
+            [stat[0], stat[1], stat[3], stat[6]] = [device, inode, libc::S_IFREG.into(), size];
         } else {
             return Ok(failure(libc::ENOENT));
         }
@@ -178,7 +183,8 @@ impl<'a> Kernel<'a> {
             memory[filled..].fill(0);
         }
         if let Some(object) = object {
-            self.biases.0[object].get_or_insert(start);
+            let bias = start.wrapping_sub(self.image.objects[object].start());
+            self.biases.0[object].get_or_insert(bias);
         }
         self.protect(start, length, request.int(2));
         Ok(start.cast_signed())

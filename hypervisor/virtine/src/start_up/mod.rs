@@ -9,20 +9,24 @@
 mod files;
 mod kernel;
 mod stack;
+mod statics;
 
 use std::fs::File;
 use std::io;
-use std::os::fd::FromRawFd;
 use std::sync::Arc;
 
 use kvm_bindings::kvm_regs;
 use memmap2::MmapMut;
 
 use self::kernel::Kernel;
+use self::statics::Statics;
 use crate::call::{self, Entrance};
 use crate::heap::Heap;
+use crate::image::memory_file;
 use crate::layout::{EXECUTE, Layout, PAGE, READ, WRITE};
 use crate::machine::{self, Original, Vm, stubs};
+#[cfg(feature = "macros")]
+use crate::stdout::{self, Mark};
 use crate::{Error, Function, Grants, Image, ImageError, Options, Result, guest};
 
 /// What every call starts from.
@@ -34,6 +38,9 @@ pub struct Snapshot {
     thread_pointer: u64,
     pub entrance: Entrance,
     pub biases: Biases,
+    pub statics: Statics,
+    #[cfg(feature = "macros")]
+    pub stdout_mark: Option<Mark>,
 }
 
 /// Where the program and each of the image's other objects were loaded, if they were.
@@ -43,7 +50,7 @@ impl Biases {
     #[inline]
     pub fn locate(&self, function: Function) -> Result<u64> {
         let bias = self.0.get(function.object).copied().flatten();
-        Ok(bias.ok_or(ImageError::NotLinked)? + function.address)
+        Ok(bias.ok_or(ImageError::NotLinked)?.wrapping_add(function.address))
     }
 }
 
@@ -53,6 +60,7 @@ impl Snapshot {
         let program = program..image.elf.bias + image.elf.end();
         let layout = Layout::new(program.end, options)?;
         let mut open = layout.clone();
+        open.grant(&stubs::MODES, READ | WRITE);
         open.grant(&program, READ | WRITE | EXECUTE);
         open.grant(&layout.libraries, READ | WRITE | EXECUTE);
 
@@ -62,7 +70,17 @@ impl Snapshot {
         let mut vm = Vm::new(map, open.into(), &system, heap.into())?;
         let mut kernel = Kernel::new(image, layout);
         let limit = options.time_limit.max(Options::new().time_limit);
-        let entrance = match vm.within(limit, |vm| start(vm, &mut kernel, image, options)) {
+        #[cfg(feature = "macros")]
+        let mut stdout_mark = None;
+        let started = vm.within(limit, |vm| {
+            let entrance = start(vm, &mut kernel, image, options)?;
+            #[cfg(feature = "macros")]
+            if let Ok(function) = image.function_at(stdout::print_mark as *const ()) {
+                stdout_mark = Some(Mark::place(vm, entrance, kernel.biases.locate(function)?)?);
+            }
+            Ok(entrance)
+        });
+        let entrance = match started {
             Ok(entrance) => entrance,
             Err(error @ (Error::Image(_) | Error::Host { .. })) => return Err(error),
             Err(cause) => {
@@ -77,7 +95,18 @@ impl Snapshot {
         let memory = unsafe { Original::new(file, &layout) };
         let memory = memory.map_err(Error::host("map a snapshot"))?;
         let (system, layout) = (machine::system_pages(&layout), Arc::new(layout));
-        Ok(Self { memory, layout, system, heap, thread_pointer, entrance, biases })
+        Ok(Self {
+            memory,
+            layout,
+            system,
+            heap,
+            thread_pointer,
+            entrance,
+            statics: Statics::new(image, &biases, thread_pointer),
+            biases,
+            #[cfg(feature = "macros")]
+            stdout_mark,
+        })
     }
 
     /// A new VM, which shares each page with the snapshot until it writes to it.
@@ -90,15 +119,10 @@ impl Snapshot {
 }
 
 fn create_memory(size: u64) -> io::Result<(File, MmapMut)> {
-    // SAFETY: the name is a C string, the descriptor is new, and nothing else has the file.
-    unsafe {
-        let file = match libc::memfd_create(c"virtine".as_ptr(), libc::MFD_CLOEXEC) {
-            ..0 => return Err(io::Error::last_os_error()),
-            descriptor => File::from_raw_fd(descriptor),
-        };
-        file.set_len(size)?;
-        MmapMut::map_mut(&file).map(|map| (file, map))
-    }
+    let file = memory_file()?;
+    file.set_len(size)?;
+    // SAFETY: nothing else has the file.
+    unsafe { MmapMut::map_mut(&file) }.map(|map| (file, map))
 }
 
 fn start(vm: &mut Vm, kernel: &mut Kernel, image: &Image, options: &Options) -> Result<Entrance> {
@@ -124,7 +148,7 @@ fn run_to_main(vm: &mut Vm, kernel: &mut Kernel, image: &Image, main: u64) -> Re
         Some(path) => kernel.load_loader(vm, path)?,
         None => (0, image.elf.bias.wrapping_add(image.elf.entry)),
     };
-    let stack = stack::build(&mut vm.memory, &image.elf, loader)?;
+    let stack = stack::build(&mut vm.memory, image, loader)?;
     let displaced = vm.memory.bytes(main, stubs::OUT.len() as u64)?.to_vec();
     vm.memory.write(main, &stubs::OUT)?;
     vm.start(kvm_regs { rip, rsp: stack.pointer, ..Default::default() });
@@ -133,6 +157,7 @@ fn run_to_main(vm: &mut Vm, kernel: &mut Kernel, image: &Image, main: u64) -> Re
     if !vm.stopped_at(main) || !vm.memory.layout.stack.contains(&rsp) {
         return Err(Error::PrivilegedInstruction { at: rip });
     }
+    vm.keep_floating_point_modes()?;
     vm.memory.write(main, &displaced)?;
     vm.memory.write(stack.environment, &[0; 8])?;
     Ok(rsp & !(PAGE - 1))

@@ -2,21 +2,21 @@
 
 //! The stack that Linux gives a new program, with nothing of the host's in it.
 
+use super::files::alias;
 use crate::hypercall::runtime::random;
-use crate::image::Elf;
 use crate::layout::PAGE;
 use crate::machine::Memory;
-use crate::{Error, Result};
+use crate::{Error, Image, Result};
 
 pub struct Stack {
     pub pointer: u64,
-    /// The environment's only entry, to be cleared once the loader has seen it.
+    /// The environment's first entry, to be cleared once the loader has seen it.
     pub environment: u64,
 }
 
-pub fn build(memory: &mut Memory, program: &Elf, loader: u64) -> Result<Stack> {
+pub fn build(memory: &mut Memory, image: &Image, loader: u64) -> Result<Stack> {
     const HEADER_SIZE: u64 = size_of::<libc::Elf64_Phdr>() as u64;
-    let mut top = memory.layout.stack.end;
+    let (program, mut top) = (&image.elf, memory.layout.stack.end);
     let mut push = |bytes: &[u8]| {
         top = (top - bytes.len() as u64) & !15;
         memory.write(top, bytes).map(|()| top)
@@ -25,6 +25,8 @@ pub fn build(memory: &mut Memory, program: &Elf, loader: u64) -> Result<Stack> {
     random(&mut seed).map_err(Error::host("get random bytes"))?;
     // Lazy binding would be redone in every call.
     let (name, bind_now, seed) = (push(b"virtine\0")?, push(b"LD_BIND_NOW=1\0")?, push(&seed)?);
+    let libraries: Vec<_> = image.preloaded().map(alias).collect();
+    let preload = push(format!("LD_PRELOAD={}\0", libraries.join(":")).as_bytes())?;
     let auxiliary = [
         [libc::AT_PHDR, program.headers_address().map_or(0, |address| program.bias + address)],
         [libc::AT_PHENT, HEADER_SIZE],
@@ -36,7 +38,8 @@ pub fn build(memory: &mut Memory, program: &Elf, loader: u64) -> Result<Stack> {
         [libc::AT_SECURE, 0],
         [libc::AT_NULL, 0],
     ];
-    let words = [1, name, 0, bind_now, 0].into_iter().chain(auxiliary.into_iter().flatten());
+    let words =
+        [1, name, 0, bind_now, preload, 0].into_iter().chain(auxiliary.into_iter().flatten());
     let pointer = push(&words.flat_map(u64::to_le_bytes).collect::<Vec<_>>())?;
     Ok(Stack { pointer, environment: pointer + 3 * 8 })
 }

@@ -18,6 +18,8 @@ enum Act {
     WriteConstant,
     RunStack,
     Recurse,
+    /// Makes a frame of this size without probing it, and writes to its bottom.
+    Leap(u64),
     Undefined,
     Halt,
     DisableInterrupts,
@@ -58,6 +60,9 @@ fn misbehave(act: Act) -> u8 {
             Act::WriteConstant => asm!("mov byte ptr [{}], 0", in(reg) &raw const CONSTANT),
             Act::RunStack => asm!("push 0xffffffffffffffc3", "call rsp", "add rsp, 8"),
             Act::Recurse => drop(recurse(0)),
+            Act::Leap(size) => {
+                asm!("sub rsp, {0}", "push 1", "lea rsp, [rsp + {0} + 8]", in(reg) size)
+            }
             Act::Undefined => asm!("ud2"),
             Act::Halt => asm!("hlt"),
             Act::DisableInterrupts => asm!("cli"),
@@ -151,6 +156,19 @@ gives! {
         Abort => Aborted,
         Exit => Exited(3),
     }
+}
+
+#[test]
+fn no_frame_jumps_from_the_stack_onto_other_memory() {
+    needs_kvm!();
+    let near = (1..64).map(|step| step << 18);
+    let far = (24..64).map(|power| 1 << power);
+    let upwards = (1..16).map(|step: u64| (step << 19).wrapping_neg());
+    for size in near.chain(far).chain(upwards) {
+        let result = misbehave(Act::Leap(size));
+        assert!(matches!(result, Err(Error::StackOverflow(_))), "{size:#x}: {result:?}");
+    }
+    assert_eq!(misbehave(Act::Leap(0x4000)).unwrap(), 7);
 }
 
 #[test]

@@ -168,6 +168,19 @@ fn std_prints_and_tells_the_time_once_granted() {
 }
 
 #[test]
+fn an_unfinished_line_is_refused_as_a_finished_one_is() {
+    #[virtine]
+    fn say(text: &str) {
+        io::stdout().write_all(text.as_bytes()).unwrap();
+    }
+    needs_kvm!();
+    for text in ["line\n", "no newline"] {
+        assert!(matches!(say(text), Err(Error::Refused { descriptor: Some(1), .. })));
+        say("").unwrap();
+    }
+}
+
+#[test]
 fn the_pieces_of_a_write_end_with_the_time_limit() {
     #[virtine(time_limit = std::time::Duration::from_millis(500))]
     fn scatter() {

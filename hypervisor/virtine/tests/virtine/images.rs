@@ -14,7 +14,7 @@ use virtine::{Arg, Error, Grants, Hypercall, Image, ImageError, Options, Pool};
 
 use crate::support::in_guest;
 
-fn compile(source: &str, flags: &str) -> Vec<u8> {
+pub fn compile(source: &str, flags: &str) -> Vec<u8> {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/virtine/fixtures").join(source);
     let folder = tempfile::tempdir().unwrap();
     let output = folder.path().join("image");
@@ -63,6 +63,17 @@ fn programs_have_their_c_library_however_they_are_linked() {
         assert_eq!((&text, &printed[..]), (b"HELLO", &b"hello has 5.0 bytes\n"[..]));
         let opened = pool.call(image.function("could_open_a_file").unwrap(), &mut []).unwrap();
         assert_eq!(opened & 0xff, 0xff, "the constructor must run, and be refused");
+    }
+}
+
+#[test]
+fn a_constructor_sets_the_floating_point_modes_and_learns_of_no_folder() {
+    needs_kvm!();
+    for (flags, expected) in [("-O1", 0), ("-O1 -ffast-math", 1), ("-O1 -mpc64", 2)] {
+        let image = Image::from_bytes(compile("hosted.c", flags)).unwrap();
+        let pool = Pool::new(&image, Options::new()).unwrap();
+        let call = |name| pool.call(image.function(name).unwrap(), &mut []).unwrap() & 0xff;
+        assert_eq!((call("lost_precision"), call("could_see_a_folder")), (expected, 0), "{flags}");
     }
 }
 

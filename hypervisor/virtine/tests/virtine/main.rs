@@ -11,4 +11,6 @@ mod faults;
 mod hypercalls;
 mod images;
 mod isolation;
+mod libraries;
 mod pools;
+mod values;

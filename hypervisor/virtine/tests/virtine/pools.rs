@@ -28,6 +28,8 @@ fn is_alone() -> bool {
         return true;
     }
     let mut command = Command::new(env::current_exe().unwrap());
+    // Else malloc raises the threshold, and keeps large freed blocks, which would look like a leak.
+    command.env("GLIBC_TUNABLES", "glibc.malloc.mmap_threshold=65536");
     let output = command.args(["--exact", thread::current().name().unwrap()]).env(ALONE, "1");
     let output = output.output().unwrap();
     let text = String::from_utf8_lossy(&output.stdout);

@@ -2,20 +2,26 @@
 
 //! Values on their way between host and virtine, in postcard's encoding.
 
-use std::borrow::Cow;
+mod digest;
+mod meter;
+mod packed;
+mod traits;
 
-use postcard::de_flavors::{Flavor, Slice};
+use std::borrow::Cow;
+use std::fmt::Display;
+
+pub use packed::Packed;
 use postcard::ser_flavors::Size;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+pub use traits::{Lacking, Probe, Traits};
 
-use crate::budget::{Budget, Metered};
+use self::meter::Meter;
 use crate::{Error, Result};
 
-/// How much of the host's stack a recursive type may take to decode.
-const MOST_STACK: usize = 256 << 10;
-/// An honest result fitted into the guest, but an option in a list is charged for twice.
-const MOST_GROWTH: usize = 4;
+pub fn failed(error: impl Display) -> Error {
+    Error::Encoding(error.to_string())
+}
 
 /// Encodes into `small` if that is enough. The result may have zeros at its end.
 pub fn encode<'a>(value: &impl Serialize, small: &'a mut [u8]) -> Result<Cow<'a, [u8]>> {
@@ -27,22 +33,12 @@ pub fn encode<'a>(value: &impl Serialize, small: &'a mut [u8]) -> Result<Cow<'a,
         postcard::to_slice(value, &mut bytes)?;
         Ok(bytes.into())
     });
-    bytes.map_err(|error| Error::Encoding(error.to_string()))
+    bytes.map_err(failed)
 }
 
 /// Decodes what a guest sent, whose heap and stack are `room` bytes.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8], room: usize) -> Result<T> {
-    let (mut too_deep, budget) = (false, Budget::new(Some(MOST_GROWTH * room)));
-    let input = Shallow { bytes: Slice::new(bytes), stack: stack(), too_deep: &mut too_deep };
-    let result =
-        T::deserialize(Metered::new(&mut postcard::Deserializer::from_flavor(input), &budget));
-    result.map_err(|error| match too_deep {
-        true => Error::Encoding("the result is nested too deeply".into()),
-        false if budget.get().is_none() => {
-            Error::Encoding("the result is far larger than the virtine's `memory`".into())
-        }
-        false => Error::Encoding(error.to_string()),
-    })
+    Meter::new(room).decode(&mut postcard::Deserializer::from_bytes(bytes))
 }
 
 /// Puts the guest's version of a `&mut [T]` in its place.
@@ -52,45 +48,6 @@ pub fn copy_back<T>(slice: &mut [T], mut changed: Vec<T>) -> Result<()> {
     }
     slice.swap_with_slice(&mut changed);
     Ok(())
-}
-
-#[inline]
-fn stack() -> usize {
-    let mark = 0u8;
-    (&raw const mark).addr()
-}
-
-/// Input that ends when its reader has recursed too far. Each level reads a tag or a length.
-struct Shallow<'a> {
-    bytes: Slice<'a>,
-    stack: usize,
-    too_deep: &'a mut bool,
-}
-
-impl<'a> Flavor<'a> for Shallow<'a> {
-    type Remainder = &'a [u8];
-    type Source = &'a [u8];
-
-    #[inline]
-    fn pop(&mut self) -> postcard::Result<u8> {
-        if self.stack.saturating_sub(stack()) > MOST_STACK {
-            *self.too_deep = true;
-            return Err(postcard::Error::DeserializeBadEncoding);
-        }
-        self.bytes.pop()
-    }
-
-    fn size_hint(&self) -> Option<usize> {
-        self.bytes.size_hint()
-    }
-
-    fn try_take_n(&mut self, count: usize) -> postcard::Result<&'a [u8]> {
-        self.bytes.try_take_n(count)
-    }
-
-    fn finalize(self) -> postcard::Result<&'a [u8]> {
-        self.bytes.finalize()
-    }
 }
 
 #[cfg(test)]
@@ -112,6 +69,18 @@ mod tests {
         assert!(is_too_large::<BTreeMap<(), ()>>(usize::MAX, 0));
         assert!(is_too_large::<Vec<Option<[u64; 32]>>>(100_000, 100_000));
         assert!(is_too_large::<Vec<Box<Option<[u64; 32]>>>>(100_000, 100_000));
+    }
+
+    #[test]
+    fn a_reply_with_names_has_the_same_limits() {
+        fn error<T: DeserializeOwned>(bytes: Vec<u8>) -> String {
+            Packed::<T>::Named(bytes.into()).unpack_within(|| ROOM).err().unwrap().to_string()
+        }
+        let nones = rmp_serde::to_vec(&vec![None::<u8>; 1_000_000]).unwrap();
+        assert!(error::<Vec<Option<[u64; 32]>>>(nones.clone()).contains("far larger"));
+        assert!(error::<serde_json::Value>(nones).contains("far larger"));
+        let lists_in_lists = vec![0x91; 100_000];
+        assert!(error::<serde_json::Value>(lists_in_lists).contains("depth"));
     }
 
     #[test]

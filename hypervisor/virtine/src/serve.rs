@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The virtine's side of a `#[virtine]` function.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::wire::failed;
+use crate::{Error, Hypercall, Result, guest};
+
+/// An encoded result, returned in `rax` and `rdx`.
+#[repr(C)]
+#[derive(Debug)]
+pub struct Reply(*const u8, usize);
+
+/// Takes the result of a call.
+#[derive(Debug)]
+pub struct Outbox<'a> {
+    buffer: &'a mut [u8],
+    has_grants: bool,
+}
+
+impl Outbox<'_> {
+    /// Encodes `result` over the arguments if it fits, so that a small call touches no heap.
+    #[inline]
+    pub fn send(self, result: &impl Serialize) -> Result<Reply> {
+        if self.has_grants {
+            drop(io::stdout().flush());
+        }
+        let reply = postcard::to_slice(result, self.buffer)
+            .or_else(|_| postcard::to_stdvec(result).map(Vec::leak))
+            .map_err(failed)?;
+        Ok(Reply(reply.as_ptr(), reply.len()))
+    }
+}
+
+/// Decodes the arguments of a `#[virtine]` function, and gives them to `function`.
+///
+/// # Safety
+///
+/// `buffer` must point to `length` bytes that nothing else uses.
+#[inline]
+pub unsafe fn serve<A: DeserializeOwned>(
+    buffer: *mut u8,
+    length: usize,
+    has_grants: bool,
+    function: impl FnOnce(A, Outbox<'_>) -> Result<Reply>,
+) -> Reply {
+    // SAFETY: the caller's promise.
+    let buffer = unsafe { std::slice::from_raw_parts_mut(buffer, length) };
+    let args = postcard::from_bytes(buffer).map_err(failed);
+    let reply = args.and_then(|args| function(args, Outbox { buffer, has_grants }));
+    reply.unwrap_or_else(|error| give_up(error))
+}
+
+#[cold]
+fn give_up(error: Error) -> ! {
+    if let Error::Encoding(why) = error {
+        drop(guest::request(Hypercall::CANNOT_COPY, why.as_bytes(), &mut []));
+    }
+    std::process::abort()
+}
