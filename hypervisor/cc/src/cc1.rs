@@ -8,6 +8,7 @@ use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus, Stdio};
+use std::sync::LazyLock;
 
 use crate::Error;
 
@@ -65,6 +66,10 @@ impl<'a> Cc1<'a> {
         self.has("-E")
     }
 
+    pub fn precompiles_a_header(&self) -> bool {
+        self.options.iter().any(|option| starts(&option[0], "--output-pch"))
+    }
+
     /// An option for preprocessing, so that `#ifndef virtine`, in code that is also for other
     /// compilers, does not erase the keyword. The user's own `-Dvirtine=` does.
     pub fn keep_keyword(&self) -> Option<&'static str> {
@@ -118,6 +123,14 @@ impl<'a> Cc1<'a> {
         Ok(command)
     }
 
+    /// Has large frames probed page by page, so that none can end beyond the stack. The user's own
+    /// choice comes later, and so counts.
+    pub fn probe_stack(&mut self) {
+        static OPTION: LazyLock<[OsString; 1]> =
+            LazyLock::new(|| ["-fstack-clash-protection".into()]);
+        self.options.insert(0, &*OPTION);
+    }
+
     fn command(&self, keep: impl Fn(&OsStr) -> bool) -> Command {
         let mut command = Command::new(self.program);
         command.args(self.options.iter().filter(|option| keep(&option[0])).copied().flatten());
@@ -155,7 +168,7 @@ pub fn quietly(command: &mut Command) -> Result<u8, Error> {
     Ok(number(output.status))
 }
 
-fn number(status: ExitStatus) -> u8 {
+pub fn number(status: ExitStatus) -> u8 {
     let number = status.code().or(status.signal().map(|signal| 128 + signal));
     number.and_then(|number| number.try_into().ok()).unwrap_or(1)
 }

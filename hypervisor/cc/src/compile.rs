@@ -2,7 +2,7 @@
 
 //! Compiles one translation unit.
 //!
-//! A unit that defines virtines is compiled twice. The first pass takes the source as written, with
+//! A unit that defines or calls virtines is compiled twice. The first pass takes the source as written, with
 //! the keyword defined away: so diagnostics and dependency files are exactly gcc's, and the rest of
 //! this crate sees only valid C. The second takes the rewritten text, and warns of nothing.
 
@@ -13,10 +13,7 @@ use std::process::Stdio;
 use crate::cc1::{self, Cc1};
 use crate::error::Refusal;
 use crate::tokens::{Edits, Source};
-use crate::{Error, declaration, generate, signature, types};
-
-/// The status with which cc1 reports errors.
-const REFUSED: u8 = 1;
+use crate::{Error, REFUSED, declaration, generate, link, signature, types};
 
 pub fn compile(mut cc1: Cc1<'_>) -> Result<u8, Error> {
     let text = cc1.preprocess()?;
@@ -28,7 +25,8 @@ pub fn compile(mut cc1: Cc1<'_>) -> Result<u8, Error> {
     let mut plain = Edits::default();
     unit.keywords.iter().for_each(|keyword| plain.erase(&source, *keyword));
 
-    let is_last = unit.definitions.is_empty() && unit.refusals.is_empty();
+    let expects = !unit.expected.is_empty() && !cc1.precompiles_a_header();
+    let is_last = unit.definitions.is_empty() && unit.refusals.is_empty() && !expects;
     let keep = |option: &OsStr| is_last || option != "-o";
     let output: &[&str] = if is_last { &[] } else { &["-o", "/dev/null"] };
     let mut first = if cc1.is_preprocessed() || unit.has_namesakes {
@@ -55,13 +53,18 @@ pub fn compile(mut cc1: Cc1<'_>) -> Result<u8, Error> {
             Err(refusal) => refusals.push(refusal),
         }
     }
-    let probe = generate::probe(&source, plain.clone(), &unit.bodies, &signatures);
-    let plans = types::plan(&cc1, &probe, &source, &signatures, &mut refusals)?;
+    let mut plans = Vec::new();
+    if !signatures.is_empty() {
+        let probe = generate::probe(&source, plain.clone(), &unit.bodies, &signatures);
+        plans = types::plan(&cc1, &probe, &source, &signatures, &mut refusals)?;
+        cc1.probe_stack();
+    }
     if !refusals.is_empty() {
         report(&source, refusals);
         return Ok(REFUSED);
     }
-    let text = generate::unit(&source, plain, signatures.iter().zip(&plans));
+    let mut text = generate::unit(&source, plain, signatures.iter().zip(&plans));
+    text.extend(link::records(&unit.exported, &unit.expected).bytes());
     cc1::quietly(cc1.on_text(&text, |_| true)?.arg("-w"))
 }
 

@@ -33,18 +33,22 @@ pub struct Definition {
 }
 
 #[derive(Default)]
-pub struct Unit {
+pub struct Unit<'a> {
     pub keywords: Vec<usize>,
     /// Whether something else is also called `virtine`.
     pub has_namesakes: bool,
     /// Of the virtines.
     pub definitions: Vec<Definition>,
+    /// The virtines that it defines for other units too.
+    pub exported: Vec<&'a str>,
+    /// The virtines that it uses, and only declares.
+    pub expected: Vec<&'a str>,
     /// The opening brace of every function.
     pub bodies: Vec<usize>,
     pub refusals: Vec<Refusal>,
 }
 
-pub fn find(source: &Source<'_>) -> Unit {
+pub fn find<'a>(source: &Source<'a>) -> Unit<'a> {
     let mut unit = Unit::default();
     let words: Vec<_> = (0..source.len()).filter(|index| source.at(*index) == KEYWORD).collect();
     if words.is_empty() {
@@ -62,9 +66,14 @@ pub fn find(source: &Source<'_>) -> Unit {
     unit.has_namesakes = unit.keywords.len() < words.len();
 
     let (mut unused, mut marked, mut functions) = (unit.keywords.clone(), HashSet::new(), vec![]);
+    let (mut declared, mut statics) = (HashSet::new(), HashSet::new());
     for (head, body) in declarations {
         unit.bodies.extend(body);
         let Some(name) = declared_name(source, head.clone(), &unit.keywords) else { continue };
+        declared.insert(name);
+        if (head.start..name).any(|index| source.at(index) == "static") {
+            statics.insert(source.at(name));
+        }
         let count = unused.len();
         unused.retain(|word| !(head.start..name).contains(word));
         if unused.len() < count {
@@ -76,6 +85,11 @@ pub fn find(source: &Source<'_>) -> Unit {
         functions.extend(body.map(|body| Definition { start: head.start, name, body }));
     }
     functions.retain(|function| marked.contains(source.at(function.name)));
+    let defined = || functions.iter().map(|function| source.at(function.name));
+    unit.exported = defined().filter(|name| !statics.contains(name)).collect();
+    marked.retain(|name| defined().all(|other| other != *name));
+    let uses = (0..source.len()).filter(|index| !declared.contains(index));
+    unit.expected = uses.filter_map(|index| marked.take(source.at(index))).collect();
     unit.definitions = functions;
     unit.refusals.extend(unused.into_iter().map(|at| Refusal {
         at,

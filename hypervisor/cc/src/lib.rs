@@ -3,7 +3,7 @@
 //! `fclab cc`: gcc, with the keyword `virtine`.
 //!
 //! gcc reads the command line itself, and starts each of its steps through this program again
-//! (`-wrapper`). The link step gains the runtime, and the compile step is in `compile`.
+//! (`-wrapper`). The link step gains the runtime. It is in `link`, and the compile step in `compile`.
 //!
 //! A program that is the compiler under `PROGRAM cc ARGS…`:
 //!
@@ -19,6 +19,7 @@ mod compile;
 mod declaration;
 mod error;
 mod generate;
+mod link;
 mod marshal;
 mod runtime;
 mod signature;
@@ -35,6 +36,8 @@ pub use error::Error;
 
 /// Marks the arguments as those of one of gcc's steps.
 const STEP: &str = "--fclab-step";
+/// The status with which gcc's steps report errors.
+const REFUSED: u8 = 1;
 
 /// Does what gcc does with `args`, and gives the exit status, unless it becomes that process.
 ///
@@ -80,6 +83,7 @@ fn step(program: &OsStr, args: &[OsString], runtime: &Path) -> Result<u8, Error>
             if let Some(libc) = args.iter().rposition(|arg| arg == "-lc") {
                 args.insert(libc, runtime.join(runtime::ARCHIVE).into());
             }
+            return link::link(program, &args);
         }
         _ => {}
     }

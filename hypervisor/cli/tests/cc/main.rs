@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod driver;
+mod libraries;
 mod programs;
 mod refusals;
 mod support;

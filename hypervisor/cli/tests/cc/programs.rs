@@ -19,6 +19,31 @@ fn arguments_and_results_are_copied() {
 }
 
 #[test]
+fn arguments_alias_as_in_a_plain_call() {
+    let folder = Folder::new();
+    for flags in ["-O2", "-O0 -static"] {
+        build(&folder, "aliasing", flags);
+        assert_eq!(folder.run("./aliasing"), "ok\n", "{flags}");
+    }
+}
+
+#[test]
+fn errno_floating_point_streams_and_fork_work_as_in_a_plain_call() {
+    let folder = Folder::new();
+    build(&folder, "state", "-O2 -frounding-math");
+    assert_eq!(folder.run("seq 3000 >in; ./state <in; cat in | ./state"), "ok\nok\n");
+}
+
+#[test]
+fn large_frames_and_corruption_end_the_call() {
+    let folder = Folder::new();
+    let library = "int fill_frame(unsigned long n) { volatile char a[n]; return a[0] = 1; }";
+    folder.write("fill.c", library).shell("gcc -fno-stack-clash-protection -c fill.c");
+    build(&folder, "corruption", "-O1 -fstack-protector-strong fill.o");
+    assert_eq!(folder.run("./corruption"), "ok\n");
+}
+
+#[test]
 fn a_call_sees_nothing_of_earlier_calls_or_the_host() {
     let folder = Folder::new();
     build(&folder, "isolation", "-O2");

@@ -73,6 +73,38 @@ fn the_diagnostics_and_status_are_those_of_gcc() {
 }
 
 #[test]
+fn a_prototype_whose_definition_is_plain_does_not_link() {
+    let folder = Folder::new();
+    folder
+        .write(
+            "caller.c",
+            "virtine int f(int); virtine int unused(void); int main() { return f(0); }",
+        )
+        .write("plain.c", "int f(int n) { return n; } int unused(void) { return 0; }")
+        .write("isolated.c", "virtine int f(int n) { return n; } int unused(void) { return 0; }")
+        .write("exports", "{ global: f; local: *; };");
+    let library = "fclab cc -shared -fPIC -s -Wl,--version-script=exports $IT.c -o libit.so";
+    for route in [
+        "fclab cc caller.c $IT.c".into(),
+        "fclab cc -O2 -flto -s -Wl,--gc-sections caller.c $IT.c".into(),
+        "fclab cc -c $IT.c; rm -f it.a; ar rc it.a $IT.o; fclab cc caller.c it.a".into(),
+        format!("{library}; fclab cc caller.c -L. -lit"),
+    ] {
+        folder.shell(&format!("IT=isolated; {route}; test -x a.out"));
+        let output = folder.attempt(&format!("IT=plain; {route}"));
+        let errors = text(&output.stderr);
+        assert!(
+            errors.contains("`f` is declared `virtine`, but its definition"),
+            "{route}: {errors}"
+        );
+        assert!(!errors.contains("unused") && output.status.code() == Some(1), "{route}: {errors}");
+        assert!(!folder.path("a.out").exists(), "{route}");
+    }
+    // Whoever loads this library will bring the definition.
+    folder.shell("fclab cc -shared -fPIC caller.c");
+}
+
+#[test]
 fn a_missing_compiler_is_named() {
     let output = Folder::new().attempt("FCLAB_GCC=no-such-gcc fclab cc a.c");
     assert!(text(&output.stderr).contains("install gcc") && output.status.code() == Some(125));

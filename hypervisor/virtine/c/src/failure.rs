@@ -6,11 +6,12 @@ use std::cell::Cell;
 use std::ffi::c_char;
 use std::io::{self, Write};
 
-use virtine::{Error, Hypercall};
+use virtine::{Error, Hypercall, Request};
 
-use crate::flush_stdout;
+use crate::handlers;
+use crate::stdio::flush_stdout;
 
-pub const LONGEST_MESSAGE: usize = 1023;
+const LONGEST_MESSAGE: usize = 1023;
 
 /// `enum virtine_error`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,19 +75,48 @@ impl From<Error> for Failure {
     }
 }
 
-impl Failure {
-    /// Adds what the virtine tried to write to stderr. `assert` prints before it aborts, and
-    /// without a grant the call ends at that write.
-    pub fn with_last_words(self, words: &str) -> Self {
-        match words.trim_end().replace(char::is_control, " ") {
-            words if words.is_empty() => self,
-            words if words.contains("Assertion `") => {
-                Self(Code::Aborted, format!("the virtine aborted: {words}"))
+/// What a virtine tried to write to stderr without a grant. glibc says there why it aborts.
+#[derive(Default)]
+pub struct LastWords(Vec<u8>);
+
+fn refused(descriptor: i32) -> Error {
+    Error::Refused { hypercall: Hypercall::WRITE, descriptor: Some(descriptor) }
+}
+
+impl LastWords {
+    /// Answers a write that has no grant. glibc reports corruption with `writev`, so those pieces
+    /// seem to succeed, to show whether an abort follows. The call fails in any case.
+    pub fn hear(&mut self, request: &Request<'_>) -> virtine::Result<i64> {
+        let (descriptor, [_, address, length, ..]) =
+            (handlers::descriptor(request), request.args());
+        let room = (LONGEST_MESSAGE - self.0.len()) as u64;
+        if descriptor == libc::STDERR_FILENO
+            && let Ok(words) = request.bytes(address, length.min(room))
+        {
+            self.0.extend(words);
+            if request.is_vectored() && length < room {
+                return Ok(length.cast_signed());
             }
-            words => Self(self.0, format!("{}. It began: {words}", self.1)),
         }
+        Err(refused(descriptor))
     }
 
+    /// The outcome of the call, in their light.
+    pub fn explain<T>(self, result: virtine::Result<T>) -> Result<T, Failure> {
+        if self.0.is_empty() {
+            return Ok(result?);
+        }
+        let words = String::from_utf8_lossy(&self.0).trim_end().replace(char::is_control, " ");
+        // `assert` prints through stdio, and so does not get as far as its abort.
+        if matches!(result, Err(Error::Aborted)) || words.contains("Assertion `") {
+            return Err(Failure(Code::Aborted, format!("the virtine aborted: {words}")));
+        }
+        let Failure(code, message) = refused(libc::STDERR_FILENO).into();
+        Err(Failure(code, format!("{message}. It began: {words}")))
+    }
+}
+
+impl Failure {
     /// Keeps the message for `virtine_message`.
     pub fn record(self, function: &str) -> Code {
         let mut message = [0; LONGEST_MESSAGE + 1];

@@ -4,11 +4,14 @@
 
 use std::ffi::{c_int, c_long, c_uint, c_void};
 use std::hint::black_box;
-use std::ptr;
+use std::{mem, ptr, slice};
 
 use virtine::Hypercall;
 
-use crate::{fail_with, stdout};
+use crate::arrays::Place;
+use crate::floating_point::Environment;
+use crate::stdio::{Streams, stdout};
+use crate::{errno, fail_with, set_errno};
 
 unsafe extern "C" {
     fn __fpurge(stream: *mut libc::FILE);
@@ -29,7 +32,48 @@ pub extern "C" fn prepare() {
     unsafe { libc::setenv(c"TZ".as_ptr(), c":".as_ptr(), 1) };
 }
 
-/// The last thing that a call does.
+/// What a function shares with its caller beside its arguments. It has no padding.
+#[repr(C)]
+pub struct Context {
+    /// The address of the generated entry.
+    pub entry: u64,
+    pub buffers: usize,
+    pub errno: i64,
+    pub floating_point: Environment,
+    pub streams: Streams,
+}
+
+type Entry = unsafe extern "C" fn(*mut usize, *mut u8, *mut u8);
+
+/// Where each call begins.
+///
+/// # Safety
+///
+/// The arguments must be the virtine's copies of what `call::call` passes.
+pub unsafe extern "C" fn enter(
+    context: &mut Context,
+    frame: *mut usize,
+    places: *const Place,
+    constant: *mut u8,
+    writable: *mut u8,
+) {
+    // SAFETY: there is a place and a word of the frame for each buffer, and `entry` is the
+    // function that `fclab cc` generated for that frame.
+    unsafe {
+        let places = slice::from_raw_parts(places, context.buffers);
+        for (number, place) in places.iter().enumerate() {
+            frame.add(number).write_unaligned(place.enter([constant, writable]));
+        }
+        set_errno(context.errno.try_into().unwrap_or_default());
+        context.floating_point.install();
+        mem::transmute::<u64, Entry>(context.entry)(frame, ptr::null_mut(), ptr::null_mut());
+        places.iter().for_each(|place| place.leave([constant, writable]));
+    }
+    context.errno = errno().into();
+    (context.floating_point, context.streams) = (Environment::current(), Streams::current());
+}
+
+/// The last thing that a generated entry does.
 #[unsafe(no_mangle)]
 extern "C" fn __virtine_finish() {
     // SAFETY: null means every stream.

@@ -16,6 +16,12 @@ pub struct Asked<'a, 'b> {
     lie: Option<Error>,
 }
 
+/// The first argument of a `read` or `write`.
+#[allow(clippy::cast_possible_truncation, reason = "the argument is an int")]
+pub fn descriptor(request: &Request<'_>) -> i32 {
+    request.args()[0] as i32
+}
+
 pub fn serve(server: Server, data: usize, request: &mut Request<'_>) -> Result<i64> {
     let [input, length, output, room, ..] = request.args();
     // A copy, since the guest may make the two overlap.

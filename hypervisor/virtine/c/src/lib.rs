@@ -4,33 +4,35 @@
 //!
 //! `virtine.h` documents the functions. Each trusts its C caller to pass what the header asks for.
 
+mod arrays;
 mod call;
 mod failure;
+mod floating_point;
 mod guest;
 mod handlers;
+mod lock;
 mod policy;
 mod pools;
 mod scope;
+mod stdio;
 
 use std::ffi::c_int;
 
-unsafe extern "C" {
-    static stdout: *mut libc::FILE;
+fn errno() -> c_int {
+    // SAFETY: the C library gives this thread's own variable.
+    unsafe { libc::__errno_location().read() }
 }
 
-/// Gives the earlier value.
-fn replace_errno(errno: c_int) -> c_int {
-    // SAFETY: the C library gives this thread's own variable.
-    unsafe { libc::__errno_location().replace(errno) }
+/// Writes only to change it, since the write would cost a virtine a dirty page.
+fn set_errno(value: c_int) {
+    if errno() != value {
+        // SAFETY: the C library gives this thread's own variable.
+        unsafe { libc::__errno_location().write(value) };
+    }
 }
 
 /// Fails as the C library does.
 fn fail_with(errno: c_int) -> c_int {
-    replace_errno(errno);
+    set_errno(errno);
     -1
-}
-
-fn flush_stdout() {
-    // SAFETY: the C library keeps this stream, even when it is closed.
-    unsafe { libc::fflush(stdout) };
 }

@@ -4,13 +4,15 @@
 
 use std::ffi::{c_int, c_uint, c_void};
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use virtine::{Grants, Hypercall, Options};
+use virtine::{Error, Grants, Hypercall, Options};
 
+use crate::fail_with;
 use crate::handlers::{self, Handler, Server};
-use crate::{fail_with, flush_stdout};
+use crate::lock::without_fork;
+use crate::stdio::{Input, flush_stdout};
 
 /// A call keeps the rules that it began with, whatever happens to their policy meanwhile.
 #[derive(Default)]
@@ -33,15 +35,20 @@ enum Grant {
 }
 
 impl Policy {
-    pub fn lock(&self) -> MutexGuard<'_, Arc<Rules>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn with_rules<T>(&self, work: impl FnOnce(&mut Arc<Rules>) -> T) -> T {
+        without_fork(|| work(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner)))
     }
 }
 
 impl Rules {
-    pub fn grant(&self, grants: &mut Grants<'_>) {
+    pub fn grant<'a>(&self, grants: &mut Grants<'a>, input: &'a mut Input) {
+        let mut stdin = None;
         for grant in &self.grants {
             match *grant {
+                Grant::Read(descriptor) if descriptor.as_raw_fd() == libc::STDIN_FILENO => {
+                    stdin = Some(descriptor);
+                    continue;
+                }
                 Grant::Read(descriptor) => grants.read(descriptor),
                 Grant::Write(descriptor) => {
                     // What the host has printed so far comes first.
@@ -57,12 +64,37 @@ impl Rules {
                     .handle(Hypercall::system(number), move |it| handlers::ask(handler, data, it)),
             };
         }
+        if let Some(stdin) = stdin {
+            self.grant_stdin(grants, stdin, input);
+        }
+    }
+
+    /// This takes the place of the program's own handler for `read`, and so passes the rest on.
+    fn grant_stdin<'a>(
+        &self,
+        grants: &mut Grants<'a>,
+        stdin: BorrowedFd<'a>,
+        input: &'a mut Input,
+    ) {
+        let own = self.grants.iter().rev().find_map(|grant| match *grant {
+            Grant::Handle(number, handler, data) if number == Hypercall::READ.number() => {
+                Some((handler, data))
+            }
+            _ => None,
+        });
+        grants.handle(Hypercall::READ, move |request| match (handlers::descriptor(request), own) {
+            (libc::STDIN_FILENO, _) => input.read(stdin, request),
+            (_, Some((handler, data))) => handlers::ask(handler, data, request),
+            (other, None) => {
+                Err(Error::Refused { hypercall: Hypercall::READ, descriptor: Some(other) })
+            }
+        });
     }
 }
 
 fn add(policy: Option<&Policy>, grant: Option<Grant>) -> c_int {
     let Some((policy, grant)) = policy.zip(grant) else { return fail_with(libc::EINVAL) };
-    Arc::make_mut(&mut policy.lock()).grants.push(grant);
+    policy.with_rules(|rules| Arc::make_mut(rules).grants.push(grant));
     0
 }
 
@@ -81,17 +113,19 @@ extern "C" fn virtine_policy_free(_: Option<Box<Policy>>) {}
 
 #[unsafe(no_mangle)]
 extern "C" fn virtine_set(policy: Option<&Policy>, setting: c_uint, value: usize) -> c_int {
-    let Some(mut rules) = policy.map(Policy::lock) else { return fail_with(libc::EINVAL) };
-    let options = rules.options.clone();
-    Arc::make_mut(&mut rules).options = match setting {
-        0 => options.memory(value),
-        1 => options.stack(value),
-        2 if value == 0 => options.time_limit(Duration::MAX),
-        2 => options.time_limit(Duration::from_millis(value as u64)),
-        3 => options.keep(value),
-        _ => return fail_with(libc::EINVAL),
-    };
-    0
+    let Some(policy) = policy else { return fail_with(libc::EINVAL) };
+    policy.with_rules(|rules| {
+        let options = rules.options.clone();
+        Arc::make_mut(rules).options = match setting {
+            0 => options.memory(value),
+            1 => options.stack(value),
+            2 if value == 0 => options.time_limit(Duration::MAX),
+            2 => options.time_limit(Duration::from_millis(value as u64)),
+            3 => options.keep(value),
+            _ => return fail_with(libc::EINVAL),
+        };
+        0
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use virtine::{Function, Image, Options, Pool, Result};
 
 use crate::guest;
+use crate::lock::without_fork;
 
 /// A program may compute its limits anew for each call.
 const MOST_POOLS: usize = 8;
@@ -14,13 +15,14 @@ const MOST_POOLS: usize = 8;
 /// The most recently used comes last.
 static POOLS: Mutex<Vec<(Options, Arc<Pool>)>> = Mutex::new(Vec::new());
 
-pub fn find(options: &Options, entry: *const ()) -> Result<(Arc<Pool>, Function)> {
+/// Also gives the function at which each call begins.
+pub fn find(options: &Options) -> Result<(Arc<Pool>, Function)> {
     static IMAGE: OnceLock<Image> = OnceLock::new();
     let image = match IMAGE.get() {
         Some(image) => image,
-        None => Image::own().map(|image| IMAGE.get_or_init(|| image))?,
+        None => without_fork(|| Image::own().map(|image| IMAGE.get_or_init(|| image)))?,
     };
-    let function = image.function_at(entry)?;
+    let function = image.function_at(guest::enter as *const ())?;
     if let Some(pool) = look_up(options, None) {
         return Ok((pool, function));
     }
@@ -32,13 +34,14 @@ pub fn find(options: &Options, entry: *const ()) -> Result<(Arc<Pool>, Function)
 
 /// Keeps `new` unless another thread was quicker.
 fn look_up(options: &Options, new: Option<&Arc<Pool>>) -> Option<Arc<Pool>> {
-    let mut pools = POOLS.lock().unwrap_or_else(PoisonError::into_inner);
-    match pools.iter().rposition(|(known, _)| known == options) {
-        Some(place) => pools[place..].rotate_left(1),
-        None => pools.push((options.clone(), new?.clone())),
-    }
-    let oldest = (pools.len() > MOST_POOLS).then(|| pools.remove(0));
-    let found = pools.last().map(|(_, pool)| pool.clone());
-    drop((pools, oldest));
-    found
+    let (found, _oldest) = without_fork(|| {
+        let mut pools = POOLS.lock().unwrap_or_else(PoisonError::into_inner);
+        match pools.iter().rposition(|(known, _)| known == options) {
+            Some(place) => pools[place..].rotate_left(1),
+            None => pools.push((options.clone(), new?.clone())),
+        }
+        let oldest = (pools.len() > MOST_POOLS).then(|| pools.remove(0));
+        Some((pools.last()?.1.clone(), oldest))
+    })?;
+    Some(found)
 }

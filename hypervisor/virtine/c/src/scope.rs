@@ -36,7 +36,8 @@ pub fn lend(call: impl FnOnce(Option<&mut Scope>)) {
 
 #[unsafe(no_mangle)]
 extern "C" fn __virtine_enter(policy: Option<&Policy>, catches: c_int) {
-    let (rules, outer) = (policy.map(|policy| policy.lock().clone()), replace(None));
+    let (rules, outer) =
+        (policy.map(|policy| policy.with_rules(|rules| rules.clone())), replace(None));
     replace(Some(Box::new(Scope { rules, catches: catches != 0, outcome: Code::Ok, outer })));
 }
 
