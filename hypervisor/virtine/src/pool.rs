@@ -105,14 +105,14 @@ impl Pool {
         grants: &mut Grants<'_>,
         function: Function,
         args: &mut [Arg<'_>],
-        finish: impl FnOnce(&Memory, [u64; 2]) -> Result<T>,
+        finish: impl FnOnce(&mut Memory, [u64; 2]) -> Result<T>,
     ) -> Result<T> {
         let Shared { snapshot, options, .. } = &*self.shared;
         let function = snapshot.biases.locate(function)?;
         let mut vm = self.shared.take()?;
         let result = vm
             .within(options.time_limit, |vm| snapshot.entrance.call(vm, function, args, grants))
-            .and_then(|registers| finish(&vm.memory, registers));
+            .and_then(|registers| finish(&mut vm.memory, registers));
         if !vm.spoilt && options.keep > 0 {
             let parked = Parked { vm, thread: this_thread() };
             match &self.cleaner {

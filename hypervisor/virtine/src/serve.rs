@@ -4,6 +4,7 @@
 
 use std::io::{self, Write};
 
+use postcard::ser_flavors::{Flavor, Slice};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -24,15 +25,42 @@ pub struct Outbox<'a> {
 
 impl Outbox<'_> {
     /// Encodes `result` over the arguments if it fits, so that a small call touches no heap.
-    #[inline]
+    #[inline(always)]
     pub fn send(self, result: &impl Serialize) -> Result<Reply> {
         if self.has_grants {
             drop(io::stdout().flush());
         }
-        let reply = postcard::to_slice(result, self.buffer)
+        let reply = postcard::serialize_with_flavor(result, Bytewise(Slice::new(self.buffer)))
             .or_else(|_| postcard::to_stdvec(result).map(Vec::leak))
             .map_err(failed)?;
         Ok(Reply(reply.as_ptr(), reply.len()))
+    }
+}
+
+/// Copies a number without `memcpy`. Each page that a call touches costs it a miss in the TLB, and
+/// that function is two pages away: its entry in the GOT, and its code.
+struct Bytewise<'a>(Slice<'a>);
+
+impl<'a> Flavor for Bytewise<'a> {
+    type Output = &'a mut [u8];
+
+    #[inline(always)]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.try_push(byte)
+    }
+
+    #[inline(always)]
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        const LONGEST_NUMBER: usize = 10;
+        match bytes.len() {
+            ..=LONGEST_NUMBER => bytes.iter().try_for_each(|&byte| self.0.try_push(byte)),
+            _ => self.0.try_extend(bytes),
+        }
+    }
+
+    #[inline(always)]
+    fn finalize(self) -> postcard::Result<Self::Output> {
+        self.0.finalize()
     }
 }
 

@@ -44,7 +44,8 @@ impl Mark {
 
     /// Fails as `println!` does, if the call has printed.
     #[inline]
-    pub fn check(self, memory: &Memory) -> Result<()> {
-        if memory.bytes(self.0, 1)? == [MARK] { Ok(()) } else { Err(REFUSED) }
+    pub fn check(self, memory: &mut Memory) -> Result<()> {
+        let is_gone = memory.may_have_changed(self.0) && memory.bytes(self.0, 1)? != [MARK];
+        if is_gone { Err(REFUSED) } else { Ok(()) }
     }
 }

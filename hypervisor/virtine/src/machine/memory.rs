@@ -19,7 +19,7 @@ use kvm_ioctls::{VcpuFd, VmFd};
 use memmap2::{MmapMut, MmapOptions, MmapRaw, UncheckedAdvice};
 
 use super::Original;
-use crate::layout::{Layout, PAGE, READ, WRITE, index, pages};
+use crate::layout::{Layout, PAGE, READ, STUBS, WRITE, index, pages};
 use crate::{Error, Result};
 
 const RING_ENTRIES: usize = 4096;
@@ -99,6 +99,11 @@ impl Memory {
         Ok(&mut self.map[index(range.start)..index(range.end)])
     }
 
+    /// Only the host may write to these, and only before the snapshot.
+    pub fn stubs_mut(&mut self) -> &mut [u8] {
+        &mut self.map[index(STUBS.start)..index(STUBS.end)]
+    }
+
     #[inline]
     pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
         self.bytes_mut(address, bytes.len() as u64).map(|place| place.copy_from_slice(bytes))
@@ -106,6 +111,15 @@ impl Memory {
 
     pub fn word(&self, address: u64) -> Result<u64> {
         Ok(self.bytes(address, 8)?.first_chunk().map_or(0, |&bytes| u64::from_le_bytes(bytes)))
+    }
+
+    /// Whether the page of `address` may differ from the snapshot. The list is usually short, and
+    /// in the cache.
+    #[cfg(feature = "macros")]
+    #[inline]
+    pub fn may_have_changed(&mut self, address: u64) -> bool {
+        self.collect();
+        self.dirty.contains(&index(address / PAGE))
     }
 
     /// Zeroes whole pages, but leaves untouched those that are known to be zero.

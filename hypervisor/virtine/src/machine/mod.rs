@@ -98,7 +98,8 @@ impl Vm {
     /// them, as that of `-ffast-math` does.
     pub fn keep_floating_point_modes(&mut self) -> Result<()> {
         let xsave = self.vcpu.get_xsave().map_err(Error::host("read a vCPU's registers"))?;
-        stubs::keep_modes(&mut self.memory, &xsave.region)
+        stubs::keep_modes(self.memory.stubs_mut(), &xsave.region);
+        Ok(())
     }
 
     /// Makes the next run start at ring 3 with `regs`, and no segment left from before.

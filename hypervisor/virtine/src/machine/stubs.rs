@@ -3,12 +3,9 @@
 //! The code that every call enters and leaves through. The guest can read and run it, not write it.
 
 use std::arch::naked_asm;
-use std::ops::Range;
 use std::slice;
 
-use super::Memory;
-use crate::Result;
-use crate::layout::{PAGE, STUBS, index};
+use crate::layout::{STUBS, index};
 
 /// The one I/O port that is open to ring 3. The address of the `out` tells what it means.
 pub const PORT: u8 = 0xe0;
@@ -27,17 +24,16 @@ pub const SYSRET: u64 = STUBS.start + 0x70;
 pub const HAS_KEYS: u64 = STUBS.start + 0x80;
 const CODE_SIZE: usize = 0xa0;
 
-/// An XSAVE area that names no component, so that XRSTOR gives each its initial value.
-const VECTOR_STATE: usize = index(PAGE);
+/// An XSAVE area that names no component, so that XRSTOR gives each its initial value. It
+/// shares the page of the code, which saves each call a miss in the TLB.
+const VECTOR_STATE: usize = 0x100;
 const MXCSR: usize = VECTOR_STATE + 24;
 const DEFAULT_MXCSR: u32 = 0x1f80;
 /// All of MXCSR but the flags of exceptions.
 const MXCSR_MODES: u32 = 0xffc0;
 const DEFAULT_X87_CONTROL: u32 = 0x37f;
 /// The bits that name the area's components, of which the lowest is x87.
-const COMPONENTS: u64 = 512;
-/// What [`keep_modes`] writes to.
-pub const MODES: Range<u64> = STUBS.start + PAGE..STUBS.start + 2 * PAGE;
+const COMPONENTS: usize = VECTOR_STATE + 512;
 
 /// Never called: only copied.
 #[unsafe(naked)]
@@ -87,7 +83,7 @@ extern "C" fn code() {
         "ret",
         ".org 2b + {size}, 0xcc",
         port = const PORT,
-        vector_state = const STUBS.start + PAGE,
+        vector_state = const index(STUBS.start) + VECTOR_STATE,
         returned = const RETURNED - ENTER,
         syscall = const SYSCALL - ENTER,
         sysret = const SYSRET - ENTER,
@@ -107,11 +103,11 @@ pub fn install(memory: &mut [u8]) {
 }
 
 /// Makes every call start with the floating-point modes that the words of an XSAVE area have.
-pub fn keep_modes(memory: &mut Memory, xsave: &[u32]) -> Result<()> {
+pub fn keep_modes(stubs: &mut [u8], xsave: &[u32]) {
     let (x87, mxcsr) = (xsave[0] & 0xffff, xsave[(MXCSR - VECTOR_STATE) / 4] & MXCSR_MODES);
     if x87 != DEFAULT_X87_CONTROL {
-        memory.write(MODES.start, &x87.to_le_bytes())?;
-        memory.write(MODES.start + COMPONENTS, &[1])?;
+        stubs[VECTOR_STATE..][..4].copy_from_slice(&x87.to_le_bytes());
+        stubs[COMPONENTS] = 1;
     }
-    memory.write(STUBS.start + MXCSR as u64, &mxcsr.to_le_bytes())
+    stubs[MXCSR..][..4].copy_from_slice(&mxcsr.to_le_bytes());
 }

@@ -60,7 +60,6 @@ impl Snapshot {
         let program = program..image.elf.bias + image.elf.end();
         let layout = Layout::new(program.end, options)?;
         let mut open = layout.clone();
-        open.grant(&stubs::MODES, READ | WRITE);
         open.grant(&program, READ | WRITE | EXECUTE);
         open.grant(&layout.libraries, READ | WRITE | EXECUTE);
 
