@@ -18,6 +18,7 @@ mod clang;
 mod error;
 mod explore;
 mod file;
+mod limits;
 mod lower;
 mod object;
 mod op;
@@ -30,7 +31,7 @@ mod x86;
 
 pub use self::error::{Error, Place, Rejection, Rule};
 pub use self::object::memory::Kind;
-pub use self::policy::Offer;
-pub use self::provider::{Provider, pack, unpack};
+pub use self::policy::{Offer, Shadowed};
+pub use self::provider::Provider;
 pub use self::terms::{DEFAULT_LIMIT, LIMIT_MAX, Terms, Window};
 pub use self::verified::{Region, Verified};

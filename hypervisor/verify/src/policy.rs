@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 
 use fclab_lab::text::decode;
 use nix::unistd::User;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use toml::Spanned;
 
+use crate::object::Function;
 use crate::object::memory::check_name;
 use crate::terms::Window;
 use crate::{Error, Terms, Verified, clang, file};
@@ -20,7 +21,7 @@ const FUNCTIONS_MAX: usize = 256;
 const EVERYBODY: &str = "*";
 
 /// A function that a policy offers. It is not checked yet.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Offer {
     /// What clients ask for. `None` is the function's own name.
@@ -31,8 +32,18 @@ pub struct Offer {
     pub terms: Terms,
     /// Names the object in messages.
     pub label: String,
-    #[serde(with = "serde_bytes")]
     object: Vec<u8>,
+}
+
+/// An offer that nobody can get.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Shadowed {
+    /// Its place in the list.
+    pub index: usize,
+    /// That of the first offer that its users get instead.
+    pub by: usize,
+    /// The name of both.
+    pub name: String,
 }
 
 #[derive(Deserialize)]
@@ -119,6 +130,41 @@ impl Offer {
     /// Its eBPF object.
     pub fn object(&self) -> &[u8] {
         &self.object
+    }
+
+    /// Its eBPF object, with the constants of its terms as the defaults.
+    pub fn object_with_constants(&self) -> Result<Vec<u8>, Error> {
+        let (path, mut object) = (Path::new(&self.label), self.object.clone());
+        let mut memory = Function::read(&object, path)?.memory;
+        memory.apply(&self.terms).map_err(Error::input(path))?;
+        memory.save_constants(&mut object);
+        Ok(object)
+    }
+
+    /// What clients ask for, unless its object cannot be read.
+    fn public_name(&self) -> Option<String> {
+        let own = || Function::read(&self.object, Path::new(&self.label)).ok().map(|it| it.name);
+        self.name.clone().or_else(own)
+    }
+
+    /// Whether it is offered to `user`, which is `None` for everybody.
+    fn lists(&self, user: Option<u32>) -> bool {
+        self.users.as_ref().is_none_or(|users| user.is_some_and(|it| users.contains(&it)))
+    }
+
+    /// The offers that nobody can get, since earlier ones of their name list all of their users.
+    pub fn shadowed(offers: &[Self]) -> Vec<Shadowed> {
+        let names: Vec<_> = offers.iter().map(Self::public_name).collect();
+        let shadowed = offers.iter().enumerate().filter_map(|(index, offer)| {
+            let first_for =
+                |user| (0..index).find(|&it| names[it] == names[index] && offers[it].lists(user));
+            let firsts: Option<Vec<_>> = match &offer.users {
+                Some(users) => users.iter().map(|&user| first_for(Some(user))).collect(),
+                None => first_for(None).map(|it| vec![it]),
+            };
+            Some(Shadowed { index, by: firsts?.into_iter().min()?, name: names[index].clone()? })
+        });
+        shadowed.collect()
     }
 }
 

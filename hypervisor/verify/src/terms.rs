@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 /// The most x86 instructions that a call may take, unless the terms say otherwise.
 pub const DEFAULT_LIMIT: u32 = 10_000;
@@ -12,7 +12,7 @@ pub const DEFAULT_LIMIT: u32 = 10_000;
 pub const LIMIT_MAX: u32 = 100_000;
 
 /// The constants, device registers and limit with which a function is checked and compiled.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Terms {
     /// Values for `FASTCALL_CONSTANT` variables. The rest of an array becomes zero.
@@ -24,14 +24,14 @@ pub struct Terms {
 }
 
 /// Device registers.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Window {
     pub(crate) address: u64,
     pub(crate) registers: Vec<Register>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Register {
     pub offset: u32,
@@ -40,7 +40,7 @@ pub(crate) struct Register {
     pub access: Permission,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub(crate) enum Permission {
     #[serde(rename = "r")]
     Read,

@@ -13,7 +13,7 @@ use crate::object::Function;
 use crate::object::memory::Kind;
 use crate::terms::{DEFAULT_LIMIT, LIMIT_MAX};
 use crate::x86::PAGE_SIZE;
-use crate::{Error, Terms, explore, lower, proof, x86};
+use crate::{Error, Terms, explore, limits, lower, proof, x86};
 
 /// The searches of the graph recurse.
 const THREAD_STACK: usize = 64 << 20;
@@ -73,12 +73,14 @@ impl Verified {
         if limit > LIMIT_MAX {
             return Err(Error::input(path)(format!("max_instructions can be at most {LIMIT_MAX}")));
         }
+        let timeout = limits::timeout()?;
         let mut function = Function::read(object, path)?;
         function.memory.apply(terms).map_err(Error::input(path))?;
         let reject = |flaw| function.lines.reject(flaw);
 
         let found = explore::explore(&function).map_err(reject)?;
         let mut program = lower::lower(&function.ops, &found, &function.memory).map_err(reject)?;
+        let budget = proof::Budget::new(timeout);
         let (compiled, bound) = loop {
             let compiled = x86::compile(&program, &function.memory);
             let bound = compiled.bound(&program, &found);
@@ -88,7 +90,7 @@ impl Verified {
                     flaw!(Termination, "{cost}; shorten its loops, or raise max_instructions");
                 return Err(reject((found.longest_loop.1, flaw)).into());
             }
-            match proof::prove(&program, &compiled) {
+            match proof::prove(&program, &compiled, budget) {
                 Ok(()) => break (compiled, bound),
                 // prevail bounds only simple loops. The others get a guard that it can follow.
                 Err(_) if program.has_loop() && program.rounds.is_none() => {

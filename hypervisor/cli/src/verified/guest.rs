@@ -58,13 +58,13 @@ pub fn provide(args: &ProvideArgs) -> u8 {
     super::fail(&serve(super::offers(&args.files).and_then(|it| Provider::new(&it)), &args.socket))
 }
 
-/// The provider that the agent starts, with the offers on stdin. The agent reads one line.
+/// The provider that the agent starts, with its functions on stdin. The agent reads one line.
 pub fn provide_for_agent() -> u8 {
     let _ = rustix::thread::set_name(c"fclab-provide");
     let mut packed = Vec::new();
     let read =
         io::stdin().read_to_end(&mut packed).map_err(|it| Error::System("read stdin".into(), it));
-    let provider = read.and_then(|_| Provider::deferred(&fclab_verify::unpack(&packed)?));
+    let provider = read.and_then(|_| Provider::unpack(&packed));
     output::line(serve(provider, Path::new(FASTCALL_VERIFIED_SOCKET)));
     status::FAILED
 }

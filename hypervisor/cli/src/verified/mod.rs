@@ -4,11 +4,11 @@
 
 pub mod guest;
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::slice;
 
 use fclab_lab::text::{notice, printable};
-use fclab_verify::{Error, LIMIT_MAX, Offer, Provider, Rejection, Verified};
+use fclab_verify::{Error, LIMIT_MAX, Offer, Provider, Rejection, Shadowed, Verified};
 use serde::Serialize;
 
 use crate::output::{self, status};
@@ -35,7 +35,7 @@ pub struct Args {
     /// Show the x86 code
     #[arg(long)]
     asm: bool,
-    /// Save the eBPF object of an accepted function, for a provider that has no clang
+    /// Save the eBPF object of an accepted function, with its constants, for a provider that has no clang
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Print JSON
@@ -101,7 +101,7 @@ fn fail(error: &Error) -> u8 {
 
 impl Report {
     fn fill(&mut self, args: &Args) -> Result<(), Error> {
-        let offers = Offer::read(&args.file)?;
+        let offers = offers(slice::from_ref(&args.file))?;
         if args.output.is_some() && offers.len() != 1 {
             return Err(Error::Input {
                 path: args.file.clone(),
@@ -162,20 +162,43 @@ fn save(offer: &Offer, path: &Path) -> Result<(), Error> {
     if path.extension().is_none_or(|it| it != "o") {
         return Err(refuse("the name of an object must end in .o".into()));
     }
-    fs::write(path, offer.object()).map_err(|cause| refuse(cause.to_string()))
+    let object = offer.object_with_constants()?;
+    fclab_output::write(path, object).map_err(|error| refuse(error.cause.to_string()))
 }
 
+/// Those of all the files, in order.
 fn offers(files: &[PathBuf]) -> Result<Vec<Offer>, Error> {
-    files.iter().try_fold(Vec::new(), |all, file| Ok([all, Offer::read(file)?].concat()))
+    let (mut offers, mut origins) = (Vec::new(), Vec::new());
+    for file in files {
+        for (number, offer) in (1..).zip(Offer::read(file)?) {
+            offers.push(offer);
+            origins.push((file, number));
+        }
+    }
+    for Shadowed { index, by, name } in Offer::shadowed(&offers) {
+        let [(file, number), (other, earlier)] = [origins[index], origins[by]];
+        if file != other {
+            let problem = format!(
+                "nobody would get its `{name}`, since {} has one too; rename either",
+                other.display()
+            );
+            return Err(Error::Input { path: file.clone(), problem });
+        } else if number != earlier {
+            notice(printable(format!(
+                "{}: nobody gets function {number}, since function {earlier} is `{name}` too and \
+                 comes first; move it up, or remove it",
+                file.display()
+            )));
+        }
+    }
+    Ok(offers)
 }
 
-/// What the guest's provider gets for `--verified`. It checks each function again, but only when
-/// that is asked for, which is late for an error.
+/// What the guest's provider gets for `--verified`.
 pub fn for_guest(files: &[PathBuf]) -> Result<Option<Vec<u8>>, String> {
     let packed = || {
         let offers = offers(files)?;
-        Provider::new(&offers)?;
-        Ok(if offers.is_empty() { Vec::new() } else { fclab_verify::pack(&offers) })
+        Ok(if offers.is_empty() { Vec::new() } else { Provider::new(&offers)?.pack() })
     };
     (!files.is_empty())
         .then(packed)

@@ -13,6 +13,8 @@ use std::path::Path;
 use std::process::Command;
 
 use fclab_verify::{Terms, Verified};
+use rustix::fs::{CWD, Mode, OFlags, mkfifoat};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -90,6 +92,66 @@ fn verify_gives_a_bound_or_a_line_and_a_status() {
         .finish();
     early.expect(125);
     assert_contains(&early.stderr(), "-peek.c:3: rejected");
+}
+
+#[test]
+fn a_function_that_nobody_would_get_is_reported() {
+    let folder = Folder::new();
+    folder.write("one.c", "long f(void) { return 1; }");
+    folder.write("two.c", "long f(void) { return 2; }");
+    let both = folder.run("qemu", "--verified one.c --verified two.c -- true").finish();
+    both.expect(125);
+    assert_contains(&both.stderr(), "two.c: nobody would get its `f`, since one.c has one too");
+
+    let entry = |file, user| format!("[[function]]\nfile = '{file}'\nusers = ['{user}']\n");
+    folder
+        .write("p.toml", format!("version = 1\n{}{}", entry("one.c", "*"), entry("two.c", "root")));
+    let policy = folder.fclab("verify p.toml").finish();
+    policy.expect(0);
+    assert_contains(&policy.stderr(), "nobody gets function 2, since function 1 is `f` too");
+}
+
+#[test]
+fn a_clang_that_blocks_is_ended_and_leaves_nothing_behind() {
+    let (folder, temporary) = (Folder::new(), tempfile::tempdir().unwrap());
+    let fifo = folder.0.path().join("fifo");
+    mkfifoat(CWD, &fifo, Mode::RWXU).unwrap();
+    folder.write("f.c", "#include \"fifo\"\nlong f(void) { return 0; }");
+    let verify = |seconds| {
+        let mut command = folder.fclab("verify f.c");
+        command.env("FCLAB_VERIFY_TIMEOUT", seconds).env("TMPDIR", temporary.path());
+        command
+    };
+    assert_contains(&verify("0.5").finish().expect(1), "on this file clang takes over 0.5 s");
+    verify("soon").finish().expect(2);
+
+    // A FIFO opens for writing only while somebody has it open for reading.
+    let open = || rustix::fs::open(&fifo, OFlags::WRONLY | OFlags::NONBLOCK, Mode::empty());
+    let (mut fclab, mut writer) = (verify("600").spawn().unwrap(), open());
+    eventually("clang to read the FIFO", || {
+        writer = open();
+        writer.is_ok()
+    });
+    kill_process(Pid::from_child(&fclab), Signal::TERM).unwrap();
+    fclab.wait().unwrap();
+    eventually("clang to end", || open().is_err());
+    assert_eq!(fs::read_dir(&temporary).unwrap().count(), 0);
+}
+
+#[test]
+fn prevail_keeps_to_the_time_limit() {
+    let folder = Folder::new();
+    folder.fclab("verify net_policy.c -o f.o").finish().expect(0);
+    let hasty = folder.fclab("verify f.o").env("FCLAB_VERIFY_TIMEOUT", "0.000001").finish();
+    assert_contains(&hasty.expect(1), "prevail takes over 0.000001 s");
+}
+
+#[test]
+fn no_user_can_hold_up_the_provider_for_another() {
+    let folder = Folder::new();
+    compile(&fixture("verified_stall.c"), folder.0.path());
+    let output = folder.run("qemu", "--verified counter.c -- ./verified_stall").finish();
+    assert_contains(&output.expect(0), "a flood: served\nits own past: served\n");
 }
 
 #[test]

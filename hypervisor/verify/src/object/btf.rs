@@ -3,19 +3,26 @@
 //! Types and lines, from the BTF that `clang -g` adds. They serve messages and settings. No proof
 //! rests on them.
 
+use std::iter;
+
 use crate::error::Place;
 
 const MAGIC: u32 = 0x0001_eb9f;
 /// How many typedefs, qualifiers and dimensions may lead to a type.
 const DEPTH_MAX: usize = 32;
+/// Bits of an integer's encoding.
+const SIGNED: u32 = 1;
+const BOOL: u32 = 4;
 
 mod kind {
     pub const INT: u32 = 1;
+    pub const POINTER: u32 = 2;
     pub const ARRAY: u32 = 3;
     pub const ENUM: u32 = 6;
     pub const TYPEDEF: u32 = 8;
     pub const VOLATILE: u32 = 9;
     pub const CONST: u32 = 10;
+    pub const RESTRICT: u32 = 11;
     pub const FUNC: u32 = 12;
     pub const VAR: u32 = 14;
 }
@@ -25,6 +32,7 @@ mod kind {
 pub struct Integer {
     pub size: usize,
     pub is_signed: bool,
+    pub is_bool: bool,
     pub is_volatile: bool,
 }
 
@@ -95,10 +103,12 @@ impl<'a> Btf<'a> {
             is_volatile |= it.kind == kind::VOLATILE;
             id = match it.kind {
                 kind::INT | kind::ENUM if matches!(it.size_or_type, 1 | 2 | 4 | 8) => {
-                    let is_signed = it.kind == kind::ENUM || word(it.details, 0)? >> 24 & 1 != 0;
+                    let encoding =
+                        if it.kind == kind::ENUM { SIGNED } else { word(it.details, 0)? >> 24 };
                     return Some(Integer {
                         size: it.size_or_type as usize,
-                        is_signed,
+                        is_signed: encoding & SIGNED != 0,
+                        is_bool: encoding & BOOL != 0,
                         is_volatile,
                     });
                 }
@@ -110,17 +120,26 @@ impl<'a> Btf<'a> {
         None
     }
 
+    fn is_pointer(&self, id: u32) -> bool {
+        let is_alias = |it: &Type<'_>| (kind::TYPEDEF..=kind::RESTRICT).contains(&it.kind);
+        let named = |it: &&Type<'_>| self.get(it.size_or_type).filter(|_| is_alias(it));
+        iter::successors(self.get(id), named).take(DEPTH_MAX).any(|it| it.kind == kind::POINTER)
+    }
+
     pub fn variable(&self, name: &str) -> Option<Integer> {
         self.integer(self.named(kind::VAR, name)?.size_or_type)
     }
 
     /// Whether a function can be called as a fastcall. clang counts on the caller to extend a
     /// parameter that is narrower than an `int`, and leaves the upper half of a narrow result zero.
+    /// A `double`, a struct or an `__int128` would move the others to registers that are not gcc's.
+    /// A pointer is left to the checks, which say more about it.
     pub fn has_fitting_signature(&self, name: &str) -> Option<bool> {
         let prototype = self.get(self.named(kind::FUNC, name)?.size_or_type)?;
         let size = |id| self.integer(id).map(|it| it.size);
-        let mut parameters = prototype.details.chunks(8).map(|it| word(it, 1).and_then(size));
-        let fits = parameters.len() <= 4 && parameters.all(|size| size.is_none_or(|it| it >= 4));
+        let is_word = |id| size(id).is_some_and(|it| it >= 4) || self.is_pointer(id);
+        let mut parameters = prototype.details.chunks(8).map(|it| word(it, 1));
+        let fits = parameters.len() <= 4 && parameters.all(|id| id.is_some_and(is_word));
         Some(fits && size(prototype.size_or_type) == Some(8))
     }
 

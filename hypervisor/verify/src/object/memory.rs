@@ -72,6 +72,8 @@ pub struct Declared<'a> {
     pub size: u64,
     /// Empty if they are all zero.
     pub bytes: &'a [u8],
+    /// Where they are in the object.
+    pub file_offset: Option<u64>,
     pub integer: Option<Integer>,
 }
 
@@ -81,7 +83,14 @@ pub struct Memory {
     /// The private region's first bytes, which nothing can write.
     constant_size: u32,
     /// The variables that a policy may set.
-    settable: Vec<(String, usize, Integer)>,
+    settable: Vec<Settable>,
+}
+
+struct Settable {
+    name: String,
+    variable: usize,
+    integer: Integer,
+    file_offset: Option<u64>,
 }
 
 impl Declared<'_> {
@@ -134,7 +143,12 @@ impl Memory {
                 memory.constant_size = memory.variables[number].extent.end;
                 let integer =
                     it.integer.filter(|integer| integer.is_volatile && it.section == SETTABLE);
-                memory.settable.extend(integer.map(|integer| (it.name.clone(), number, integer)));
+                memory.settable.extend(integer.map(|integer| Settable {
+                    name: it.name.clone(),
+                    variable: number,
+                    integer,
+                    file_offset: it.file_offset,
+                }));
             }
         }
         Ok(memory)
@@ -189,14 +203,17 @@ impl Memory {
     }
 
     fn set(&mut self, name: &str, values: &[i128]) -> Result<(), String> {
-        let Some(&(_, number, integer)) = self.settable.iter().find(|it| it.0 == name) else {
-            let names: Vec<_> = self.settable.iter().map(|it| &*it.0).collect();
+        let Some(&Settable { variable, integer, .. }) =
+            self.settable.iter().find(|it| it.name == name)
+        else {
+            let names: Vec<_> = self.settable.iter().map(|it| &*it.name).collect();
             let known = if names.is_empty() { "none".into() } else { names.join(", ") };
             return Err(format!("it has no FASTCALL_CONSTANT `{name}`; it has {known}"));
         };
-        let Range { start, end } = self.variables[number].extent;
+        let Range { start, end } = self.variables[variable].extent;
         let bytes = &mut self.regions[PRIVATE].bytes[start as usize..end as usize];
-        let (room, count) = (bytes.len() / integer.size, 1i128 << (8 * integer.size));
+        let room = bytes.len() / integer.size;
+        let count = if integer.is_bool { 2 } else { 1i128 << (8 * integer.size) };
         let least = if integer.is_signed { -count / 2 } else { 0 };
         if values.len() > room {
             return Err(format!("`{name}` has room for {room}, not for {} values", values.len()));
@@ -212,6 +229,19 @@ impl Memory {
             place.copy_from_slice(&value.to_le_bytes()[..integer.size]);
         }
         Ok(())
+    }
+
+    /// Makes the present values of the constants their defaults in `object`, from which this was read.
+    pub fn save_constants(&self, object: &mut [u8]) {
+        for it in &self.settable {
+            let Range { start, end } = self.variables[it.variable].extent;
+            let bytes = &self.regions[PRIVATE].bytes[start as usize..end as usize];
+            let offset = it.file_offset.and_then(|it| usize::try_from(it).ok());
+            if let Some(place) = offset.and_then(|it| object.get_mut(it..)?.get_mut(..bytes.len()))
+            {
+                place.copy_from_slice(bytes);
+            }
+        }
     }
 
     /// The value of these bytes, if it can never change.

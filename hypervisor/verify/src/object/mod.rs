@@ -23,7 +23,7 @@ use crate::op::Op;
 use crate::{Error, Rejection};
 
 const INSTRUCTIONS_MAX: u64 = 4096;
-/// Of sections, and of symbols.
+/// Of sections, of symbols, and of the code's relocations.
 const ENTRIES_MAX: usize = 8192;
 
 type Elf<'a> = ElfFile64<'a, LittleEndian>;
@@ -129,6 +129,10 @@ impl Function {
             return Err(reject((0, flaw)));
         }
 
+        if text.relocations().nth(ENTRIES_MAX).is_some() {
+            return Err(Problem::Flaw(flaw!(Size, "it has over {ENTRIES_MAX} relocations")));
+        }
+
         let mut variables = Variables::named(&elf, &btf)?;
         let mut links = BTreeMap::new();
         for (offset, relocation) in text.relocations() {
@@ -201,8 +205,9 @@ impl<'a> Variables<'a> {
         };
         let number = self.declared.len();
         self.starts.push((section.index(), start));
-        let section = section.name()?;
-        self.declared.push(Declared { name: String::new(), section, size, bytes, integer: None });
+        let file_offset = section.file_range().and_then(|it| it.0.checked_add(start));
+        let (name, section) = (String::new(), section.name()?);
+        self.declared.push(Declared { name, section, size, bytes, file_offset, integer: None });
         Ok(&mut self.declared[number])
     }
 

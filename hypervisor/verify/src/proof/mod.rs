@@ -4,21 +4,20 @@
 //! mappings, uses no unset register, and ends. It takes nothing from the exploration on trust, so a
 //! fault there is not enough to let a function out of its regions or to hang a CPU.
 
+mod budget;
 mod platform;
 mod translate;
 
-use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 
-use prevail::cfg::graph::Cfg;
-use prevail::cfg::label::Label;
 use prevail::crab::ebpf_domain::DomainContext;
 use prevail::crab::var_registry::VariableRegistry;
 use prevail::fwd_analyzer;
 use prevail::ir::program::Program as Graph;
-use prevail::ir::syntax::{Assertion, Instruction};
 use prevail::spec::config::EbpfVerifierOptions;
 
+pub use self::budget::Budget;
+use self::budget::Metered;
 use self::translate::Translation;
 use crate::error::{Flaw, flaw};
 use crate::lower::Program;
@@ -29,7 +28,7 @@ use crate::x86::Compiled;
 const STEPS_EACH: usize = 12;
 const STEPS_MAX: usize = 200_000;
 
-pub fn prove(program: &Program, compiled: &Compiled) -> Result<(), (usize, Flaw)> {
+pub fn prove(program: &Program, compiled: &Compiled, budget: Budget) -> Result<(), (usize, Flaw)> {
     let Translation { code, origins, platform, .. } = Translation::of(program, compiled);
     let mut options = EbpfVerifierOptions::default();
     options.runtime.check_for_termination = true;
@@ -43,11 +42,13 @@ pub fn prove(program: &Program, compiled: &Compiled) -> Result<(), (usize, Flaw)
         Some(_) => STEPS_MAX,
         None => STEPS_EACH * graph.instructions().len(),
     };
-    let metered = Metered { graph: &graph, steps: steps.into() };
+    // A loop that fails without a guard is tried again with one.
+    let budget =
+        if program.has_loop() && program.rounds.is_none() { budget.half() } else { budget };
+    let metered = Metered { graph: &graph, steps: steps.into(), budget };
     let analyse = || fwd_analyzer::analyze(&metered, &context, &mut VariableRegistry::new());
-    let Ok(result) = panic::catch_unwind(AssertUnwindSafe(analyse)) else {
-        return Err((0, unproven("it gave up")));
-    };
+    let result = panic::catch_unwind(AssertUnwindSafe(analyse))
+        .map_err(|cause| (0, cause.downcast().map_or_else(|_| unproven("it gave up"), |it| *it)))?;
     if !result.failed {
         return Ok(());
     }
@@ -60,29 +61,6 @@ pub fn prove(program: &Program, compiled: &Compiled) -> Result<(), (usize, Flaw)
 fn unproven(message: &str) -> Flaw {
     let fix = "give each variable a value where it is declared, or simplify the function";
     flaw!(Unproven, "prevail cannot prove this safe; {fix} [{message}]")
-}
-
-/// Ends the analysis when its steps are used up.
-struct Metered<'a> {
-    graph: &'a Graph,
-    steps: Cell<usize>,
-}
-
-impl fwd_analyzer::Program for Metered<'_> {
-    fn cfg(&self) -> &Cfg {
-        self.graph.cfg()
-    }
-
-    fn instruction_at(&self, label: &Label) -> &Instruction {
-        // There is no other way out. Unlike a panic, this prints nothing.
-        let left = self.steps.get().checked_sub(1);
-        self.steps.set(left.unwrap_or_else(|| panic::resume_unwind(Box::new(()))));
-        self.graph.instruction_at(label)
-    }
-
-    fn assertions_at(&self, label: &Label) -> &[Assertion] {
-        self.graph.assertions_at(label)
-    }
 }
 
 #[cfg(test)]
@@ -100,7 +78,7 @@ mod tests {
         let mut program = Program { ops: ops.into(), targets, live, is_head, rounds: None };
         let mut compiled = x86::compile(&program, &Memory::lay_out(&[]).unwrap());
         spoil(&mut program, &mut compiled);
-        prove(&program, &compiled)
+        prove(&program, &compiled, Budget::new(std::time::Duration::MAX))
             .map_or_else(|(pc, it)| format!("{pc}: {}", it.1), |()| "ok".into())
     }
 

@@ -4,7 +4,7 @@
 
 use std::io::IoSliceMut;
 use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use fastcall::abi::{self, FASTCALL_VERIFIED_NAME_LEN, FASTCALL_VERIFIED_VERSION as VERSION};
 use rustix::io::Errno;
@@ -22,6 +22,17 @@ pub fn refuse<T>(errno: Errno, reason: impl Into<String>) -> Result<T, Refusal> 
     Err(Refusal(errno, reason.into()))
 }
 
+/// The process that connected. Its PID is 0 if it is outside our PID namespace.
+pub fn client_of(socket: &OwnedFd) -> libc::ucred {
+    let mut client = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
+    let mut size = libc::socklen_t::try_from(size_of_val(&client)).expect("it is small");
+    let (fd, place) = (socket.as_raw_fd(), (&raw mut client).cast());
+    // SAFETY: it writes at most `size` bytes, and any bytes are valid. Should it fail, the client
+    // stays one for whom the kernel stages nothing.
+    unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, place, &raw mut size) };
+    client
+}
+
 /// The name that the client asks for, and its descriptor.
 pub fn receive(socket: &OwnedFd) -> Result<(String, OwnedFd), Refusal> {
     let mut bytes = [0; REQUEST_SIZE];
@@ -30,7 +41,6 @@ pub fn receive(socket: &OwnedFd) -> Result<(String, OwnedFd), Refusal> {
     let flags = RecvFlags::CMSG_CLOEXEC;
     let got = match recvmsg(socket, &mut [IoSliceMut::new(&mut bytes)], &mut control, flags) {
         Ok(got) => got,
-        Err(Errno::AGAIN) => return refuse(Errno::TIMEDOUT, "no request came in time"),
         Err(errno) => return refuse(errno, "cannot read the request"),
     };
     let descriptors = control.drain().filter_map(|message| match message {

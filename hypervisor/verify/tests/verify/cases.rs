@@ -2,16 +2,13 @@
 
 //! Functions in C that must be rejected, and that must be accepted.
 
-use std::ffi::CString;
 use std::path::Path;
-use std::process::Command;
-use std::{mem, slice};
 
-use fclab_verify::{Error, Kind, Offer};
+use fclab_verify::{Error, Offer};
 
 use crate::native::Instance;
 use crate::random::Random;
-use crate::{example, verify, write};
+use crate::{example, gcc, verify, write};
 
 const DEVICE: &str = r#"
 regions.device.address = 0xfed00000
@@ -59,29 +56,6 @@ fn unsafe_functions_are_rejected_for_their_reason_at_their_line() {
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }
 
-/// gcc's build of a file, loaded for good.
-struct Library(*mut libc::c_void);
-
-impl Library {
-    fn build(source: &Path) -> Self {
-        let (library, headers) =
-            (source.with_extension("so"), concat!(env!("CARGO_MANIFEST_DIR"), "/include"));
-        let mut gcc = Command::new("gcc");
-        gcc.args(["-O1", "-fwrapv", "-shared", "-fpic", "-Wl,-Bsymbolic", "-I", headers, "-o"]);
-        assert!(gcc.arg(&library).arg(source).status().unwrap().success());
-        let path = CString::new(library.to_str().unwrap()).unwrap();
-        // SAFETY: it has no constructor.
-        Self(unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW) })
-    }
-
-    fn symbol(&self, name: &str) -> *mut u8 {
-        // SAFETY: the handle and the name are valid.
-        let address = unsafe { libc::dlsym(self.0, CString::new(name).unwrap().as_ptr()) };
-        assert!(!self.0.is_null() && !address.is_null(), "{name}");
-        address.cast()
-    }
-}
-
 #[test]
 fn ordinary_functions_are_accepted_and_do_what_gcc_makes_of_them() {
     let (folder, cases) = (tempfile::tempdir().unwrap(), cases(include_str!("cases/accepted.txt")));
@@ -90,31 +64,7 @@ fn ordinary_functions_are_accepted_and_do_what_gcc_makes_of_them() {
         let (name, mut random) = (heading[0], Random::new(1));
         let file = write(folder.path(), &format!("{name}.c"), source);
         let function = verify(&file).unwrap_or_else(|error| panic!("{error}"));
-        let (library, mut ours) = (Library::build(&file), Instance::new(&function));
-        // SAFETY: it takes up to four integers.
-        let theirs: extern "C" fn(u64, u64, u64, u64) -> u64 =
-            unsafe { mem::transmute(library.symbol("f")) };
-        let shared = function.regions.iter().filter(|it| it.kind != Kind::Private);
-        // SAFETY: the variable has that size, and no such slice is kept across a call.
-        let variable =
-            |name, size| unsafe { slice::from_raw_parts_mut(library.symbol(name), size) };
-        let mut most = 0;
-        for call in 0..300 {
-            for it in shared.clone().filter(|it| it.kind == Kind::Input) {
-                ours.region(&it.name).fill_with(|| random.below(256) as u8);
-                variable(&it.name, it.size_bytes).copy_from_slice(ours.region(&it.name));
-            }
-            // The first calls go round the loops most often.
-            let longest = [200, 750, u64::MAX, i64::MAX as u64].get(call).map(|&it| [it; 4]);
-            let arguments @ [a, b, c, d] = longest.unwrap_or_else(|| random.arguments());
-            let (result, steps) =
-                if call < 5 { ours.step_through(arguments) } else { (ours.call(arguments), 0) };
-            most = steps.max(most);
-            assert_eq!(result, theirs(a, b, c, d), "{name}{arguments:?}");
-            for it in shared.clone() {
-                assert_eq!(ours.region(&it.name), variable(&it.name, it.size_bytes), "{name}");
-            }
-        }
+        let most = gcc::compare(&function, &file, &mut random);
         println!("{name}: {most} of at most {} instructions", function.max_instructions);
         if ["nothing", "sum-of-a-page", "checked-length", "checksum-of-a-frame"].contains(&name) {
             assert_eq!(most, function.max_instructions, "the bound of {name} is not tight");
@@ -193,4 +143,18 @@ fn the_bucket_refills_by_the_clock() {
     };
     assert_eq!(takes(1 << 50), [libc::EINVAL, 0, libc::EAGAIN, 0, libc::EAGAIN]);
     assert_eq!(takes(100), [libc::EINVAL, 0, 0, 0, 0]);
+}
+
+#[test]
+fn a_saved_object_keeps_its_constants_and_a_bool_is_0_or_1() {
+    let source = "#include <fastcall_function.h>
+        FASTCALL_CONSTANT bool is_on; FASTCALL_CONSTANT short table[3] = { 1, 2, 3 };
+        long f(void) { return is_on * 1000 + table[0] * 100 + table[1] * 10 + table[2]; }";
+    let folder = tempfile::tempdir().unwrap();
+    let mut offer = Offer::read(&write(folder.path(), "f.c", source)).unwrap().remove(0);
+    offer.terms.constants.extend([("is_on".into(), vec![1]), ("table".into(), vec![7, 8])]);
+    let saved = write(folder.path(), "f.o", offer.object_with_constants().unwrap());
+    assert_eq!(Instance::new(&verify(&saved).unwrap()).call([0; 4]), 1780);
+    offer.terms.constants.insert("is_on".into(), vec![2]);
+    assert!(offer.verify().unwrap_err().to_string().contains("holds 0 to 1, not 2"));
 }

@@ -5,7 +5,7 @@
 use std::fs;
 use std::path::Path;
 
-use fclab_verify::{Error, Offer, Terms, Verified};
+use fclab_verify::{Error, Offer, Shadowed, Terms, Verified};
 
 use crate::native::Instance;
 use crate::random::{Program, Random, instruction};
@@ -150,4 +150,44 @@ fn a_fault_in_a_policy_is_named_with_its_line() {
         let error = read(policy).unwrap_err();
         assert!(error.contains(words), "{words}: {error:.300}");
     }
+}
+
+#[test]
+fn an_entry_that_nobody_can_get_is_found() {
+    let shadowed = |entries: &[(&str, &str)]| {
+        let entry = |(name, users): &(_, _)| {
+            format!("[[function]]\nfile = 'f.o'\nname = '{name}'\nusers = [{users}]\n")
+        };
+        let entries: String = entries.iter().map(entry).collect();
+        let found = Offer::shadowed(&read(format!("version = 1\n{entries}")).unwrap());
+        found.into_iter().map(|Shadowed { index, by, .. }| (index, by)).collect::<Vec<_>>()
+    };
+    assert_eq!(shadowed(&[("a", "1"), ("a", "1, 2"), ("a", "'*'"), ("b", "1"), ("a", "")]), []);
+    assert_eq!(shadowed(&[("a", "'*'"), ("a", "1"), ("a", "'*'")]), [(1, 0), (2, 0)]);
+    assert_eq!(shadowed(&[("b", "3"), ("a", "1"), ("a", "2"), ("a", "2, 1")]), [(3, 1)]);
+}
+
+#[test]
+#[ignore = "it takes 1 GiB"]
+fn full_prevail_stays_within_its_memory() {
+    // prevail keeps the relations between all of these locals, for each instruction.
+    let locals: String = (0..60).map(|it| format!("v[{it}] = (a & 255) + {it};")).collect();
+    let test = |it: usize| {
+        let [a, b, c, d] = [7 * it, 3 * it + 1, it, it + 1].map(|it| it % 60);
+        format!("if (v[{a}] < v[{b}]) v[{c}] = v[{d}] + 1;")
+    };
+    let tests: String = (0..450).map(test).collect();
+    let source = format!(
+        "long f(long a) {{ volatile long v[60]; {locals}
+        #pragma nounroll
+        for (int i = 0; i < 2; i++) {{ {tests} }} return v[0]; }}"
+    );
+    let folder = tempfile::tempdir().unwrap();
+    if let Err(error) = verify(&write(folder.path(), "f.c", source)) {
+        assert!(error.to_string().contains("rejected: on this function prevail "), "{error}");
+    }
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let peak = status.split_whitespace().skip_while(|&it| it != "VmHWM:").nth(1).unwrap();
+    println!("the peak was {peak} KiB");
+    assert!(peak.parse::<u64>().unwrap() < 1400 << 10);
 }

@@ -7,6 +7,8 @@
 
 mod agreement;
 mod cases;
+mod gcc;
+mod generated;
 mod input;
 mod native;
 mod random;

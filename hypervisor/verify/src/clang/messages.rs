@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Makes a rejection of what clang says, or of how it ended.
+
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+
+use super::ir;
+use super::process::Failure;
+use crate::error::{Flaw, Place, flaw};
+use crate::explore::STACK_SIZE;
+use crate::{Error, Rule, limits};
+
+const OUT_OF_MEMORY: [&str; 3] = ["out of memory", "bad_alloc", "Cannot allocate memory"];
+const CRASHES: [i32; 6] =
+    [libc::SIGSEGV, libc::SIGABRT, libc::SIGILL, libc::SIGBUS, libc::SIGFPE, libc::SIGTRAP];
+
+/// The file that is being compiled.
+pub struct Source<'a> {
+    pub path: &'a Path,
+    pub contents: &'a [u8],
+}
+
+/// A file and a line.
+type Location<'a> = (&'a str, u32);
+
+impl Source<'_> {
+    /// `ir` is what the back end was given, if it is the one that failed.
+    pub fn blame(&self, failure: Failure, ir: &str) -> Error {
+        let excess = |what: String| {
+            let fix = "simplify it, and have it include only regular files";
+            self.reject(None, flaw!(Size, "on this file clang {what}; {fix}"))
+        };
+        let (status, messages) = match failure {
+            Failure::System(error) => return error,
+            Failure::Time(timeout) => return excess(limits::too_slow(timeout)),
+            Failure::Output(most) => return excess(format!("writes over {} MiB", most >> 20)),
+            Failure::Status(status, messages) => (status, messages),
+        };
+        if OUT_OF_MEMORY.iter().any(|it| messages.contains(it)) {
+            excess(limits::too_large())
+        } else if let Some((location, text)) = messages.lines().find_map(|it| error(it, ir)) {
+            self.reject(location, explain(text))
+        } else if messages.contains("frontend command failed")
+            || status.signal().is_some_and(|it| CRASHES.contains(&it))
+        {
+            let fix = "write it in another way, or name a newer clang in FCLAB_CLANG";
+            self.reject(None, flaw!(Language, "clang crashes on this file; {fix}"))
+        } else {
+            let first = messages.lines().next().unwrap_or_default();
+            let cause = io::Error::other(format!("clang ended with {status}: {first}"));
+            Error::system(format!("compile {}", self.path.display()))(cause)
+        }
+    }
+
+    /// A location without a file is in this one.
+    pub fn reject(&self, location: Option<Location<'_>>, flaw: Flaw) -> Error {
+        let (own, contents) = (self.path.to_string_lossy(), String::from_utf8_lossy(self.contents));
+        let file = location.map(|it| it.0).filter(|it| !it.is_empty()).unwrap_or(&own);
+        let line = location.map(|it| it.1).filter(|&line| line > 0);
+        let is_own = file.trim_start_matches("./") == own.trim_start_matches("./");
+        let source = line.filter(|_| is_own).and_then(|it| contents.lines().nth(it as usize - 1));
+        flaw.at(Place { file: file.into(), line, source: source.map(|it| it.trim().into()) }).into()
+    }
+}
+
+/// The parts of a line of clang's messages, if that is an error in the source.
+fn error<'a>(message: &'a str, ir: &str) -> Option<(Option<Location<'a>>, &'a str)> {
+    if let Some(rest) = message.strip_prefix("Error at line ") {
+        let (line, text) = rest.split_once(": ")?;
+        return Some((line.parse().ok().map(|line| ("", line)), text));
+    }
+    let (place, text) = message.split_once("error: ")?;
+    // The back end's have the form `error: FILE:LINE:COLUMN: in function NAME TYPE: TEXT`.
+    if let Some((place, rest)) = text.split_once(" in function ").filter(|_| place.is_empty()) {
+        let (function, text) = rest.split_once(": ")?;
+        let start = || ir::line_of(ir, function.split(' ').next()?).map(|line| ("", line));
+        return Some((location(place).filter(|it| it.1 > 0).or_else(start), text));
+    }
+    let location = location(place);
+    (location.is_some() || !place.starts_with("clang")).then_some((location, text))
+}
+
+/// Reads `FILE:LINE:COLUMN:`.
+fn location(place: &str) -> Option<Location<'_>> {
+    let mut parts = place.rsplitn(4, ':').skip(2);
+    let line = parts.next()?.parse().ok()?;
+    Some((parts.next()?, line))
+}
+
+fn explain(text: &str) -> Flaw {
+    let has = |part| text.contains(part);
+    let plain = text.split(" [-W").next().unwrap_or(text);
+    if has("stack limit") || has("dynamic stack") || has("dynamic_stackalloc") {
+        flaw!(Stack, "the stack is fixed, and has {STACK_SIZE} bytes; make large arrays static")
+    } else if has("signed division") {
+        flaw!(Language, "eBPF has no signed division; cast the operands to unsigned")
+    } else if has("poisoned identifier") {
+        flaw!(Language, "clang has no scalar_storage_order; swap bytes with __builtin_bswap32")
+    } else if has("built-in function") {
+        flaw!(Call, "this needs a library function, as floating point and large copies do: {plain}")
+    } else {
+        let rules = [
+            ("uninitialized]", Rule::Uninitialised),
+            ("return-type]", Rule::Uninitialised),
+            ("array-bounds]", Rule::Bounds),
+            ("function-declaration]", Rule::Call),
+            ("too many args", Rule::Signature),
+            ("const-qualified", Rule::ReadOnly),
+        ];
+        let rule = rules.into_iter().find(|(part, _)| has(part));
+        Flaw(rule.map_or(Rule::Language, |(_, rule)| rule), plain.into())
+    }
+}

@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Seeded random C, through clang and all of our passes, against gcc's build of it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::{env, thread};
+
+use fclab_verify::{Error, Rule};
+
+use crate::random::Random;
+use crate::{gcc, verify, write};
+
+/// How deeply statements and expressions nest.
+const DEPTH_MAX: usize = 4;
+
+struct Generator {
+    parts: HashMap<char, Vec<&'static str>>,
+    random: Random,
+    outputs: usize,
+}
+
+impl Generator {
+    fn program(seed: u64) -> String {
+        let parts = include_str!("cases/grammar.txt")
+            .split("\n== ")
+            .skip(1)
+            .map(|part| (part.chars().next().unwrap(), part.lines().skip(1).collect::<Vec<_>>()));
+        let mut this = Self { parts: parts.collect(), random: Random::new(seed), outputs: 0 };
+        this.fill(&this.parts[&'P'].join("\n"), 0)
+    }
+
+    fn fill(&mut self, template: &str, depth: usize) -> String {
+        let mut pieces = template.split('$');
+        let mut text = pieces.next().unwrap().to_owned();
+        for piece in pieces {
+            text += &self.choose(piece.chars().next().unwrap(), depth);
+            text += &piece[1..];
+        }
+        text
+    }
+
+    fn choose(&mut self, letter: char, depth: usize) -> String {
+        match letter {
+            'K' => {
+                let kind = self.random.pick(&["int", "int", "u32", "long", "u64"]);
+                format!("(({kind}){:#x}ul)", self.random.value())
+            }
+            'N' => (1 + self.random.below(31)).to_string(),
+            'O' => {
+                self.outputs += 1;
+                format!("out[{}]", self.outputs % 64)
+            }
+            'E' if depth + self.random.below(3) >= DEPTH_MAX => self.choose('L', depth),
+            'S' if depth + 2 >= DEPTH_MAX => self.fill("$V $B= $E;", depth),
+            _ => {
+                let line = self.random.pick(&self.parts[&letter]);
+                if letter != 'X' {
+                    return self.fill(line, depth + 1);
+                }
+                self.fill(&format!("({{ $T x = $E; $T y = $E; $T z = $L; {line}; }})"), depth + 1)
+            }
+        }
+    }
+}
+
+fn agree(seeds: Range<u64>) {
+    let (folder, mut refusals) = (tempfile::tempdir().unwrap(), BTreeMap::<_, Vec<_>>::new());
+    for seed in seeds.clone() {
+        let source = Generator::program(seed);
+        let file = write(folder.path(), &format!("{seed}.c"), &source);
+        match verify(&file) {
+            Ok(function) => drop(gcc::compare(&function, &file, &mut Random::new(!seed))),
+            // The checks may fail to see that it is safe, but it must compile.
+            Err(Error::Rejected(it)) if it.rule != Rule::Language => {
+                refusals.entry(format!("{:?}", it.rule)).or_default().push(seed);
+            }
+            Err(error) => panic!("seed {seed}: {error}\n{source}"),
+        }
+    }
+    let (all, refused) = (seeds.count(), refusals.values().map(Vec::len).sum::<usize>());
+    println!("{} of {all} agree; rejected were the seeds {refusals:?}", all - refused);
+    assert!(refused <= all / 5, "too few were compared");
+}
+
+#[test]
+fn random_c_does_what_gcc_makes_of_it() {
+    agree(0..100);
+}
+
+/// `FCLAB_TEST_SEEDS=FIRST..END` chooses others.
+#[test]
+#[ignore = "it is long"]
+fn full_much_random_c_does_what_gcc_makes_of_it() {
+    if let Ok(seeds) = env::var("FCLAB_TEST_SEEDS") {
+        let (first, end) = seeds.split_once("..").unwrap();
+        return agree(first.parse().unwrap()..end.parse().unwrap());
+    }
+    thread::scope(|scope| {
+        scope.spawn(|| agree(100..2600));
+        agree(2600..5100);
+    });
+}
