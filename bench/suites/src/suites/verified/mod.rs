@@ -7,7 +7,7 @@ use std::{fs, ptr};
 
 use fastcall::verified::Verified;
 use fclab_results::{DEFAULT_VARIANT, Target, unit};
-use fclab_verify::Offer;
+use fclab_verify::{Offer, Provider};
 
 use super::providers;
 use crate::catalog::Part;
@@ -92,7 +92,8 @@ fn count(context: &mut Context<'_>) -> Result {
     }
     let mut options = context.options(&Boot::new(Mode::Count, DEFAULT_VARIANT))?;
     options.modules.push(folder.path().into());
-    options.verified = Some(fclab_verify::pack(&offers));
+    let provider = Provider::new(&offers).map_err(|error| Error::Measure(error.to_string()))?;
+    options.verified = Some(provider.pack());
     let vm = context.boot(&options)?;
     context.work_in(&vm, Mode::Count, &tasks(&[""]))
 }
