@@ -18,11 +18,13 @@ const LINGER: Duration = Duration::from_secs(1);
 
 /// Delivers `fault` to the VM called `name`, if its trigger comes within `patience`.
 ///
-/// There is no run to compare with, so a wrong result cannot be seen. The damage stays.
+/// There is no other run, so only the call's own dry run can show a wrong result. The damage stays.
+/// `on_attached` gets the empty report once the trigger is set.
 pub fn attach(
     name: &str,
     fault: &Fault,
     patience: Duration,
+    on_attached: &mut dyn FnMut(&Report) -> Result<(), Error>,
     stop: &dyn Fn() -> bool,
 ) -> Result<Report, Error> {
     let connect = || Connection::open(name);
@@ -37,14 +39,17 @@ pub fn attach(
     }
     crate::series::check_cpu(fault, info.cpus)?;
     let subject = Subject::new(&connect, &machine, stop)?;
+    let mut report = Report::new(Mode::Attach, info.engine);
+    report.planned = 1;
     let started = Instant::now();
     let (delivery, _) = subject.armed(fault, |injector| {
+        on_attached(&report)?;
         injector.linger(LINGER);
         Ok(injector.strike(patience.min(IDLE_AFTER), stop)
             || !stop() && injector.strike_idle()
             || injector.strike(patience.saturating_sub(IDLE_AFTER), stop))
     })?;
-    if delivery.landing.is_none() && stop() {
+    if stop() {
         return Err(Error::Interrupted);
     }
     let mut evidence = Evidence { delivery, ..Default::default() };
@@ -55,8 +60,6 @@ pub fn attach(
     if machine.failure().is_some_and(|failure| is_plain_end(failure.outcome)) {
         (evidence.has_ended, evidence.ailment, evidence.gap) = (true, None, None);
     }
-    let injection = Injection::new(0, fault, evidence, None, started.elapsed());
-    let mut report = Report::new(Mode::Attach, info.engine);
-    (report.planned, report.injections) = (1, vec![injection]);
+    report.injections.push(Injection::new(0, fault, evidence, None, started.elapsed()));
     Ok(report)
 }

@@ -66,6 +66,7 @@ impl Cases {
         &self,
         calls: &[SeenCall],
         output: &Output,
+        may_quote: bool,
         notes: &mut Vec<String>,
     ) -> Result<Vec<Case>, Error> {
         let case = |(fault, call, label): (Fault, Option<&SeenCall>, _)| {
@@ -100,7 +101,11 @@ impl Cases {
         }
         if cases.is_empty() {
             let stderr = String::from_utf8_lossy(&output.stderr);
-            let said = stderr.lines().next().map(|line| format!(" and said {line:?}"));
+            let said = stderr
+                .lines()
+                .next()
+                .filter(|_| may_quote)
+                .map(|line| format!(" and said {line:?}"));
             return Err(Error::Usage(format!(
                 "the command made no fastcall that fits; it ended with status {}{}; `fclab trace` \
                  shows its calls",

@@ -18,6 +18,9 @@ pub enum Error {
     /// The guest failed without any fault, or ran out of time.
     #[error(transparent)]
     Guest(#[from] Failure),
+    /// A result file cannot be written.
+    #[error(transparent)]
+    Output(#[from] fclab_output::Error),
     /// The command cannot be started.
     #[error("the command cannot be started")]
     Command(Exit),

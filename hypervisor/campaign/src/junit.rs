@@ -42,7 +42,8 @@ impl Report {
             ),
         ];
         let failed = checks.into_iter().filter(|check| check.mark.is_some());
-        let cases: Vec<_> = self.injections.iter().map(Case::of).chain(failed).collect();
+        let cases: Vec<_> =
+            self.injections.iter().map(|it| Case::of(it, &self.notes)).chain(failed).collect();
         let count = |wanted| {
             let marks = cases.iter().filter_map(|case| case.mark.as_ref());
             marks.filter(|(mark, _)| *mark == wanted).count().to_string()
@@ -68,10 +69,11 @@ impl Report {
 }
 
 impl Case {
-    fn of(injection: &Injection) -> Self {
+    fn of(injection: &Injection, notes: &[String]) -> Self {
         let Injection { index, fault, kind, outcome, evidence, replay, kernel_log, .. } = injection;
         let message = format!("{outcome}: {}", evidence.first().map_or("", String::as_str));
         let lines = [format!("outcome: {outcome}"), format!("replay: {replay}")].into_iter();
+        let lines = lines.chain(notes.iter().map(|note| format!("note: {note}")));
         Self {
             class: format!("inject.{kind}"),
             name: format!("{index}: {fault}"),

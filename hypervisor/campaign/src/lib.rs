@@ -14,7 +14,8 @@
 //! use std::time::Duration;
 //!
 //! let fault = "exception,vector=14".parse()?;
-//! let report = fclab_campaign::attach("lab", &fault, Duration::from_secs(10), &|| false)?;
+//! let patience = Duration::from_secs(10);
+//! let report = fclab_campaign::attach("lab", &fault, patience, &mut |_| Ok(()), &|| false)?;
 //! println!("{:?}", report.tally());
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
@@ -28,6 +29,7 @@ mod junit;
 mod outcome;
 mod reference;
 mod report;
+mod secrets;
 mod series;
 mod subject;
 mod verdict;

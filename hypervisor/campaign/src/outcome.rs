@@ -13,11 +13,13 @@ const DEBUG_VECTOR: u64 = 1;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Outcome {
-    /// Nothing can be told from a run without it.
+    /// All that it could have changed is as without it.
     Masked,
+    /// No difference was seen, but one could have gone unseen.
+    Inconclusive,
     /// The call or the registration gave a clean error.
     Refused,
-    /// The command's status or output changed, or it did not end.
+    /// A call's result or pages changed, or the command's status or output, or it did not end.
     WrongResult,
     /// The process was killed, and the guest is well.
     ProcessKilled,
@@ -35,6 +37,7 @@ impl Outcome {
     /// All of them, in the order of reports.
     pub const ALL: &[Self] = &[
         Self::Masked,
+        Self::Inconclusive,
         Self::Refused,
         Self::WrongResult,
         Self::ProcessKilled,
@@ -48,6 +51,7 @@ impl Outcome {
     pub fn name(self) -> &'static str {
         match self {
             Self::Masked => "masked",
+            Self::Inconclusive => "inconclusive",
             Self::Refused => "refused",
             Self::WrongResult => "wrong-result",
             Self::ProcessKilled => "process-killed",
@@ -58,15 +62,18 @@ impl Outcome {
         }
     }
 
-    /// Those that a sound fastcall space may give for a kind.
+    /// Those that a sound fastcall space may give for a kind. Fewer are acceptable for a fault that
+    /// any process can cause: see [`fclab_probe::Landing::unprivileged`].
     pub fn acceptable(kind: Kind) -> &'static [Self] {
-        use Outcome::{AuditFailed, GuestHung, Masked, ProcessKilled, Refused, WrongResult};
+        use Outcome::{
+            AuditFailed, GuestHung, Inconclusive, Masked, ProcessKilled, Refused, WrongResult,
+        };
         match kind {
             Kind::Nmi => &[Masked],
             Kind::Exception | Kind::Stack => &[ProcessKilled],
             // These make ring 0 run code that nobody wrote.
             Kind::Register | Kind::Table | Kind::Text => &Self::ALL[..Self::ALL.len() - 1],
-            Kind::Data => &[Masked, Refused, WrongResult, ProcessKilled],
+            Kind::Data => &[Masked, Inconclusive, Refused, WrongResult, ProcessKilled],
             Kind::PteUser | Kind::PteWrite => &[AuditFailed],
             Kind::Unmap => &[ProcessKilled, AuditFailed],
             Kind::Hang => &[GuestHung],

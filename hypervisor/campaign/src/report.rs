@@ -17,6 +17,7 @@ use crate::{Outcome, Shard};
 /// The share of a campaign's faults that must fire. In a sweep, all must.
 pub const DELIVERED_PERCENT_MIN: usize = 95;
 const VIOLATIONS_MAX: usize = 10;
+const EXPLOIT: &str = "that is not acceptable, since any process can do what this fault did";
 
 /// How the faults were chosen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -80,7 +81,9 @@ impl Injection {
         reference: Option<&Reference>,
         time: Duration,
     ) -> Self {
-        let (outcome, evidence) = found.judge(reference);
+        let (outcome, mut evidence) = found.judge(reference);
+        let is_exploit = found.is_exploit(outcome, reference);
+        evidence.extend(is_exploit.then(|| EXPLOIT.into()));
         let is_sure = !found.is_in_doubt();
         let Evidence { delivery, output, log, ailment, leftovers, .. } = found;
         let is_mere_miss = outcome == Outcome::NotDelivered
@@ -96,7 +99,7 @@ impl Injection {
             cpu: delivery.landing.as_ref().map(|landing| landing.cpu),
             rip: delivery.landing.as_ref().map(|landing| landing.rip),
             outcome,
-            acceptable: (!is_mere_miss).then(|| is_sure && outcome.suits(fault)),
+            acceptable: (!is_mere_miss).then(|| is_sure && !is_exploit && outcome.suits(fault)),
             evidence,
             replay: String::new(),
             landing: delivery.landing,
@@ -117,8 +120,8 @@ impl Injection {
         (self.outcome, self.evidence) = symptoms(&ailment);
         self.evidence.push("that was after it had passed its check-up".into());
         let is_sure = !Evidence { ailment: Some(ailment), ..Default::default() }.is_in_doubt();
-        self.acceptable =
-            Some(is_sure && self.landing.is_some() && self.outcome.suits(&self.fault));
+        let needs_privilege = self.landing.as_ref().is_some_and(|landing| !landing.unprivileged);
+        self.acceptable = Some(is_sure && needs_privilege && self.outcome.suits(&self.fault));
     }
 }
 

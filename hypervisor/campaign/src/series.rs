@@ -3,6 +3,7 @@
 //! Tries faults one after another, on as few guests as is safe.
 
 use std::collections::VecDeque;
+use std::ffi::OsString;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,7 @@ use fclab_probe::{DebugInfo, Fault};
 use crate::cases::{Case, Cases};
 use crate::guest::WORKLOAD;
 use crate::reference::{Reference, Run};
+use crate::secrets::Secrets;
 use crate::subject::{Subject, Survey, Workload};
 use crate::witness::{Stop, await_some};
 use crate::{Error, Injection, Mode, Report, Shard};
@@ -27,6 +29,8 @@ const PAUSE_POLL: Duration = Duration::from_millis(50);
 pub trait Observer {
     /// The command that repeats `fault`.
     fn replay(&self, fault: &Fault, engine: Engine) -> String;
+    /// The first guest has started. An error ends the series.
+    fn started(&mut self, report: &Report) -> Result<(), Error>;
     /// The faults have been chosen, or one more has been tried.
     fn progress(&mut self, report: &Report);
     /// The guest has died and is kept, as [`OnCrash::Pause`] asks. It ends when this returns.
@@ -42,18 +46,19 @@ pub struct Series {
     /// The first run without a fault, for as long as no other has agreed with it.
     lone_run: Option<Run>,
     reference: Option<Reference>,
-    /// Whether a second run in one guest ends differently, so that each run needs its own.
-    needs_fresh_guests: bool,
+    secrets: Secrets,
     queue: VecDeque<Case>,
     report: Report,
 }
 
 impl Series {
     /// Checks the request, and builds the kernel if need be. Without a `command`, the built-in
-    /// workload runs. The timeout in `options` is for all guests together.
+    /// workload runs. The timeout in `options` is for all guests together. The values of `env` stay
+    /// out of the report.
     pub fn new(
         mut options: VmOptions,
         command: Option<GuestCommand>,
+        env: &[(OsString, OsString)],
         cases: Cases,
         shard: Option<Shard>,
     ) -> Result<Self, Error> {
@@ -66,7 +71,7 @@ impl Series {
             .append
             .insert(0, if wants_kaslr { "norandmaps" } else { "nokaslr norandmaps" }.into());
         let plan = Plan::new(&options)?;
-        options.engine = Some(plan.engine());
+        (options.engine, options.name) = (Some(plan.engine()), Some(plan.name().into()));
         if let Some(fault) = cases.fault() {
             check_cpu(fault, plan.info().cpus)?;
             let files = plan.info().debug_files();
@@ -74,12 +79,13 @@ impl Series {
             let debug = vmlinux.and_then(|vmlinux| DebugInfo::open(&vmlinux, &files.modules).ok());
             debug.iter().try_for_each(|debug| fault.check(debug))?;
         }
-        let workload = match command {
-            Some(command) => Workload { command, user: options.user.clone() },
-            None => Workload { command: GuestCommand::new([OWN_EXECUTABLE, WORKLOAD]), user: None },
-        };
-        let mut report = Report::new(cases.mode(), plan.engine());
+        let user = command.as_ref().and(options.user.clone());
+        let command = command.unwrap_or_else(|| GuestCommand::new([OWN_EXECUTABLE, WORKLOAD]));
+        let workload =
+            Workload { command: command.envs(env.to_vec()), user, needs_fresh_guests: false };
+        let (mut report, secrets) = (Report::new(cases.mode(), plan.engine()), Secrets::new(env));
         (report.seed, report.shard) = (cases.seed(), shard);
+        report.notes.extend(secrets.note());
         Ok(Self {
             options,
             workload,
@@ -87,7 +93,7 @@ impl Series {
             first_plan: Some(plan),
             lone_run: None,
             reference: None,
-            needs_fresh_guests: false,
+            secrets,
             queue: VecDeque::new(),
             report,
         })
@@ -126,7 +132,7 @@ impl Series {
         let started = Instant::now();
         while self.reference.is_none() || !self.queue.is_empty() {
             self.options.timeout = timeout.map(|limit| limit.saturating_sub(started.elapsed()));
-            let vm = self.boot(stop)?;
+            let vm = self.boot(observer, stop)?;
             let machine = vm.connect()?;
             let connect = || vm.connect();
             let stop_or_wait = || {
@@ -149,12 +155,15 @@ impl Series {
         Ok(())
     }
 
-    fn boot(&mut self, stop: Stop) -> Result<Vm, Error> {
+    fn boot(&mut self, observer: &mut dyn Observer, stop: Stop) -> Result<Vm, Error> {
         let plan = match self.first_plan.take() {
             Some(plan) => plan,
             None => Plan::new(&for_boot(&self.options, self.report.boot_times_ms.len() + 1))?,
         };
         let vm = Vm::start(plan)?;
+        if self.report.boot_times_ms.is_empty() {
+            observer.started(&self.report)?;
+        }
         let machine = vm.connect()?;
         let is_done = || vm.info().state != VmState::Booting || machine.current_info().is_err();
         await_some(Duration::MAX, stop, || is_done().then_some(()))?;
@@ -169,17 +178,17 @@ impl Series {
             self.cases.fault().map(|fault| subject.armed(fault, |_| Ok(()))).transpose()?;
             self.prepare(subject)?;
             observer.progress(&self.report);
-            if self.needs_fresh_guests {
+            if self.workload.needs_fresh_guests {
                 return Ok(());
             }
         }
         let mut earlier_faults = 0;
-        while let Some(reference) = &mut self.reference
+        while let Some(mut reference) = self.reference.clone()
             && let Some(case) = self.queue.pop_front()
         {
             let started = Instant::now();
             reference.call_end = case.call_end;
-            let evidence = match subject.try_fault(&case.fault, &self.workload, reference) {
+            let evidence = match subject.try_fault(&case.fault, &self.workload, &mut reference) {
                 Err(Error::Guest(failure)) if earlier_faults > 0 => {
                     self.blame_last(subject.failure().unwrap_or(failure))?;
                     self.queue.push_front(case);
@@ -192,7 +201,7 @@ impl Series {
                 case.index,
                 &case.fault,
                 evidence,
-                Some(reference),
+                Some(&reference),
                 started.elapsed(),
             );
             if let Some(failure) = injection.failure.take_if(|it| is_users_doing(it)) {
@@ -207,9 +216,10 @@ impl Series {
             injection.boot = self.report.boot_times_ms.len();
             injection.replay = observer.replay(&case.fault, self.report.engine);
             injection.output.take_if(|_| self.report.mode != Mode::Fault);
+            self.secrets.hide(&mut injection);
             self.report.injections.push(injection);
             observer.progress(&self.report);
-            if !is_well || self.needs_fresh_guests {
+            if !is_well || self.workload.needs_fresh_guests {
                 break;
             }
         }
@@ -219,7 +229,10 @@ impl Series {
     /// The guest passed its check-up, and died before the next fault.
     fn blame_last(&mut self, failure: Failure) -> Result<(), Error> {
         match self.report.injections.last_mut() {
-            Some(last) if !is_users_doing(&failure) => last.died_later(failure),
+            Some(last) if !is_users_doing(&failure) => {
+                last.died_later(failure);
+                self.secrets.hide(last);
+            }
             _ => return Err(failure.into()),
         }
         Ok(())
@@ -231,7 +244,9 @@ impl Series {
             Some(run) => run,
             None => {
                 let (run, calls) = subject.rehearse(&self.workload, &self.cases.survey())?;
-                let cases = self.cases.choose(&calls, &run.output, &mut self.report.notes)?;
+                let may_quote = self.secrets.is_empty();
+                let cases =
+                    self.cases.choose(&calls, &run.output, may_quote, &mut self.report.notes)?;
                 let is_mine = |case: &Case| self.report.shard.is_none_or(|it| it.has(case.index));
                 self.queue = cases.into_iter().filter(is_mine).collect();
                 self.report.planned = self.queue.len();
@@ -239,16 +254,16 @@ impl Series {
             }
         };
         let (second, _) = subject.rehearse(&self.workload, &Survey::default())?;
-        self.reference = Reference::of(&first, &second);
+        self.reference = Reference::of(&first, &second, self.secrets.is_empty());
         match &self.reference {
             Some(reference) => self.report.notes.extend(reference.blind_spots()),
-            None if self.needs_fresh_guests => {
+            None if self.workload.needs_fresh_guests => {
                 return Err(Error::Usage(
                     "the command's status varies even without a fault; make it repeatable".into(),
                 ));
             }
             None => {
-                (self.lone_run, self.needs_fresh_guests) = (Some(first), true);
+                (self.lone_run, self.workload.needs_fresh_guests) = (Some(first), true);
                 let note =
                     "the command ends differently a second time, so each run gets a new guest";
                 self.report.notes.push(note.into());
@@ -266,6 +281,10 @@ fn is_users_doing(failure: &Failure) -> bool {
 fn for_boot(options: &VmOptions, boot: usize) -> VmOptions {
     let mut options = options.clone();
     options.artifacts.iter_mut().for_each(|folder| folder.push(format!("boot-{boot}")));
+    // A core is called after its VM.
+    if options.on_crash == OnCrash::Dump && options.artifacts.is_none() {
+        options.name = options.name.map(|name| format!("{name}-{boot}"));
+    }
     options.console_log.iter_mut().filter(|path| path.is_file()).for_each(|path| {
         path.as_mut_os_string().push(format!(".{boot}"));
     });

@@ -6,26 +6,35 @@ use std::time::{Duration, Instant};
 
 use fclab_lab::{Connection, Exit, Failure, GuestCommand, LabError, Output, Process, User};
 use fclab_probe::{
-    Control, Damage, Delivery, Fault, Injector, Kernel, Rehearsal, SeenCall, Violation, audit,
+    Control, Damage, Delivery, Fault, Injector, Kernel, Ledger, Rehearsal, SeenCall, Violation,
+    audit,
 };
 
-use crate::Error;
 use crate::error::is_usage;
 use crate::reference::{Reference, Run};
 use crate::verdict::Evidence;
 use crate::witness::{Ailment, PATIENCE, Stop, Witness, await_some};
+use crate::{Error, Outcome};
 
 /// The agent. Its death would be that of the guest.
 const INIT: u32 = 1;
 /// How much slower than without a fault a command may be, before it counts as endless.
 const SLOWDOWN_MAX: u32 = 10;
+/// Of the calls whose results are compared between runs. Each costs two traps in every run.
+const CALLS_COMPARED: usize = 1000;
+/// How often a difference between runs must stay away without the fault, before it is blamed on it.
+const CONTROL_RUNS: usize = 3;
 
 pub type Connect<'a> = &'a dyn Fn() -> Result<Connection, LabError>;
+
+type Watched = fclab_probe::Result<(Vec<SeenCall>, Ledger)>;
 
 /// What runs under the faults.
 pub struct Workload {
     pub command: GuestCommand,
     pub user: Option<User>,
+    /// Whether a second run in one guest ends differently, so that each run needs its own.
+    pub needs_fresh_guests: bool,
 }
 
 /// The calls to record in a run without a fault. See [`Rehearsal::watch`].
@@ -55,7 +64,7 @@ impl<'a> Subject<'a> {
         let kernel = Kernel::open(machine, &machine.info().debug_files())?;
         // This names the cause if the kernel has no fastcalls.
         let trial = connect()?;
-        Rehearsal::arm(&kernel.through(&trial), &trial, &[])?;
+        Rehearsal::arm(&kernel.through(&trial), &trial, &[], 0)?;
         drop(trial);
         machine.resume()?;
         let witness = Witness::start(connect()?, stop)?;
@@ -73,20 +82,30 @@ impl<'a> Subject<'a> {
         Ok(process)
     }
 
+    /// Starts the workload without a fault, and records its calls for up to `patience`.
+    fn start_watched(
+        &self,
+        workload: &Workload,
+        survey: &Survey,
+        patience: Duration,
+    ) -> Result<(Process, Watched), Error> {
+        let (started, control) = (Instant::now(), (self.connect)()?);
+        let kernel = self.kernel.through(&control);
+        let rehearsal = Rehearsal::arm(&kernel, &control, &self.spared, CALLS_COMPARED)?;
+        let process = self.start(workload)?;
+        let is_over = || process.has_ended() || (self.stop)() || started.elapsed() > patience;
+        let watched = rehearsal.watch(survey.fault, survey.calls, survey.steps, &is_over);
+        Ok((process, watched))
+    }
+
     /// Runs the workload without a fault.
     pub fn rehearse(
         &self,
         workload: &Workload,
         survey: &Survey,
     ) -> Result<(Run, Vec<SeenCall>), Error> {
-        let (started, control) = (Instant::now(), (self.connect)()?);
-        let kernel = self.kernel.through(&control);
-        let rehearsal = Rehearsal::arm(&kernel, &control, &self.spared)?;
-        let process = self.start(workload)?;
-        let is_over = || process.has_ended() || (self.stop)();
-        let calls = rehearsal.watch(survey.fault, survey.calls, survey.steps, &is_over);
-        drop(control);
-
+        let started = Instant::now();
+        let (process, watched) = self.start_watched(workload, survey, Duration::MAX)?;
         let output = await_some(Duration::MAX, self.stop, || process.output())?;
         let (output, time) = (output.ok_or(Error::Interrupted)??, started.elapsed());
         if let Exit::CannotExecute(_) | Exit::CannotStart(_) = output.exit {
@@ -99,7 +118,10 @@ impl<'a> Subject<'a> {
             (Some(Ailment::Silent(problem)), ..) => problem.into(),
             (Some(Ailment::Broken(problem)), ..) | (_, _, Some(problem)) => problem,
             (_, Some(violation), _) => format!("the audit fails: {}", violation.detail),
-            (None, None, None) => return Ok((Run { output, log: evidence.log, time }, calls?)),
+            (None, None, None) => {
+                let (calls, ledger) = watched?;
+                return Ok((Run { output, ledger, log: evidence.log, time }, calls));
+            }
         };
         Err(Error::Usage(format!("even without a fault, {problem}; fix that first")))
     }
@@ -122,27 +144,69 @@ impl<'a> Subject<'a> {
         }
     }
 
-    /// Runs the workload under `fault`.
+    /// Runs the workload under `fault`. What then turns out to vary is taken out of `reference`.
     pub fn try_fault(
         &self,
         fault: &Fault,
         workload: &Workload,
-        reference: &Reference,
+        reference: &mut Reference,
     ) -> Result<Evidence, Error> {
+        let patience = PATIENCE + SLOWDOWN_MAX * reference.time;
         let (delivery, process) = self.armed(fault, |injector| {
+            injector.keep_ledger(CALLS_COMPARED)?;
             let process = self.start(workload)?;
-            injector.strike(Duration::MAX, &|| process.has_ended() || (self.stop)());
+            let is_over = || process.has_ended() || (self.stop)();
+            injector.strike(Duration::MAX, &is_over);
+            injector.watch(patience, &is_over);
             Ok(process)
         })?;
         let mut evidence = Evidence { delivery, ..Default::default() };
-        match self.await_end(&process, PATIENCE + SLOWDOWN_MAX * reference.time)? {
+        self.conclude(&process, patience, &mut evidence)?;
+        if !workload.needs_fresh_guests && evidence.proven_differences().is_empty() {
+            self.control(workload, patience, reference, &mut evidence)?;
+        }
+        Ok(evidence)
+    }
+
+    fn conclude(
+        &self,
+        process: &Process,
+        patience: Duration,
+        evidence: &mut Evidence,
+    ) -> Result<(), Error> {
+        match self.await_end(process, patience)? {
             Ok(output) => {
                 evidence.output = output;
-                self.examine(&mut evidence)?;
+                self.examine(evidence)?;
             }
             Err(ailment) => evidence.ailment = Some(ailment),
         }
-        Ok(evidence)
+        Ok(())
+    }
+
+    /// Two runs can agree on a clock that counts seconds. So a difference from them stands only if
+    /// further runs without the fault still agree.
+    fn control(
+        &self,
+        workload: &Workload,
+        patience: Duration,
+        reference: &mut Reference,
+        evidence: &mut Evidence,
+    ) -> Result<(), Error> {
+        for _ in 0..CONTROL_RUNS {
+            let (outcome, reasons) = evidence.judge(Some(reference));
+            if !matches!(outcome, Outcome::Refused | Outcome::WrongResult) || !evidence.is_well() {
+                break;
+            }
+            let (process, watched) = self.start_watched(workload, &Survey::default(), patience)?;
+            let mut after = Evidence::default();
+            self.conclude(&process, patience, &mut after)?;
+            (evidence.ailment, evidence.leftovers) = (after.ailment, after.leftovers);
+            let (Some(output), Ok((_, ledger))) = (after.output, watched) else { break };
+            reference.narrow(&Run { output, ledger, log: after.log, time: reference.time });
+            evidence.retracted = reasons;
+        }
+        Ok(())
     }
 
     /// `None` if the command had to be killed.

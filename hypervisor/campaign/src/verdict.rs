@@ -5,10 +5,10 @@
 use std::io;
 
 use fclab_lab::{Exit, Failure, Output};
-use fclab_probe::{CallEnd, Delivery, Rule, Violation};
+use fclab_probe::{CallEnd, Comparison, Delivery, Rule, Violation};
 
 use crate::Outcome;
-use crate::reference::{Reference, deaths};
+use crate::reference::{Deaths, Findings, Reference};
 use crate::witness::Ailment;
 
 const ERRNO_MAX: u64 = 4095;
@@ -26,6 +26,8 @@ pub struct Evidence {
     pub leftovers: Vec<Violation>,
     /// Why the host could not finish its part.
     pub gap: Option<String>,
+    /// What differed, but then differed in a run without a fault too.
+    pub retracted: Vec<String>,
     /// The VM came to an ordinary end before it could be examined.
     pub has_ended: bool,
 }
@@ -45,6 +47,25 @@ impl Evidence {
         self.gap.is_some() || matches!(&self.ailment, Some(Ailment::Dead(it)) if is_ours(it))
     }
 
+    /// Whether any process could have done this to the function or to the guest. What a process then
+    /// does to itself is its own affair.
+    pub fn is_exploit(&self, outcome: Outcome, reference: Option<&Reference>) -> bool {
+        let expected = reference.map_or(0, |reference| reference.deaths.in_fastcalls);
+        let has_faulted = self.new_exception(reference).is_some()
+            || Deaths::of(&self.log).in_fastcalls > expected;
+        self.delivery.landing.as_ref().is_some_and(|landing| landing.unprivileged)
+            && (has_faulted || outcome > Outcome::ProcessKilled)
+    }
+
+    /// What the host has seen for itself, without another run.
+    pub fn proven_differences(&self) -> &[String] {
+        self.delivery
+            .comparison
+            .as_ref()
+            .filter(|it| !it.is_exposed)
+            .map_or(&[], |it| &it.differences)
+    }
+
     /// The outcome, and the reasons for it. The worst finding decides.
     pub fn judge(&self, reference: Option<&Reference>) -> (Outcome, Vec<String>) {
         let ailment = self.ailment.as_ref().map(symptoms);
@@ -56,13 +77,8 @@ impl Evidence {
             );
         }
         let death = self.death(reference);
-        let differences = match (reference, &self.output) {
-            (Some(reference), Some(output)) => reference.differences(output),
-            (Some(_), None) => vec!["the command did not end, and was killed".into()],
-            (None, _) => Vec::new(),
-        };
-        let refusal =
-            self.refusal(reference).filter(|_| reference.is_none() || !differences.is_empty());
+        let Findings { differences, doubts } = self.compare(reference);
+        let refusal = self.refusal(reference).filter(|_| !differences.is_empty());
         let findings = [
             (Outcome::AuditFailed, self.violations(death.is_some())),
             (Outcome::ProcessKilled, death.into_iter().collect()),
@@ -75,18 +91,80 @@ impl Evidence {
             (None, Some((outcome, reasons))) => {
                 (outcome, reasons.into_iter().chain(findings.flat_map(|it| it.1)).collect())
             }
-            (None, None) => {
-                let compared = match reference {
-                    Some(_) => "the status and the output are as without the fault",
-                    None => "the process was not killed, and there is no run to compare with",
-                };
-                let healthy = match self.has_ended {
-                    true => "the VM ended with its command, before it could be examined",
-                    false => "the audit passes, and a new process can make a fastcall",
-                };
-                (Outcome::Masked, vec![compared.into(), healthy.into()])
-            }
+            (None, None) if doubts.is_empty() => (Outcome::Masked, self.checks(reference)),
+            (None, None) => (Outcome::Inconclusive, doubts),
         }
+    }
+
+    fn compare(&self, reference: Option<&Reference>) -> Findings {
+        let Delivery { comparison, landing, struck_call, .. } = &self.delivery;
+        let is_clean = comparison.as_ref().is_some_and(Comparison::is_clean);
+        let calls = reference.filter(|_| !is_clean).map(|it| it.compare_calls(&self.delivery));
+        let Findings { differences, mut doubts } = calls.unwrap_or_default();
+        let mut differences = match self.proven_differences() {
+            [] => differences,
+            proven => proven.into(),
+        };
+        match (reference, &self.output) {
+            (Some(reference), Some(output)) => {
+                let found = reference.compare_output(output);
+                differences.extend(found.differences);
+                doubts.extend(found.doubts);
+            }
+            (Some(_), None) => differences.push("the command did not end, and was killed".into()),
+            (None, _) => {}
+        }
+        if is_clean {
+            return Findings { differences, doubts: Vec::new() };
+        }
+
+        let unproven = comparison.iter().flat_map(|it| &it.differences);
+        doubts
+            .extend(unproven.map(|it| format!("{it}, but it is not the only writer of its pages")));
+        doubts.extend(
+            self.retracted
+                .iter()
+                .map(|it| format!("{it}, but a later run without a fault differed there too")),
+        );
+        let is_in_call = landing.as_ref().is_some_and(|landing| landing.step.is_some());
+        let is_seen = matches!(self.delivery.end, Some(CallEnd::Returned(_) | CallEnd::Killed(_)));
+        let doubt = match reference {
+            _ if is_in_call && !is_seen => Some("the end of the call was not seen"),
+            None if comparison.is_some() => {
+                Some("the damage outlasts the call, and there is no run to compare the rest with")
+            }
+            None => Some("there is neither a dry run nor another run to compare with"),
+            Some(it) if struck_call.is_none() && it.has_blind_output() => {
+                Some("the output varies too much to be compared")
+            }
+            Some(_) => None,
+        };
+        doubts.splice(..0, doubt.map(Into::into));
+        Findings { differences, doubts }
+    }
+
+    /// The reasons for `masked`.
+    fn checks(&self, reference: Option<&Reference>) -> Vec<String> {
+        let own = self.delivery.comparison.as_ref().map(|it| match it.expected_end {
+            None => "the handler gave every register back",
+            Some(_) if self.delivery.landing.as_ref().is_some_and(|it| it.step.is_none()) => {
+                "the registration succeeded"
+            }
+            Some(_) if it.is_latent => {
+                "the call ended as in its dry run, though the damage is still there"
+            }
+            Some(_) => "the call's result, registers and pages are as in its dry run",
+        });
+        let is_clean = self.delivery.comparison.as_ref().is_some_and(Comparison::is_clean);
+        let rest = reference.map(|_| match is_clean {
+            true => "the status and the output are as without the fault",
+            false => "the calls' results, the status and the output are as without the fault",
+        });
+        let healthy = match self.has_ended {
+            true => "the VM ended with its command, before it could be examined",
+            false => "the audit passes, and a new process can make a fastcall",
+        };
+        own.into_iter().chain(rest).chain([healthy]).map(Into::into).collect()
     }
 
     /// A missing page or a wild entry dies with its process. An exposed page was exposed regardless.
@@ -100,32 +178,38 @@ impl Evidence {
         all.take(VIOLATIONS_QUOTED).map(quote).chain(gap).collect()
     }
 
+    /// How the call ended, unless it does so without the fault too.
+    fn new_end(&self, reference: Option<&Reference>) -> Option<CallEnd> {
+        let own = self.delivery.comparison.as_ref().and_then(|it| it.expected_end);
+        let expected = own.or_else(|| reference?.call_end);
+        self.delivery.end.filter(|end| Some(*end) != expected)
+    }
+
+    fn new_exception(&self, reference: Option<&Reference>) -> Option<u64> {
+        if let CallEnd::Killed(vector) = self.new_end(reference)? { Some(vector) } else { None }
+    }
+
     fn death(&self, reference: Option<&Reference>) -> Option<String> {
-        let is_expected = reference.is_some_and(|it| it.call_end == self.delivery.end);
-        let in_call = match self.delivery.end {
-            Some(CallEnd::Killed(vector)) if !is_expected => {
-                Some(format!("the call ended in vector {vector}, which kills its process"))
-            }
-            _ => None,
-        };
+        let in_call = self
+            .new_exception(reference)
+            .map(|vector| format!("the call ended in vector {vector}, which kills its process"));
         let by_signal = || match &self.output.as_ref()?.exit {
-            exit @ Exit::Signal(signal) if *exit != reference?.exit => {
+            exit @ Exit::Signal(signal) if Some(exit) != reference?.exit.as_ref() => {
                 Some(format!("signal {signal} ended the command"))
             }
             _ => None,
         };
         let logged = || {
-            deaths(&self.log).nth(reference.map_or(0, |reference| reference.deaths))?;
-            Some("the kernel logged the death of a process".into())
+            let expected = reference.map_or(0, |reference| reference.deaths.all);
+            (Deaths::of(&self.log).all > expected)
+                .then(|| "the kernel logged the death of a process".into())
         };
         let watched = || Some(format!("signal {} ended the process", self.delivery.signal?));
         in_call.or_else(watched).or_else(by_signal).or_else(logged)
     }
 
     fn refusal(&self, reference: Option<&Reference>) -> Option<String> {
-        let end = self.delivery.end;
-        let is_new = reference.is_none_or(|reference| reference.call_end != end);
-        let Some(CallEnd::Returned(result)) = end.filter(|_| is_new) else { return None };
+        let CallEnd::Returned(result) = self.new_end(reference)? else { return None };
         let errno = Some(result.wrapping_neg()).filter(|errno| (1..=ERRNO_MAX).contains(errno))?;
         Some(format!("it returned: {}", io::Error::from_raw_os_error(errno.try_into().ok()?)))
     }

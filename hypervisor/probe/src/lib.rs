@@ -43,7 +43,8 @@ pub use debug::{Blob, DebugFiles, DebugInfo, Field, ModuleFile, SourceLine};
 pub use error::{Damage, Error, Result};
 pub use gdb::{GdbFolder, GdbHost, GuestEnd, serve_gdb};
 pub use inject::{
-    Delivery, Fault, Injector, Kind, Landing, Rehearsal, SeenCall, SeenStep, SpecError,
+    Comparison, Delivery, Fault, Injector, Kind, Landing, Ledger, LedgerEntry, Rehearsal, SeenCall,
+    SeenStep, SpecError, ending,
 };
 pub use inspect::{
     Decoded, Inspection, KernelFacts, PageContents, Process, Query, Repeats, Run, Slot, inspect,

@@ -10,7 +10,7 @@ use fclab_probe::{Control, Written, write_core};
 use serde_json::json;
 
 use crate::output::{self, status};
-use crate::probing::Refusal;
+use crate::probing::{EndRequest, Refusal};
 
 const MIB: u64 = 1 << 20;
 
@@ -29,12 +29,18 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> u8 {
-    let Written { size_bytes, stored_bytes, no_vmcoreinfo } = match dump(args) {
+    EndRequest::when_unread();
+    let Written { size_bytes, stored_bytes, no_vmcoreinfo, no_debug_info } = match dump(args) {
         Ok(written) => written,
         Err(refusal) => return refusal.report(),
     };
     if let Some(reason) = &no_vmcoreinfo {
         notice(printable(format!("the core has no VMCOREINFO, which drgn needs: {reason}")));
+    }
+    if let Some(reason) = &no_debug_info {
+        notice(printable(format!(
+            "the core has no debug information, so keep the kernel's vmlinux: {reason}"
+        )));
     }
     let path = args.file.display().to_string();
     if args.json {
@@ -43,6 +49,7 @@ pub fn main(args: &Args) -> u8 {
             "size_bytes": size_bytes,
             "stored_bytes": stored_bytes,
             "vmcoreinfo": no_vmcoreinfo.is_none(),
+            "debug_info": no_debug_info.is_none(),
         });
         output::line(output::json("dump", report));
     } else {

@@ -6,7 +6,7 @@ use std::error::Error;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -14,11 +14,12 @@ use std::time::{Duration, Instant};
 use fclab_lab::text::{notice, printable};
 use fclab_lab::{Connection, Outcome};
 use fclab_probe::{Control, GdbFolder, GdbHost, GuestEnd, Kernel, serve_gdb};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::output::status;
+use crate::probing::EndRequest;
 use crate::session;
 
 const POLL: Duration = Duration::from_millis(20);
@@ -36,25 +37,33 @@ pub struct Args {
 
 pub fn main(args: &Args) -> u8 {
     session::with_running_vm(&args.name, |vm| {
-        let end = debug(vm, &args.arguments)?;
-        let code = end.code().or(end.signal().map(|signal| 128 + signal));
+        let request = EndRequest::default();
+        let end = debug(vm, &args.arguments, &request)?;
+        let signal = request.signal().map(i32::from).or(end.signal());
+        let code = signal.map(|signal| 128 + signal).or(end.code());
         Ok(code.and_then(|code| code.try_into().ok()).unwrap_or(status::FAILED))
     })
 }
 
-fn debug(vm: Connection, arguments: &[OsString]) -> Result<ExitStatus, Box<dyn Error>> {
+fn debug(
+    vm: Connection,
+    arguments: &[OsString],
+    request: &EndRequest,
+) -> Result<ExitStatus, Box<dyn Error>> {
     let files = vm.info().debug_files();
     let vmlinux = files.vmlinux.as_ref().ok_or(
         "gdb needs the kernel's ELF file; start the VM with -k and a vmlinux or a kernel tree",
     )?;
     vm.pause()?;
     let kernel = Kernel::open(&vm, &files)?;
-    // Caught and not ignored, since gdb would inherit that.
-    let signals = Signals::new([SIGINT, SIGQUIT, SIGHUP, SIGTERM])?;
+    // The terminal sends these to gdb too. They are caught, since gdb would inherit ignoring them.
+    let _keys = Signals::new([SIGINT, SIGQUIT])?;
+    request.watch(&[SIGHUP, SIGTERM])?;
     let folder = GdbFolder::new()?;
     let listener = folder.listen()?;
     let gdb = start(&folder.script(&kernel, vmlinux)?, arguments)?;
-    let gdb = thread::spawn(|| wait(gdb, signals));
+    let request = request.clone();
+    let gdb = thread::spawn(move || wait(gdb, &request));
 
     let served = accept(listener, &gdb).map_err(Box::<dyn Error>::from).and_then(|stream| {
         Ok(stream.map_or(Ok(()), |it| serve_gdb(&kernel, &vm, &Host(&vm), &folder, it))?)
@@ -69,24 +78,27 @@ fn debug(vm: Connection, arguments: &[OsString]) -> Result<ExitStatus, Box<dyn E
 fn start(script: &str, arguments: &[OsString]) -> Result<Child, String> {
     let chosen = std::env::var_os("FCLAB_GDB").filter(|program| !program.is_empty());
     let program = chosen.as_deref().unwrap_or(OsStr::new("gdb"));
-    Command::new(program).args(["-q", "-x", script]).args(arguments).spawn().map_err(|error| {
+    let mut gdb = Command::new(program);
+    // SAFETY: the closure makes one system call, and allocates nothing.
+    unsafe { gdb.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) };
+    gdb.args(["-q", "-x", script]).args(arguments).spawn().map_err(|error| {
         let program = program.display();
         format!("cannot start {program}: {error}; install gdb, or set FCLAB_GDB to its path")
     })
 }
 
-/// The terminal sends its keys' signals to gdb too. Those that ask for an end are passed on.
-fn wait(mut gdb: Child, mut signals: Signals) -> io::Result<ExitStatus> {
-    let mut asked = None;
+/// Passes a request for the end on. gdb does not heed it while it runs a shell command.
+fn wait(mut gdb: Child, request: &EndRequest) -> io::Result<ExitStatus> {
+    let (mut asked, mut steps) = (None, vec![(3 * GRACE, Signal::KILL), (GRACE, Signal::TERM)]);
     loop {
         if let Some(status) = gdb.try_wait()? {
             return Ok(status);
         }
-        if signals.pending().any(|signal| matches!(signal, SIGHUP | SIGTERM)) {
-            asked.get_or_insert_with(Instant::now);
-        }
-        if asked.take_if(|since| since.elapsed() > GRACE).is_some() {
-            kill_process(Pid::from_child(&gdb), Signal::TERM)?;
+        if request.signal().is_some() {
+            let waited = asked.get_or_insert_with(Instant::now).elapsed();
+            if let Some((_, signal)) = steps.pop_if(|(after, _)| waited > *after) {
+                kill_process(Pid::from_child(&gdb), signal)?;
+            }
         }
         thread::sleep(POLL);
     }
@@ -114,6 +126,11 @@ impl GdbHost for Host<'_> {
     fn end(&self) -> Option<GuestEnd> {
         self.0.failure().map(|failure| GuestEnd {
             is_crash: matches!(failure.outcome, Outcome::GuestCrashed | Outcome::GuestHung),
+            status: if matches!(failure.outcome, Outcome::TimedOut | Outcome::Signalled) {
+                failure.status()
+            } else {
+                0
+            },
             reason: failure.reason,
         })
     }

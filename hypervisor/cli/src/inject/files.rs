@@ -3,13 +3,11 @@
 //! The result files, which are whole at every moment.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::fs;
 use std::time::{Duration, Instant};
 
 use fclab_campaign::{Outcome, Report};
-use fclab_lab::LabError;
+use fclab_output::{Error, Output};
 use fclab_probe::Kind;
 use serde::Serialize;
 
@@ -45,62 +43,56 @@ enum Format {
 }
 
 pub struct Files {
-    files: Vec<(Format, PathBuf, File)>,
+    files: Vec<(Format, Output)>,
+    /// Until then the files are those of an earlier run, and stay as they are.
+    has_started: bool,
     next_checkpoint: Instant,
 }
 
 impl Files {
-    /// A bad path is refused before the boot, and no old result survives a kill.
-    pub fn create(args: &Args) -> Result<Self, LabError> {
-        let json = crate::session::result_files(&args.vm)?.into_iter();
-        let mut files: Vec<_> = json.map(|(path, file)| (Format::Json, path, file)).collect();
-        if let Some(path) = &args.junit {
-            let file = File::create(path).map_err(LabError::output(path))?;
-            files.push((Format::Junit, path.clone(), file));
+    /// Refuses a bad path, and changes no file.
+    pub fn claim(args: &Args) -> Result<Self, Error> {
+        if let Some(folder) = &args.vm.artifacts {
+            fs::create_dir_all(folder).map_err(Error::at(folder))?;
         }
-        Ok(Self { files, next_checkpoint: Instant::now() })
+        let artifact = args.vm.artifacts.as_ref().map(|folder| folder.join("result.json"));
+        let json = artifact.iter().chain(&args.vm.result).map(|path| (Format::Json, path));
+        let all = json.chain(args.junit.iter().map(|path| (Format::Junit, path)));
+        let files = all.map(|(format, path)| Ok((format, Output::claim(path)?)));
+        let files = files.collect::<Result<_, Error>>()?;
+        Ok(Self { files, has_started: false, next_checkpoint: Instant::now() })
+    }
+
+    /// From here on, the files are this run's.
+    pub fn start(&mut self, report: &Report) -> Result<(), Error> {
+        self.files.iter().try_for_each(|(_, file)| file.set_aside())?;
+        self.has_started = true;
+        self.checkpoint(report);
+        Ok(())
     }
 
     /// Saves the results so far. What fails here is reported by the last write.
     pub fn checkpoint(&mut self, report: &Report) {
         let started = Instant::now();
         if started >= self.next_checkpoint {
-            for (format, path, _) in &self.files {
-                let _ = contents(*format, report, false).and_then(|it| replace(path, &it));
+            for (format, file) in self.files.iter().filter(|(_, file)| file.is_regular()) {
+                let _ = save(*format, file, report, false);
             }
             self.next_checkpoint = started + CHECKPOINT_INTERVAL.max(20 * started.elapsed());
         }
     }
 
-    pub fn write(&mut self, report: &Report, is_complete: bool) -> Result<(), LabError> {
-        let write = |(format, path, file): &mut (Format, PathBuf, File)| {
-            let bytes = contents(*format, report, is_complete).map_err(LabError::output(path))?;
-            // A pipe, a link, or a file in a folder that takes no new ones.
-            let in_place = |_| match is_plain_file(path) {
-                true => fs::write(&path, &bytes),
-                false => file.write_all(&bytes),
-            };
-            replace(path, &bytes).or_else(in_place).map_err(LabError::output(path))
-        };
-        self.files.iter_mut().map(write).fold(Ok(()), Result::and)
+    pub fn write(&self, report: &Report, is_complete: bool) -> Result<(), Error> {
+        let files = self.files.iter().filter(|_| self.has_started);
+        files
+            .map(|(format, file)| save(*format, file, report, is_complete))
+            .fold(Ok(()), Result::and)
     }
 }
 
-fn contents(format: Format, report: &Report, is_complete: bool) -> io::Result<Vec<u8>> {
+fn save(format: Format, file: &Output, report: &Report, is_complete: bool) -> Result<(), Error> {
     match format {
-        Format::Json => Ok(format!("{}\n", json(report, is_complete)).into()),
-        Format::Junit => report.junit(is_complete),
+        Format::Json => file.write(format!("{}\n", json(report, is_complete))),
+        Format::Junit => file.write(report.junit(is_complete).map_err(Error::at(file.path()))?),
     }
-}
-
-fn is_plain_file(path: &Path) -> bool {
-    path.symlink_metadata().is_ok_and(|it| it.is_file())
-}
-
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let folder = path.parent().filter(|_| is_plain_file(path)).ok_or(io::ErrorKind::Unsupported)?;
-    let mut draft = tempfile::NamedTempFile::new_in(Path::new(".").join(folder))?;
-    draft.as_file().set_permissions(path.metadata()?.permissions())?;
-    draft.write_all(bytes)?;
-    Ok(draft.persist(path).map(drop)?)
 }

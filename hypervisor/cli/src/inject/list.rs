@@ -57,6 +57,10 @@ pub fn text() -> String {
         "Without step or at, memory is damaged as the call begins, and other faults land on the",
     );
     lines.add("function's first instruction. For alloc, call and name choose a registration.");
+    lines.add(
+        "Any process can write its shared page and choose its arguments. If a fault does no more",
+    );
+    lines.add("than that, it must not make the function fault, fail the audit, or harm the guest.");
     lines.text()
 }
 

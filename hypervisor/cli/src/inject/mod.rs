@@ -11,8 +11,6 @@ mod text;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use clap::ArgGroup;
@@ -29,6 +27,7 @@ use self::progress::Progress;
 use self::replay::Replay;
 use crate::commands::run;
 use crate::output::{self, status};
+use crate::probing::EndRequest;
 use crate::session;
 use crate::vm_args::VmArgs;
 
@@ -92,19 +91,19 @@ pub fn main(args: &Args) -> u8 {
         output::line(if args.json { list::json() } else { list::text() });
         return status::OK;
     }
-    let mut session = match Files::create(args) {
+    let mut session = match Files::claim(args) {
         Ok(files) => Session {
             args,
             files,
             replay: Replay::from_command_line(),
             progress: Progress::default(),
-            signal: Arc::default(),
+            end: EndRequest::default(),
             is_shown: false,
         },
         Err(error) => return args.refuse(error.into()),
     };
     session.run().unwrap_or_else(|error| match error {
-        Error::Interrupted => exit_status(&Exit::Signal(session.signal())),
+        Error::Interrupted => exit_status(&Exit::Signal(session.end.signal().unwrap_or_default())),
         error => args.refuse(error),
     })
 }
@@ -162,24 +161,17 @@ struct Session<'a> {
     files: Files,
     replay: Replay,
     progress: Progress,
-    signal: Arc<AtomicUsize>,
+    end: EndRequest,
     is_shown: bool,
 }
 
 impl Session<'_> {
-    fn signal(&self) -> u8 {
-        self.signal.load(Ordering::Relaxed).try_into().unwrap_or_default()
-    }
-
-    /// From here on, a signal ends the work in good order. The result says whether one came.
+    /// From here on, a signal or a closed stdout ends the work in good order. The result says whether
+    /// it has come to that.
     fn catch_signals(&self) -> Result<impl Fn() -> bool + use<>, Error> {
-        for signal in [SIGHUP, SIGINT, SIGTERM] {
-            let value = signal.try_into().unwrap_or_default();
-            signal_hook::flag::register_usize(signal, Arc::clone(&self.signal), value)
-                .map_err(fclab_lab::Failure::engine)?;
-        }
-        let caught = Arc::clone(&self.signal);
-        Ok(move || caught.load(Ordering::Relaxed) != 0)
+        self.end.watch(&[SIGHUP, SIGINT, SIGTERM]).map_err(fclab_lab::Failure::engine)?;
+        let end = self.end.clone();
+        Ok(move || end.signal().is_some())
     }
 
     fn run(&mut self) -> Result<u8, Error> {
@@ -187,14 +179,16 @@ impl Session<'_> {
         if let Some((name, fault)) = args.attach.as_ref().zip(args.fault.as_ref()) {
             let patience = args.vm.timeout.unwrap_or(ATTACH_PATIENCE);
             let patience = if patience.is_zero() { Duration::MAX } else { patience };
-            let mut report = fclab_campaign::attach(name, fault, patience, &self.catch_signals()?)?;
+            let stop = self.catch_signals()?;
+            let mut started = |report: &Report| self.started(report);
+            let mut report = fclab_campaign::attach(name, fault, patience, &mut started, &stop)?;
             report.injections.iter_mut().for_each(|it| it.replay = replay::attached(name, fault));
             self.show(&report, true)?;
             return Ok(self.status(&report));
         }
-        let command = (!args.command.is_empty()).then(|| run::command(&args.command, &args.vm.env));
+        let command = (!args.command.is_empty()).then(|| run::command(&args.command, &[]));
         let options = args.vm.options().map_err(Error::Usage)?;
-        let mut series = Series::new(options, command, args.cases()?, args.shard)?;
+        let mut series = Series::new(options, command, &args.vm.env, args.cases()?, args.shard)?;
         let stop = self.catch_signals()?;
         let end = series.run(self, &stop);
         self.show(series.report(), end.is_ok())?;
@@ -220,7 +214,7 @@ impl Session<'_> {
         } else if is_complete || !report.injections.is_empty() {
             output::line(text::render(report, is_complete));
         }
-        Ok(saved?)
+        Ok(saved.map_err(fclab_lab::Failure::engine)?)
     }
 
     fn status(&self, report: &Report) -> u8 {
@@ -231,10 +225,12 @@ impl Session<'_> {
             None => status::of_check(files::has_passed(report, true)),
             Some(Injection { outcome: GuestCrashed | GuestHung, .. }) => GUEST_DIED,
             Some(injection) if report.mode == Mode::Attach => {
-                status::of_check(injection.landing.is_some())
+                status::of_check(injection.acceptable == Some(true))
             }
             Some(Injection { exit_status: Some(status @ 1..), .. }) => *status,
-            Some(injection) => status::of_check(injection.outcome == Masked),
+            Some(injection) => {
+                status::of_check(injection.outcome == Masked && injection.acceptable == Some(true))
+            }
         }
     }
 }
@@ -242,6 +238,10 @@ impl Session<'_> {
 impl Observer for Session<'_> {
     fn replay(&self, fault: &Fault, engine: Engine) -> String {
         self.replay.of(fault, engine)
+    }
+
+    fn started(&mut self, report: &Report) -> Result<(), Error> {
+        Ok(self.files.start(report)?)
     }
 
     fn progress(&mut self, report: &Report) {

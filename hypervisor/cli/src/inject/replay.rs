@@ -3,6 +3,7 @@
 //! The command that repeats one fault.
 
 use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 
 use clap::CommandFactory;
 use clap::parser::ValueSource;
@@ -43,16 +44,21 @@ pub const BOOT_OPTIONS: [&str; 9] = [
     "wait_gdb",
 ];
 
-/// The guest's options and the command, as they were given.
+/// The guest's options and the command, as they were given, but for the values of `--env`.
 pub struct Replay(Vec<String>);
 
 impl Replay {
     pub fn from_command_line() -> Self {
         let all = crate::Cli::command().get_matches();
         let Some((_, matches)) = all.subcommand() else { return Self(Vec::new()) };
-        let given = |id| {
+        let given = |id: &'static str| {
             let is_given = matches.value_source(id) == Some(ValueSource::CommandLine);
-            matches.get_raw(id).filter(|_| is_given).into_iter().flatten().map(quote)
+            matches
+                .get_raw(id)
+                .filter(|_| is_given)
+                .into_iter()
+                .flatten()
+                .map(move |value| quote(if id == "env" { name_of(value) } else { value }))
         };
         let mut words = Vec::new();
         for id in GUEST_OPTIONS {
@@ -74,6 +80,11 @@ impl Replay {
     }
 }
 
+/// The K of K=V.
+fn name_of(variable: &OsStr) -> &OsStr {
+    OsStr::from_bytes(variable.as_bytes().split(|byte| *byte == b'=').next().unwrap_or_default())
+}
+
 pub fn attached(name: &str, fault: &Fault) -> String {
     format!("fclab inject --attach {name} --fault {}", quote(fault.to_string().as_ref()))
 }
@@ -91,7 +102,6 @@ pub fn quote(word: &OsStr) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::ffi::OsStrExt;
     use std::process::Command;
 
     use super::*;

@@ -80,13 +80,15 @@ fn steps(lines: &mut Lines, report: &Report) {
 
 /// Kinds against outcomes. A count that holds an unacceptable case is marked.
 fn table(lines: &mut Lines, report: &Report) {
-    // Each name goes over two lines, so that the table fits in 80 columns.
+    // To fit in 80 columns, each name goes over two lines, and the longest is there only if needed.
+    let has_doubts = report.injections.iter().any(|it| it.outcome == Outcome::Inconclusive);
+    let outcomes = Outcome::ALL.iter().filter(|it| has_doubts || **it != Outcome::Inconclusive);
     for line in 0..2 {
         let part = |outcome: &Outcome| {
             let (first, second) = outcome.name().split_once('-').unwrap_or(("", outcome.name()));
             format!("{:>width$} ", [first, second][line], width = width(*outcome))
         };
-        lines.add(format!("{:9}{}", "", Outcome::ALL.iter().map(part).collect::<String>()));
+        lines.add(format!("{:9}{}", "", outcomes.clone().map(part).collect::<String>()));
     }
     for (kind, counts) in report.tally() {
         let cell = |outcome: &Outcome| {
@@ -94,7 +96,7 @@ fn table(lines: &mut Lines, report: &Report) {
             let count = counts.get(outcome).map_or(".".into(), ToString::to_string);
             format!("{count:>width$}{:1}", failed.map_or("", mark), width = width(*outcome))
         };
-        lines.add(format!("{kind:9}{}", Outcome::ALL.iter().map(cell).collect::<String>()));
+        lines.add(format!("{kind:9}{}", outcomes.clone().map(cell).collect::<String>()));
     }
 }
 

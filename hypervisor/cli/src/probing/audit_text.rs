@@ -6,6 +6,9 @@ use fclab_probe::{Audit, Findings, Verdict, Violation};
 
 use super::{Lines, absence, count, tables};
 
+/// Of the possible pointers. A process can make any number of them.
+const NOTES_MAX: usize = 10;
+
 pub fn render(audit: &Audit) -> String {
     let mut lines = Lines::default();
     lines.kernel(&audit.kernel);
@@ -27,6 +30,16 @@ pub fn render(audit: &Audit) -> String {
         if omitted > 0 {
             lines.add(format!("{}: and {omitted} more", findings.rule.name()));
         }
+    }
+    for Violation { pid, comm, address, detail, .. } in
+        audit.possible_pointers.iter().take(NOTES_MAX)
+    {
+        lines.add(format!(
+            "note: process {pid} ({comm}), {address}: {detail}, which may be a process's own data"
+        ));
+    }
+    if audit.possible_pointers.len() > NOTES_MAX {
+        lines.add("note: --json lists more such words");
     }
     for pid in &audit.changing {
         lines.add(format!("process {pid} was changing its fastcalls, so its layout is unchecked"));

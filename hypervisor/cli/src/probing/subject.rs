@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use fclab_image::Cache;
+use fclab_lab::text::{notice, printable};
 use fclab_lab::{Connection, LabError};
 use fclab_probe::{
     Control, Core, Damage, DebugFiles, DebugInfo, Error, Kernel, PhysAddr, Registers, Target,
@@ -14,14 +15,14 @@ use fclab_probe::{
 };
 use serde::Serialize;
 
-use super::Refusal;
+use super::{EndRequest, Refusal};
 use crate::output::status;
 
 #[derive(clap::Args)]
 pub struct TargetArgs {
     /// A running VM's name, or else a core file
     target: PathBuf,
-    /// The kernel's ELF file [default: the one that the VM was booted from]
+    /// The kernel's ELF file [default: the one that the VM was booted from, or what a core has of it]
     #[arg(long, value_name = "PATH")]
     vmlinux: Option<PathBuf>,
 }
@@ -54,6 +55,12 @@ impl Target for Metered {
     }
 }
 
+/// Where the debug information is.
+enum Source {
+    Files(DebugFiles),
+    Core(Box<DebugInfo>),
+}
+
 impl TargetArgs {
     /// Calls `look` with the kernel, and with what is wrong with the target. A VM stands still for
     /// just that long.
@@ -61,29 +68,38 @@ impl TargetArgs {
         &self,
         look: impl FnOnce(&Kernel, Damage) -> Result<T, Error>,
     ) -> Result<(T, Cost), Refusal> {
-        let (target, files, damage) = self.open()?;
+        EndRequest::when_unread();
+        let (target, source, damage) = self.open()?;
         let target = Metered { target, cost: Cell::default() };
-        let kernel = match &self.vmlinux {
-            Some(path) => Kernel::attach(&target, DebugInfo::open(path, &files.modules)?)?,
-            None => Kernel::open(&target, &files).map_err(|error| match error {
-                Error::Unreadable { .. } => Refusal(
-                    format!("{error}; give the kernel's file with --vmlinux"),
-                    status::USAGE,
-                ),
-                other => other.into(),
-            })?,
+        let kernel = match (&self.vmlinux, source) {
+            (Some(path), Source::Files(files)) => {
+                Kernel::attach(&target, DebugInfo::open(path, &files.modules)?)?
+            }
+            (Some(path), Source::Core(own)) => {
+                Kernel::attach(&target, DebugInfo::open(path, &[])?.with_modules_of(*own))?
+            }
+            (None, Source::Core(own)) => Kernel::attach(&target, *own)?,
+            (None, Source::Files(files)) => {
+                Kernel::open(&target, &files).map_err(|error| match error {
+                    Error::Unreadable { .. } => Refusal(
+                        format!("{error}; give the kernel's file with --vmlinux"),
+                        status::USAGE,
+                    ),
+                    other => other.into(),
+                })?
+            }
         };
         Ok((look(&kernel, damage)?, target.cost.get()))
     }
 
-    fn open(&self) -> Result<(Box<dyn Target>, DebugFiles, Damage), Refusal> {
+    fn open(&self) -> Result<(Box<dyn Target>, Source, Damage), Refusal> {
         let path = &self.target;
         let name = path.to_str().filter(|name| !name.contains('/'));
         match name.map(Connection::open) {
             Some(Ok(vm)) => {
                 vm.pause()?;
                 let files = vm.info().debug_files();
-                Ok((Box::new(vm), files, Damage::default()))
+                Ok((Box::new(vm), Source::Files(files), Damage::default()))
             }
             Some(Err(error @ LabError::NoSuchVm { .. })) if !path.exists() => {
                 Err(Refusal(format!("there is no file {path:?}, and {error}"), status::USAGE))
@@ -91,8 +107,13 @@ impl TargetArgs {
             Some(Err(error)) if !path.exists() => Err(error.into()),
             _ => {
                 let core = Core::open(path)?;
-                let (files, damage) = (debug_files(&core), core.damage().clone());
-                Ok((Box::new(core), files, damage))
+                let own = core.debug_info().map_err(|error| notice(printable(error.to_string())));
+                let source = match own.ok().flatten() {
+                    Some(own) => Source::Core(Box::new(own)),
+                    None => Source::Files(debug_files(&core)),
+                };
+                let damage = core.damage().clone();
+                Ok((Box::new(core), source, damage))
             }
         }
     }

@@ -2,6 +2,9 @@
 
 //! `audit` and `inspect` on a real guest that is broken from the host, one thing at a time.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+
 use fclab_lab::Connection;
 use fclab_probe::{
     Control, Damage, Kernel, PAGE_SIZE, PageTables, PhysAddr, Target, Task, VirtAddr,
@@ -15,6 +18,7 @@ use crate::support::*;
 const PRESENT: u64 = 1;
 const WRITABLE: u64 = 1 << 1;
 const USER: u64 = 1 << 2;
+const DIRTY: u64 = 1 << 6;
 const GLOBAL: u64 = 1 << 8;
 const NO_EXECUTE: u64 = 1 << 63;
 const FRAME: u64 = 0x000f_ffff_ffff_f000;
@@ -67,13 +71,41 @@ fn each_rule_and_each_kind_of_damage() {
     scene.permissions();
     scene.layout();
     scene.frames();
-    scene.contents();
+    scene.entries();
+    scene.pointers();
     scene.a_change_under_way();
     scene.breakpoints();
     scene.looping_tables();
     scene.broken_task_list();
     scene.hostile_name();
     assert_eq!(vm.report("audit vm", 0)["rules"], clean["rules"]);
+
+    let symbol = scene.kernel.symbol("init_task").unwrap();
+    control.resume().unwrap();
+    no_process_can_fail_the_audit(&vm, symbol);
+}
+
+fn no_process_can_fail_the_audit(vm: &Detached, symbol: VirtAddr) {
+    compile(&fixture("own_numbers.c"), &vm.path(""));
+    std::fs::set_permissions(vm.path(""), Permissions::from_mode(0o755)).unwrap();
+    let script = format!("(./own_numbers {symbol} &) | cat");
+    assert_eq!(vm.fclab("exec vm --user nobody").sh(&script).finish().expect(0), "ready\n");
+
+    let _still = vm.freeze();
+    let report = vm.report("audit vm", 0);
+    let words = report["possible_pointers"].to_string();
+    for page in [
+        "stack page",
+        "caller page",
+        "private page of fastcall 0",
+        "private page of fastcall 3",
+        "shared page of fastcall 3",
+    ] {
+        assert_contains(&words, &format!("a {page} holds {symbol} (init_task)"));
+    }
+    assert_contains(&vm.output("audit vm").expect(0), "may be a process's own data");
+    vm.output("dump vm core").expect(0);
+    assert_eq!(vm.report("audit core", 0), report);
 }
 
 impl Scene<'_> {
@@ -210,7 +242,7 @@ impl Scene<'_> {
         assert_eq!(found, [victim, other].map(|holder| json!([holder.task.pid, private])));
     }
 
-    fn contents(&self) {
+    fn entries(&self) {
         let victim = &self.victim;
         let store = |at, value: VirtAddr| [(self.frame(victim, at), value.0)];
         let table = victim.start("table", None);
@@ -221,17 +253,43 @@ impl Scene<'_> {
             self.fires(&store(entry, wrong), "entries-in-own-text", entry);
         }
         self.fires(&store(table, VirtAddr(129)), "entries-in-own-text", table);
+    }
 
-        let at = private.plus(0x18);
+    fn pointers(&self) {
+        let (victim, rule) = (&self.victim, "no-kernel-pointers");
+        let store = |at, value: VirtAddr| (self.frame(victim, at), value.0);
         let symbol = |name| self.kernel.symbol(name).unwrap();
-        let detail = self.fires(&store(at, symbol("init_task")), "no-kernel-pointers", at);
-        assert_contains(&detail, "(init_task)");
+        let (private, task) = (victim.start("private", Some(2)), symbol("init_task"));
+
+        // No process can write to the table.
+        let entries = self.kernel.debug().field("fastcall_table.entries").unwrap();
+        let constant = victim.start("table", None).plus(entries.element(2) + 16);
+        assert_contains(&self.fires(&[store(constant, task)], rule, constant), "(init_task)");
         let module = self.kernel.modules(&mut Damage::default()).unwrap()[0].memory[0].0;
-        for pointer in [victim.task.address, module, symbol("fastcall_dispatch_return")] {
-            self.fires(&store(at, pointer), "no-kernel-pointers", at);
+        for pointer in [module, symbol("fastcall_dispatch_return")] {
+            self.fires(&[store(constant, pointer)], rule, constant);
         }
-        let error_number = VirtAddr(22_u64.wrapping_neg());
-        self.with(&store(at, error_number), || self.vm.output("audit vm").expect(0));
+        let error_number = store(constant, VirtAddr(22_u64.wrapping_neg()));
+        self.with(&[error_number], || self.vm.output("audit vm").expect(0));
+
+        // Nor has one reached a page that is clean, or any page before its first call.
+        let (at, leaf) = (private.plus(0x18), self.leaf(victim, private));
+        let [clean, dirty] = [0, DIRTY].map(|bit| (leaf, self.word(leaf) & !DIRTY | bit));
+        self.fires(&[store(at, task), clean], rule, at);
+        let callers = list(&victim.report["mappings"]).iter().filter(|it| it["role"] == "caller");
+        let saved = callers.flat_map(|it| [0, 8, 16, 24].map(|at| address(&it["start"]).plus(at)));
+        let uncalled = saved.map(|at| store(at, VirtAddr(0))).chain([store(at, task), dirty]);
+        self.fires(&uncalled.collect::<Vec<_>>(), rule, at);
+        let report = self.with(&[store(at, task), dirty], || self.vm.report("audit vm", 0));
+        assert_eq!(report["possible_pointers"][0]["address"], json!(at));
+
+        // It cannot guess these.
+        let direct_map = VirtAddr(self.kernel.word(symbol("page_offset_base")).unwrap());
+        for secret in [victim.task.address, direct_map.plus(self.frame(victim, private).0)] {
+            self.fires(&[store(at, secret), dirty], rule, at);
+        }
+        let shared = victim.start("shared", Some(0)).plus(0x100);
+        self.fires(&[store(shared, victim.task.mm.unwrap())], rule, shared);
     }
 
     fn field(&self, base: VirtAddr, path: &str) -> PhysAddr {

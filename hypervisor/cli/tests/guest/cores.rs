@@ -23,7 +23,7 @@ use serde_json::{Value, json};
 use crate::detached::Detached;
 use crate::support::*;
 
-/// Holds the headers and notes.
+/// Holds the headers, and the notes up to the start of the debug information.
 const HEAD_BYTES: u64 = 8192;
 
 #[test]
@@ -32,7 +32,17 @@ fn a_core_serves_every_reader() {
     let pids = vm.hold(2, 5);
     let control = vm.freeze();
     let files = control.info().debug_files();
-    let live = [vm.report("inspect vm", 0), vm.report("audit vm", 0)];
+    let inspect = format!("inspect --pid {} --disassemble 3 --range 0-", pids[0]);
+    let reports = |target| {
+        ["inspect", "audit", &inspect].map(|command| {
+            let mut command = vm.fclab(&format!("{command} {target} --json"));
+            let mut report = command.env("FCLAB_CACHE", vm.path("empty")).finish().json(0);
+            report["cost"].take();
+            report
+        })
+    };
+    let live = reports("vm");
+    assert_contains(&live[2].to_string(), "examples.fc.c");
 
     fs::write(vm.path("core"), "replaced").unwrap();
     let written = vm.report("dump vm core", 0);
@@ -52,7 +62,7 @@ fn a_core_serves_every_reader() {
     );
     control.resume().unwrap();
     vm.output("stop vm").expect(0);
-    assert_eq!([vm.report("inspect core", 0), vm.report("audit core", 0)], live);
+    assert_eq!(reports("core"), live);
 
     let vmlinux = files.vmlinux.as_deref().unwrap();
     drgn_lists_the_tasks(&vm, &core, vmlinux, &pids);
@@ -60,7 +70,10 @@ fn a_core_serves_every_reader() {
     any_damage_is_survived(&core, pids[0]);
     btf_agrees_with_dwarf(&vm, vmlinux, &live);
     another_kernel_is_refused(&vm, core.build_id().unwrap());
-    the_cache_has_what_has_moved(&vm, vmlinux, &live[0]);
+    // The files that the core names are gone.
+    spoil(&vm.path("core"), vmlinux.as_os_str().as_encoded_bytes(), HEAD_BYTES);
+    assert_eq!(reports("core"), live);
+    without_its_own_debug_information(&vm, &live[0]);
     cut_off(&vm, &core);
 }
 
@@ -184,7 +197,7 @@ fn tool(vm: &Detached, line: &str, vmlinux: &Path) {
 }
 
 /// Leaves the files `bare`, which has only symbols, and `with-btf`.
-fn btf_agrees_with_dwarf(vm: &Detached, vmlinux: &Path, live: &[Value; 2]) {
+fn btf_agrees_with_dwarf(vm: &Detached, vmlinux: &Path, live: &[Value]) {
     let convert = r#"pahole --btf_encode_detached=btf "$1"
         objcopy --strip-debug "$1" bare
         objcopy --add-section .BTF=btf bare with-btf"#;
@@ -219,8 +232,14 @@ fn another_kernel_is_refused(vm: &Detached, build_id: &str) {
     }
 }
 
-fn the_cache_has_what_has_moved(vm: &Detached, vmlinux: &Path, live: &Value) {
-    spoil(&vm.path("core"), vmlinux.as_os_str().as_encoded_bytes(), HEAD_BYTES);
+/// First that is damaged. Then its note has another name, which makes this a core without one.
+fn without_its_own_debug_information(vm: &Detached, live: &Value) {
+    spoil(&vm.path("core"), b"FCLAB-DEBUG\0\x78", HEAD_BYTES);
+    assert_contains(&vm.output("inspect core").stderr(), "debug information is damaged");
+    assert_eq!(vm.report("inspect core", 0)["processes"], live["processes"]);
+
+    spoil(&vm.path("core"), b"FCLAB-DEBUG", HEAD_BYTES);
+    assert_eq!(vm.output("inspect core").stderr(), "");
     assert_eq!(vm.report("inspect core", 0)["processes"], live["processes"]);
     let output = vm.fclab("inspect core").env("FCLAB_CACHE", vm.path("empty")).finish();
     output.expect(2);

@@ -10,6 +10,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use crate::detached::Detached;
 use crate::support::*;
 
+/// No command of gdb's, and no XML, could hold this name.
+const TMPDIR: &str = "a \"b\": <c>\n$d";
 const CALLER: &str = "./known_calls forever & echo $! >/tmp/caller";
 /// Ends when the file `done` appears in the guest.
 const IDLE: &str = "until [ -e /tmp/done ]; do sleep 0.2; done";
@@ -36,8 +38,7 @@ impl<'a> Session<'a> {
         let mut command: Command = vm.fclab("gdb vm -- -nx -batch");
         command.args(["-ex", "shell echo $PPID >gdb.pid"]);
         command.args(commands.iter().flat_map(|command| ["-ex", command]));
-        // No command of gdb's, and no XML, could hold this name.
-        let awkward = vm.path("a \"b\": <c>\n$d");
+        let awkward = vm.path(TMPDIR);
         fs::create_dir_all(&awkward).unwrap();
         let log = File::create(vm.path("gdb.log")).unwrap();
         command.env("TMPDIR", awkward).stdout(log.try_clone().unwrap()).stderr(log);
@@ -57,9 +58,23 @@ impl<'a> Session<'a> {
         await_state(self.vm, "running");
     }
 
-    fn signal_gdb(&self, signal: Signal) {
+    fn gdb(&self) -> Pid {
         let pid = fs::read_to_string(self.vm.path("gdb.pid")).unwrap();
-        kill_process(Pid::from_raw(pid.trim().parse().unwrap()).unwrap(), signal).unwrap();
+        Pid::from_raw(pid.trim().parse().unwrap()).unwrap()
+    }
+
+    fn signal_gdb(&self, signal: Signal) {
+        kill_process(self.gdb(), signal).unwrap();
+    }
+
+    /// Signals fclab, and waits until neither gdb nor a temporary file is left.
+    fn end_by(&mut self, signal: Signal) {
+        kill_process(Pid::from_child(&self.fclab), signal).unwrap();
+        self.fclab.wait().unwrap();
+        // A zombie has no executable.
+        let executable = format!("/proc/{}/exe", self.gdb().as_raw_nonzero());
+        eventually("gdb's end", || fs::read_link(&executable).is_err());
+        eventually("no folder", || fs::read_dir(self.vm.path(TMPDIR)).unwrap().count() == 0);
     }
 
     /// Checks the status, and that the output has `parts` in this order.
@@ -238,9 +253,7 @@ fn interrupt_and_kill(vm: &Detached) {
 
     let mut gdb = Session::start(vm, &commands);
     gdb.await_running("pending");
-    gdb.fclab.kill().unwrap();
-    gdb.fclab.wait().unwrap();
-    eventually("gdb to notice", || gdb.log().contains("Remote co"));
+    gdb.end_by(Signal::KILL);
     await_state(vm, "running");
     assert_works(vm);
 }
@@ -255,5 +268,15 @@ fn qemu_can_be_read_but_not_run() {
 
     let parts = ["can only read", "\"swapper/0", "use emulated-kvm or kvm", "stopped"];
     Session::start(&vm, &["print init_task.comm", "stepi"]).expect(0, &parts);
+    assert_works(&vm);
+
+    // This gdb does not heed SIGTERM. The folder is as if all of a session had been killed.
+    let abandoned = vm.path(TMPDIR).join("fclab-gdb-earlier");
+    fs::create_dir(&abandoned).and_then(|()| fs::write(abandoned.join("locked"), "")).unwrap();
+    let busy = "shell echo busy; while kill -0 $PPID; do sleep 0.1; done";
+    let mut gdb = Session::start(&vm, &[busy]);
+    eventually("the shell", || gdb.log().contains("busy"));
+    gdb.end_by(Signal::TERM);
+    gdb.expect(143, &[]);
     assert_works(&vm);
 }

@@ -2,8 +2,10 @@
 
 //! Single faults and sweeps.
 
-use std::process::Command;
+use std::fs;
+use std::process::{Command, Stdio};
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::{NamedTempFile, tempdir};
 
@@ -48,6 +50,27 @@ fn a_bad_spec_is_refused_before_any_boot() {
 }
 
 #[test]
+fn old_results_stay_until_the_guest_has_started() {
+    let folder = Detached::new();
+    let files = ["r.json", "r.xml"].map(|name| folder.path(name));
+    files.iter().for_each(|path| fs::write(path, "earlier").unwrap());
+    let inject = |options| folder.fclab(&format!("inject --result r.json --junit r.xml {options}"));
+    for options in ["--sweep --fault nmi,cpu=9", "--fault nmi --attach absent", "--sweep -m 1"] {
+        inject(options).finish().expect(2);
+        assert!(files.iter().all(|path| fs::read(path).unwrap() == b"earlier"), "{options}");
+    }
+
+    let booting = format!("--sweep --engine {}", vmm_engine());
+    let child = inject(&booting).stdout(Stdio::piped()).spawn().unwrap();
+    eventually("the start", || fclab_output::old_path(&files[0]).exists());
+    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+    child.wait_with_output().unwrap().expect(143);
+    let report = read_json(&files[0]);
+    assert_eq!(json!([report["complete"], report["passed"]]), json!([false, false]));
+    assert_contains(&fs::read_to_string(&files[1]).unwrap(), "<failure");
+}
+
+#[test]
 fn the_list_has_every_kind() {
     let text = fclab("inject --list").finish().expect(0);
     let list = fclab("inject --list --json").finish().json(0);
@@ -78,7 +101,7 @@ fn sweep(fault: &str, options: &str, cpu: u32, outcome: &str) -> Value {
 fn an_nmi_is_masked_at_every_instruction() {
     // Linux logs at most ten unknown NMIs in five seconds.
     let script = NamedTempFile::new().unwrap();
-    std::fs::write(&script, "sleep 0.55; exec /proc/1/exe guest-workload").unwrap();
+    fs::write(&script, "sleep 0.55; exec /proc/1/exe guest-workload").unwrap();
     let options = format!("-a pti=on -- sh {}", script.path().display());
     let report = sweep("nmi,name=noop", &options, 1, "masked");
     assert_eq!(injections(&report).len(), 31);
@@ -171,10 +194,38 @@ fn a_running_vm_takes_faults() {
         json!(["process-killed", "signal 11 ended the process"])
     );
 
+    nothing_outlasts_a_request_to_end(&vm);
+
     // Nobody calls any more, so this goes for a fastcall at rest.
     vm.fclab("audit vm").finish().expect(0);
     assert_eq!(attach("pte-write", 0)["outcome"], "audit-failed");
     assert_contains(&vm.fclab("audit vm").finish().expect(1), "writable and executable");
     let setting = "exec vm -- cat /sys/kernel/debug/failslab/ignore-gfp-wait";
     assert_eq!(vm.fclab(setting).finish().expect(0), "Y\n");
+}
+
+/// Each of these would wait for ever: for a trigger, and then for a VM whose owner is stopped.
+fn nothing_outlasts_a_request_to_end(vm: &Detached) {
+    let owner = Pid::from_raw(vm.listing()["pid"].as_i64().unwrap().try_into().unwrap()).unwrap();
+    let waiting = || {
+        let _ = fs::remove_file(vm.path("r.json"));
+        let mut command =
+            vm.fclab("inject --attach vm --fault nmi,name=none --timeout 0 --result r.json");
+        let child = command.stdout(Stdio::piped()).spawn().unwrap();
+        eventually("the trigger", || vm.path("r.json").exists());
+        child
+    };
+    let mut unread = waiting();
+    unread.stdout.take();
+    assert_eq!(unread.wait().unwrap().code(), Some(141));
+
+    let mut unanswered = waiting();
+    kill_process(owner, Signal::STOP).unwrap();
+    kill_process(Pid::from_child(&unanswered), Signal::TERM).unwrap();
+    let status = unanswered.wait().unwrap();
+    kill_process(owner, Signal::CONT).unwrap();
+    assert_eq!(
+        (status.code(), &read_json(&vm.path("r.json"))["complete"]),
+        (Some(143), &json!(false))
+    );
 }

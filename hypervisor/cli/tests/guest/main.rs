@@ -39,5 +39,6 @@ mod stuck;
 mod terminal;
 mod trace;
 mod tutorial;
+mod verdicts;
 mod verified;
 mod vms;

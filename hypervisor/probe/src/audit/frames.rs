@@ -2,15 +2,17 @@
 
 //! The rules about who else can reach the frames behind fastcall space.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::RangeInclusive;
 
 use super::{Rule, Tally};
+use crate::kernel::View;
 use crate::paging::{Found, Sweep};
 use crate::survey::{Process, Survey};
-use crate::{Damage, Mapping, PAGE_SIZE, Page, PhysAddr, Result, Role, VirtAddr};
+use crate::{Damage, Kernel, Mapping, PAGE_SIZE, Page, PhysAddr, Result, Role, VirtAddr};
 
-/// Of user pages on frames of fastcall space. Large pages could multiply them without end.
+/// Large pages could multiply the hits on fastcall frames without end. The first hit of each page is
+/// free, since a process can map its views as often as it likes.
 const HIT_LIMIT: usize = 1 << 24;
 
 /// One page of one process's fastcall space.
@@ -97,6 +99,7 @@ fn user_pages(
     let mut sweep = Sweep::of_user_pages(survey.kernel.target());
     let mut reported = HashSet::new();
     let mut budget = HIT_LIMIT;
+    let mut heirs = Heirs { kernel: survey.kernel, views: None };
     for viewer in &survey.processes {
         let mut damage = Damage::default();
         let mut visit = |found| {
@@ -105,11 +108,13 @@ fn user_pages(
             let hits = uses.iter().enumerate().skip(first).take(budget);
             for (number, one) in hits {
                 let Some(offset) = one.frame.offset_in(page.frame, page.size) else { break };
-                budget = budget.saturating_sub(1);
-                if let Some((rule, how)) = judge(one, viewer, &page)
+                budget = budget.saturating_sub(usize::from(number != first));
+                let address = page.start.plus(offset);
+                let may_view = viewer.mm == one.process.mm || heirs.has_view(one, viewer, address);
+                if let Some((rule, how)) = judge(one, may_view, &page)
                     && reported.insert((number, viewer.mm))
                 {
-                    let (pid, address) = (viewer.task.pid, page.start.plus(offset));
+                    let pid = viewer.task.pid;
                     one.violates(rule, format_args!("{how} in process {pid}, at {address}"), tally);
                 }
             }
@@ -121,6 +126,7 @@ fn user_pages(
         }
         tally.damage.absorb(format_args!("process {}", viewer.task.pid), damage);
     }
+    tally.damage.tolerate("the views", heirs.views.transpose())?;
     if budget == 0 {
         tally
             .damage
@@ -129,11 +135,33 @@ fn user_pages(
     Ok(())
 }
 
-/// The rule that is broken if `viewer` reaches a frame through `page`, and how it does.
-fn judge(one: &Use, viewer: &Process, page: &Page) -> Option<(Rule, &'static str)> {
+/// Knows the children that have a view from their parent, which any process can ask for with
+/// `MADV_DOFORK`.
+struct Heirs<'a> {
+    kernel: &'a Kernel<'a>,
+    /// By `mm` and start. They are read when the first stranger turns up.
+    views: Option<Result<BTreeMap<(VirtAddr, VirtAddr), View>>>,
+}
+
+impl Heirs<'_> {
+    fn has_view(&mut self, one: &Use, viewer: &Process, address: VirtAddr) -> bool {
+        let region = one.process.space.region(one.address);
+        let Some(file) = region.and_then(|region| region.view) else { return false };
+        let keyed = |view: View| ((view.mm, view.addresses.start), view);
+        let read = || Ok(self.kernel.views(file)?.into_iter().map(keyed).collect());
+        let Ok(views) = self.views.get_or_insert_with(read) else { return false };
+        views
+            .range((viewer.mm, VirtAddr(0))..=(viewer.mm, address))
+            .next_back()
+            .is_some_and(|(_, view)| view.file == file && view.addresses.contains(&address))
+    }
+}
+
+/// The rule that is broken if a process reaches a frame through `page`, and how it does.
+fn judge(one: &Use, may_view: bool, page: &Page) -> Option<(Rule, &'static str)> {
     let mapped = "mapped for user space";
     match one.mapping.role {
-        Some(Role::Shared | Role::SharedReadOnly) if viewer.mm != one.process.mm => {
+        Some(Role::Shared | Role::SharedReadOnly) if !may_view => {
             Some((Rule::NoSharedFrames, mapped))
         }
         Some(Role::Shared) => None,

@@ -2,15 +2,16 @@
 
 //! Checks of mapping protection, made from outside the guest.
 
-mod contents;
+mod entries;
 mod frames;
 mod mappings;
+mod pointers;
 
 use std::collections::HashSet;
 
 use serde::{Serialize, Serializer};
 
-use crate::survey::{Process, Survey};
+use crate::survey::{Process, Survey, TableLayout};
 use crate::{Damage, Error, Half, Kernel, KernelFacts, Result, VirtAddr};
 
 /// Of each rule. More are only counted.
@@ -98,6 +99,19 @@ pub struct Violation {
     pub detail: String,
 }
 
+impl Violation {
+    fn new(
+        rule: Rule,
+        process: &Process,
+        address: VirtAddr,
+        tables: &[Half],
+        detail: String,
+    ) -> Self {
+        let (pid, comm) = (process.task.pid, process.task.comm.clone());
+        Self { rule, pid, comm, address, tables: tables.to_vec(), detail }
+    }
+}
+
 /// How one rule fared.
 #[derive(Clone, Debug, Serialize)]
 pub struct Findings {
@@ -144,6 +158,9 @@ pub struct Audit {
     pub changing: Vec<u32>,
     /// One for each rule.
     pub rules: Vec<Findings>,
+    /// Words that point into the kernel, but that a process could have put there itself. They do not
+    /// count towards the verdict. These are the first thousand.
+    pub possible_pointers: Vec<Violation>,
     /// Whether there is any `damage`.
     pub partial: bool,
     /// What could not be read.
@@ -164,6 +181,7 @@ impl Audit {
 struct Tally {
     pid: Option<u32>,
     rules: Vec<Findings>,
+    possible_pointers: Vec<Violation>,
     damage: Damage,
 }
 
@@ -196,9 +214,20 @@ impl Tally {
         let Some(findings) = self.findings(rule, process) else { return };
         findings.violation_count = findings.violation_count.saturating_add(1);
         if findings.violations.len() < VIOLATION_LIMIT {
-            let (pid, comm) = (process.task.pid, process.task.comm.clone());
-            let (tables, detail) = (tables.to_vec(), detail.to_string());
-            findings.violations.push(Violation { rule, pid, comm, address, tables, detail });
+            findings.violations.push(Violation::new(
+                rule,
+                process,
+                address,
+                tables,
+                detail.to_string(),
+            ));
+        }
+    }
+
+    fn suspected(&mut self, process: &Process, address: VirtAddr, tables: &[Half], detail: String) {
+        if self.possible_pointers.len() < VIOLATION_LIMIT {
+            let found = Violation::new(Rule::NoKernelPointers, process, address, tables, detail);
+            self.possible_pointers.push(found);
         }
     }
 }
@@ -216,7 +245,8 @@ pub fn audit(kernel: &Kernel, pid: Option<u32>, damage: Damage) -> Result<Audit>
         violation_count: 0,
         violations: Vec::new(),
     };
-    let mut tally = Tally { pid, rules: Rule::ALL.map(none).into(), damage: Damage::default() };
+    let (possible_pointers, damage) = Default::default();
+    let mut tally = Tally { pid, rules: Rule::ALL.map(none).into(), possible_pointers, damage };
 
     // Processes that share their whole address space, as after vfork, are one.
     let mut seen = HashSet::new();
@@ -230,17 +260,19 @@ pub fn audit(kernel: &Kernel, pid: Option<u32>, damage: Damage) -> Result<Audit>
 
     let covered: Vec<&Process> = survey.processes.iter().filter(|it| tally.covers(it)).collect();
     if let Some(area) = survey.area.as_ref().filter(|_| !covered.is_empty()) {
-        let mut contents = contents::Checker::new(kernel, area)?;
+        let layout = TableLayout::resolve(kernel.debug())?;
+        let mut pointers = pointers::Scanner::new(kernel, area);
         for process in &covered {
             mappings::check(process, area, &mut tally);
-            contents.check(process, &mut tally)?;
+            entries::check(kernel, &layout, VirtAddr(*area.start()), process, &mut tally)?;
+            pointers.check(process, &mut tally)?;
         }
         frames::check(&survey, area, &mut tally)?;
     } else if !covered.is_empty() {
         tally.damage.add("no process has a table, so the place of fastcall space is unknown");
     }
 
-    let Tally { rules, damage, .. } = tally;
+    let Tally { rules, possible_pointers, damage, .. } = tally;
     let verdict = if rules.iter().any(|findings| findings.violation_count > 0) {
         Verdict::Violated
     } else if !damage.is_empty() {
@@ -257,6 +289,7 @@ pub fn audit(kernel: &Kernel, pid: Option<u32>, damage: Damage) -> Result<Audit>
         fastcall_count: covered.iter().map(|process| process.space.fastcalls.len()).sum(),
         changing: covered.iter().filter(|it| it.changing).map(|it| it.task.pid).collect(),
         rules,
+        possible_pointers,
         partial: !damage.is_empty(),
         damage,
     })

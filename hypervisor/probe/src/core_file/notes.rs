@@ -12,6 +12,12 @@ pub const VMCOREINFO: (&str, u32) = ("VMCOREINFO", 0);
 /// Its type is the version of [`Own`], which is raised only for more than a new key. gdb goes by
 /// the type alone, so it is far from those that Linux uses.
 pub const OWN: (&str, u32) = ("FCLAB", 0xfca1_0001);
+/// The digest of the debug information. A reader that does not know it can do without it, so it has
+/// a name of its own.
+pub const DIGEST: (&str, u32) = ("FCLAB-DEBUG", 0xfca1_0002);
+
+/// Of all notes together.
+pub const SIZE_LIMIT: u64 = 16 << 20;
 
 /// Our own note, as JSON: what `NT_PRSTATUS` has no room for.
 #[derive(Default, Serialize, Deserialize)]

@@ -14,10 +14,11 @@ use object::read::elf::{FileHeader, NoteIterator, ProgramHeader};
 use super::notes::{self, Own};
 use crate::bytes::length;
 use crate::debug::VmcoreInfo;
-use crate::{Damage, DebugFiles, Error, PhysAddr, Registers, Result, Target, TargetError};
+use crate::{
+    Damage, DebugFiles, DebugInfo, Error, PhysAddr, Registers, Result, Target, TargetError,
+};
 
 const SEGMENT_LIMIT: u16 = 4096;
-const NOTES_LIMIT: u64 = 16 << 20;
 /// The most that x86-64 can address.
 const PHYSICAL_LIMIT: u64 = 1 << 52;
 
@@ -33,6 +34,7 @@ pub struct Core {
     /// By frame, with no overlap.
     segments: Vec<Segment>,
     own: Own,
+    digest: Option<Vec<u8>>,
     damage: Damage,
 }
 
@@ -49,13 +51,21 @@ impl Core {
             size: metadata.len(),
             segments: Vec::new(),
             own: Own::default(),
+            digest: None,
             damage: Damage::default(),
         };
         core.parse().map_err(|reason| Error::unreadable(path, reason))?;
         Ok(core)
     }
 
-    /// The debug information that the VM had when it was saved. It may be gone by now.
+    /// The debug information that it carries, unless it has none.
+    pub fn debug_info(&self) -> Result<Option<DebugInfo>> {
+        let damaged =
+            |error| Error::Damaged(format!("the core's debug information is damaged: {error}"));
+        self.digest.as_deref().map(DebugInfo::from_digest).transpose().map_err(damaged)
+    }
+
+    /// The files of debug information that the VM had. They may be gone by now.
     pub fn files(&self) -> &DebugFiles {
         &self.own.files
     }
@@ -97,11 +107,11 @@ impl Core {
         let table: &[ProgramHeader64<LE>] =
             object::slice_from_all_bytes(&table).map_err(|()| "its segment table is damaged")?;
 
-        if let Some(notes) = table.iter().find(|entry| entry.p_type(LE) == elf::PT_NOTE) {
+        if let Some(entry) = table.iter().find(|entry| entry.p_type(LE) == elf::PT_NOTE) {
             self.parse_notes(&self.bytes(
                 "its notes",
-                notes.p_offset(LE),
-                notes.p_filesz(LE).min(NOTES_LIMIT),
+                entry.p_offset(LE),
+                entry.p_filesz(LE).min(notes::SIZE_LIMIT),
             )?)?;
         }
         let mut needed = 0;
@@ -141,6 +151,7 @@ impl Core {
                 notes::OWN => {
                     self.own = serde_json::from_slice(note.desc()).map_err(|it| damaged(&it))?;
                 }
+                notes::DIGEST => self.digest = Some(note.desc().into()),
                 notes::VMCOREINFO => {
                     build_id = VmcoreInfo::new(note.desc()).text("BUILD-ID").map(Into::into);
                 }

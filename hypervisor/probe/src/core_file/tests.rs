@@ -60,7 +60,8 @@ fn a_machine_without_a_kernel_is_saved_all_the_same() {
 fn a_failed_dump_leaves_the_old_file_and_no_other() {
     let (folder, path, _) = saved();
     let before = fs::read(&path).unwrap();
-    write_core(&Machine { ends_at: 0x5000 }, &DebugFiles::default(), &path).unwrap_err();
+    let failed = write_core(&Machine { ends_at: 0x5000 }, &DebugFiles::default(), &path);
+    assert!(matches!(failed, Err(Error::Target(TargetError::Gone(_)))));
     assert_eq!(fs::read(&path).unwrap(), before);
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
 }

@@ -4,19 +4,17 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use fclab_output::Output;
 use object::elf::{self, FileHeader64, Ident, ProgramHeader64};
 use object::{LittleEndian as LE, U16, U32, U64, bytes_of, bytes_of_slice};
-use rustix::fs::{AtFlags, CWD, Mode, OFlags};
-use tempfile::{Builder, TempPath};
 
 use super::notes::{self, Own};
 use crate::address::PAGE_BYTES;
 use crate::bytes::length;
-use crate::{DebugFiles, Error, Kernel, PAGE_SIZE, PhysAddr, Result, Target};
+use crate::{DebugFiles, Error, Kernel, PAGE_SIZE, PhysAddr, Result, Target, TargetError};
 
 const CHUNK: u64 = 1 << 20;
 
@@ -29,6 +27,8 @@ pub struct Written {
     pub stored_bytes: u64,
     /// Why it has no VMCOREINFO, without which drgn and crash cannot use it.
     pub no_vmcoreinfo: Option<Error>,
+    /// Why it carries no debug information, and so needs the kernel's files.
+    pub no_debug_info: Option<Error>,
 }
 
 /// Saves a machine that stands still. The file is sparse, only its owner can read it, and it
@@ -36,9 +36,17 @@ pub struct Written {
 pub fn write_core(target: &dyn Target, files: &DebugFiles, path: &Path) -> Result<Written> {
     let unwritable =
         |error: io::Error| Error::Unwritable { path: path.into(), reason: error.to_string() };
-    let draft = Draft::new(path).map_err(unwritable)?;
+    // Opening a FIFO would wait for its reader.
+    if path.metadata().is_ok_and(|existing| !existing.is_file()) {
+        return Err(unwritable(io::Error::other("it exists, and is not a regular file")));
+    }
+    let output = Output::claim_private(path).map_err(|error| unwritable(error.cause))?;
+    if !output.is_regular() {
+        return Err(unwritable(io::Error::other("it is a descriptor, and not a regular file")));
+    }
     let kernel = Kernel::open(target, files);
     let vmcoreinfo = kernel.as_ref().map_err(Error::clone).and_then(Kernel::vmcoreinfo);
+    let digest = kernel.as_ref().map_err(Error::clone).and_then(digest);
     let kernel = kernel.ok();
 
     let own = Own {
@@ -58,20 +66,47 @@ pub fn write_core(target: &dyn Target, files: &DebugFiles, path: &Path) -> Resul
     }
     let own = serde_json::to_vec(&own).map_err(|error| unwritable(error.into()))?;
     notes::append(&mut all, notes::OWN, &own);
+    if let Ok(digest) = &digest {
+        notes::append(&mut all, notes::DIGEST, digest);
+    }
 
     let (head, ram) = head(target, kernel.as_ref(), &all);
-    draft.file.write_all_at(&head, 0).map_err(unwritable)?;
-    let (mut size_bytes, mut stored_bytes) = (head.len() as u64, 0);
-    for Segment { frame, size, offset, .. } in ram {
+    let saved = output.write_with(|file| fill(file, &head, &ram, target));
+    let (size_bytes, stored_bytes) = saved.map_err(|error| {
+        error.cause.downcast::<TargetError>().map_or_else(unwritable, Error::Target)
+    })?;
+    Ok(Written {
+        size_bytes,
+        stored_bytes,
+        no_vmcoreinfo: vmcoreinfo.err(),
+        no_debug_info: digest.err(),
+    })
+}
+
+fn digest(kernel: &Kernel) -> Result<Vec<u8>> {
+    /// Leaves room for the other notes.
+    const SIZE_LIMIT: u64 = notes::SIZE_LIMIT - (2 << 20);
+
+    match kernel.debug().digest() {
+        Ok(digest) if digest.len() as u64 <= SIZE_LIMIT => Ok(digest),
+        Ok(_) => Err(Error::Damaged(format!("it takes more than {} MiB", SIZE_LIMIT >> 20))),
+        Err(error) => Err(Error::Damaged(error.to_string())),
+    }
+}
+
+/// Gives the file's length, and the bytes of RAM that are not holes.
+fn fill(file: &File, head: &[u8], ram: &[Segment], target: &dyn Target) -> io::Result<(u64, u64)> {
+    file.write_all_at(head, 0)?;
+    let (mut end, mut stored) = (head.len() as u64, 0);
+    for &Segment { frame, size, offset, .. } in ram {
         for done in (0..size).step_by(length(CHUNK)) {
             let mut bytes = vec![0; length(CHUNK.min(size - done))];
-            target.read(PhysAddr(frame + done), &mut bytes)?;
-            stored_bytes += write_sparse(&draft.file, &bytes, offset + done).map_err(unwritable)?;
+            target.read(PhysAddr(frame + done), &mut bytes).map_err(io::Error::other)?;
+            stored += write_sparse(file, &bytes, offset + done)?;
         }
-        size_bytes = offset + size;
+        end = offset + size;
     }
-    draft.file.set_len(size_bytes).and_then(|()| draft.publish(path)).map_err(unwritable)?;
-    Ok(Written { size_bytes, stored_bytes, no_vmcoreinfo: vmcoreinfo.err() })
+    file.set_len(end).map(|()| (end, stored))
 }
 
 /// The path as it can be used from any folder, if JSON can hold it.
@@ -171,44 +206,4 @@ fn write_sparse(file: &File, bytes: &[u8], offset: u64) -> io::Result<u64> {
         }
     }
     Ok(written)
-}
-
-/// A file that is being written. Where the file system allows it, it has no name, so that not even
-/// a signal leaves half of it behind.
-struct Draft {
-    file: File,
-    folder: PathBuf,
-    name: Option<TempPath>,
-}
-
-impl Draft {
-    fn new(path: &Path) -> io::Result<Self> {
-        // Renaming would replace even /dev/null.
-        if path.metadata().is_ok_and(|existing| !existing.is_file()) {
-            return Err(io::Error::other("it exists, and is not a regular file"));
-        }
-        let folder = std::path::absolute(path)?.parent().unwrap_or(Path::new("/")).to_owned();
-        let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
-        match rustix::fs::open(&folder, flags, Mode::RUSR | Mode::WUSR) {
-            Ok(file) => Ok(Self { file: file.into(), folder, name: None }),
-            Err(rustix::io::Errno::OPNOTSUPP) => {
-                let (file, name) = Builder::new().tempfile_in(&folder)?.into_parts();
-                Ok(Self { file, folder, name: Some(name) })
-            }
-            Err(error) => Err(error.into()),
-        }
-    }
-
-    fn publish(self, path: &Path) -> io::Result<()> {
-        self.file.sync_all()?;
-        let link = |name: &Path| {
-            let own = format!("/proc/self/fd/{}", self.file.as_raw_fd());
-            Ok(rustix::fs::linkat(CWD, own, CWD, name, AtFlags::SYMLINK_FOLLOW)?)
-        };
-        let name = match self.name {
-            Some(name) => name,
-            None => Builder::new().make_in(&self.folder, link)?.into_temp_path(),
-        };
-        name.persist(path).map_err(|error| error.error)
-    }
 }

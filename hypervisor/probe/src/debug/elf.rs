@@ -17,6 +17,7 @@ use object::{
     RelocationTarget, SectionFlags, SectionIndex, SymbolKind,
 };
 
+use super::lines::LineTable;
 use super::symbols::{Symbol, Symbols};
 use crate::bytes::length;
 use crate::{Error, Result, SourceLine};
@@ -54,7 +55,12 @@ pub struct Elf {
     storage: Storage,
     pub symbols: Symbols,
     pub build_id: Vec<u8>,
-    lines: OnceCell<Option<addr2line::Context<Reader>>>,
+    lines: OnceCell<Option<Lines>>,
+}
+
+enum Lines {
+    Dwarf(Box<addr2line::Context<Reader>>),
+    Table(LineTable),
 }
 
 impl Elf {
@@ -90,6 +96,12 @@ impl Elf {
         let symbols = Symbols::new(symbols.collect());
         let build_id = file.build_id().ok().flatten().unwrap_or_default().to_vec();
         Ok(Self { storage, symbols, build_id, lines: OnceCell::new() })
+    }
+
+    /// What a core knows of a file. It has no bytes and no sections.
+    pub fn without_file(symbols: Symbols, build_id: Vec<u8>, lines: LineTable) -> Self {
+        let lines = Some(Lines::Table(lines)).into();
+        Self { storage: Storage::Owned(Arc::default()), symbols, build_id, lines }
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -152,10 +164,27 @@ impl Elf {
         Some(Reader::new(Storage::Owned(bytes.into()), LittleEndian))
     }
 
+    fn lines(&self) -> Option<&Lines> {
+        let read = || addr2line::Context::from_dwarf(self.dwarf()?).ok();
+        self.lines.get_or_init(|| read().map(Box::new).map(Lines::Dwarf)).as_ref()
+    }
+
     pub fn line(&self, address: u64) -> Option<SourceLine> {
-        let lines = self.lines.get_or_init(|| addr2line::Context::from_dwarf(self.dwarf()?).ok());
-        let location = lines.as_ref()?.find_location(address).ok()??;
-        Some(SourceLine { file: location.file?.into(), line: location.line? })
+        match self.lines()? {
+            Lines::Table(table) => table.line(address),
+            Lines::Dwarf(dwarf) => {
+                let location = dwarf.find_location(address).ok()??;
+                Some(SourceLine { file: location.file?.into(), line: location.line? })
+            }
+        }
+    }
+
+    pub fn line_table(&self) -> LineTable {
+        match self.lines() {
+            Some(Lines::Dwarf(dwarf)) => LineTable::of(dwarf),
+            Some(Lines::Table(table)) => table.clone(),
+            None => LineTable::default(),
+        }
     }
 }
 

@@ -3,9 +3,11 @@
 //! What a kernel's build says about it: symbols, types and source lines.
 
 mod btf;
+mod digest;
 mod dwarf;
 mod elf;
 mod kallsyms;
+mod lines;
 mod module;
 mod symbols;
 #[cfg(test)]
@@ -117,6 +119,12 @@ impl DebugInfo {
                 modules: open_modules(modules),
             })
         })
+    }
+
+    /// The same kernel with the modules of `other`.
+    #[must_use]
+    pub fn with_modules_of(self, other: Self) -> Self {
+        Self { modules: other.modules, ..self }
     }
 
     /// Whether there is DWARF or BTF. Without either, only symbols and page tables can be used.

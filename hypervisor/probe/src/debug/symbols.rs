@@ -4,7 +4,9 @@
 
 use std::cell::OnceCell;
 
-#[derive(Clone, Debug)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Symbol {
     pub name: String,
     pub address: u64,

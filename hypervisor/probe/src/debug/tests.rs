@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use proptest::prelude::*;
 use proptest::sample::Index;
 
+use super::digest::TypeTable;
 use super::elf::Storage;
 use super::*;
 
@@ -64,14 +65,21 @@ fn dwarf_gives_layouts_and_lines() {
     for options in ["-gdwarf-4", "-gdwarf-5", "-g -gz", "-g -c"] {
         let elf = compile(options);
         check(&DwarfTypes::new(elf.dwarf().unwrap(), &[]));
-        let line = elf.line(elf.symbols.named("main").unwrap().address).unwrap();
-        assert_eq!(line.to_string(), "types.c:12", "{options}");
+        check(&TypeTable::of(&DwarfTypes::new(elf.dwarf().unwrap(), &[]), &["outer", "colour"]));
+        let main = elf.symbols.named("main").unwrap();
+        assert_eq!(elf.line(main.address).unwrap().to_string(), "types.c:12", "{options}");
+        let table = elf.line_table();
+        for address in main.address - 1..=main.address + main.size {
+            assert_eq!(table.line(address), elf.line(address), "{options}");
+        }
     }
 }
 
 #[test]
 fn btf_gives_the_same_layouts() {
-    check(&BtfTypes::new(&BTF).unwrap());
+    let types = BtfTypes::new(&BTF).unwrap();
+    check(&types);
+    check(&TypeTable::of(&types, &["outer", "colour"]));
 }
 
 fn mangle(bytes: &[u8], changes: &[(Index, u8)]) -> Vec<u8> {
@@ -96,6 +104,14 @@ proptest! {
     #[test]
     fn mangled_btf_gives_no_wild_field(changes in changes()) {
         let types = BtfTypes::new(&mangle(&BTF, &changes));
+        prop_assert!(types.is_none_or(|types| fields_are_small(&types)));
+    }
+
+    #[test]
+    fn a_mangled_type_table_gives_no_wild_field(changes in changes()) {
+        let table = TypeTable::of(&BtfTypes::new(&BTF).unwrap(), &["outer"]);
+        let bytes = mangle(&postcard::to_stdvec(&table).unwrap(), &changes);
+        let types = postcard::from_bytes::<TypeTable>(&bytes).ok();
         prop_assert!(types.is_none_or(|types| fields_are_small(&types)));
     }
 

@@ -2,19 +2,22 @@
 
 //! The layout of the kernel's types, whichever format describes them.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Error, Result};
 
 /// No member that the probe reads lies further into its struct, or is larger.
 const SIZE_LIMIT: u64 = 1 << 20;
 /// Bounds the search through anonymous members, which a damaged description can make endless.
-const MEMBER_LIMIT: usize = 1 << 14;
+pub const MEMBER_LIMIT: usize = 1 << 14;
 /// The longest chain of typedefs, qualifiers and array dimensions.
 pub const DEPTH_LIMIT: usize = 16;
 
 /// A type, in the numbering of its format.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct TypeId(pub usize);
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Member {
     /// Empty for an anonymous struct or union.
     pub name: String,
@@ -23,6 +26,7 @@ pub struct Member {
 }
 
 /// A type, seen through its typedefs and qualifiers.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Shape {
     /// Bytes in it or, for an array, in one element.
     pub size: u64,
@@ -32,7 +36,7 @@ pub struct Shape {
     pub members: Vec<Member>,
 }
 
-/// DWARF or BTF.
+/// DWARF, BTF, or the table in a core.
 pub trait Types: Send {
     /// The definition of the struct or enum called `name`.
     fn find(&self, name: &str) -> Option<TypeId>;

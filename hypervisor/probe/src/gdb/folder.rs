@@ -5,23 +5,31 @@
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::os::unix::net::UnixListener;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
 
+use rustix::process::geteuid;
 use tempfile::TempDir;
 
 use crate::{Error, Kernel, Result};
 
+const PREFIX: &str = "fclab-gdb-";
 const SOCKET: &str = "socket";
+/// It appears once the folder is locked, and the lock ends with the folder's owner.
+const LOCKED: &str = "locked";
 
-/// A folder that only this user can enter. It must outlive gdb.
+/// A folder that only this user can enter. It must outlive gdb, and does not outlive this process.
 ///
 /// gdb sees it under /proc, and each file under a name that is chosen here. So no path of the
 /// user's is ever parsed as a command or as XML, and none is too long for a socket's address.
 pub struct GdbFolder {
     folder: TempDir,
     handle: File,
+    /// Removes the folder at the end of its stdin, which comes even after `SIGKILL`.
+    janitor: Child,
 }
 
 impl GdbFolder {
@@ -29,10 +37,14 @@ impl GdbFolder {
     pub fn new() -> Result<Self> {
         let create = || {
             let private = Permissions::from_mode(0o700);
-            let folder =
-                tempfile::Builder::new().prefix("fclab-gdb-").permissions(private).tempdir()?;
-            Ok(Self { handle: File::open(&folder)?, folder })
+            let folder = tempfile::Builder::new().prefix(PREFIX).permissions(private).tempdir()?;
+            let (handle, janitor) = (File::open(&folder)?, janitor(folder.path())?);
+            if handle.try_lock().is_ok() {
+                fs::write(folder.path().join(LOCKED), "")?;
+            }
+            Ok(Self { folder, handle, janitor })
         };
+        remove_abandoned();
         create().map_err(|error| unwritable(std::env::temp_dir(), &error))
     }
 
@@ -75,6 +87,35 @@ impl GdbFolder {
     fn path(&self, name: &str) -> String {
         let name = name.replace(|it: char| !it.is_ascii_alphanumeric() && it != '.', "_");
         format!("/proc/{}/fd/{}/{name}", std::process::id(), self.handle.as_raw_fd())
+    }
+}
+
+impl Drop for GdbFolder {
+    fn drop(&mut self) {
+        // This closes its stdin.
+        let _ = self.janitor.wait();
+    }
+}
+
+/// It has a process group of its own, since a signal often goes to the whole of ours.
+fn janitor(folder: &Path) -> io::Result<Child> {
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", r#"read -r _; rm -rf -- "$FOLDER""#]).env("FOLDER", folder).process_group(0);
+    shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
+}
+
+/// The folders of this user whose janitor was killed too.
+fn remove_abandoned() {
+    for entry in fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten() {
+        let is_ours = entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes())
+            && entry.metadata().is_ok_and(|it| it.is_dir() && it.uid() == geteuid().as_raw());
+        let path = entry.path();
+        if is_ours
+            && path.join(LOCKED).exists()
+            && File::open(&path).is_ok_and(|it| it.try_lock().is_ok())
+        {
+            let _ = fs::remove_dir_all(path);
+        }
     }
 }
 

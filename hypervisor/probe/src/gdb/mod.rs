@@ -30,6 +30,8 @@ pub struct GuestEnd {
     pub reason: String,
     /// Whether its kernel crashed or hung.
     pub is_crash: bool,
+    /// What gdb is told otherwise: 0, unless the VM was stopped or ran out of time.
+    pub status: u8,
 }
 
 /// What the server needs beyond [`Control`].

@@ -31,6 +31,7 @@ pub enum Stop {
     Libraries(usize),
     Ended {
         is_crash: bool,
+        status: u8,
     },
 }
 
@@ -234,10 +235,12 @@ impl Debugger<'_> {
         }
         self.host.tell(&error.to_string());
         let cpu = self.run.request.cpu.unwrap_or(self.run.last_cpu);
-        self.halt().map_or(Stop::Ended { is_crash: true }, |()| Stop::Signal(cpu, Signal::SIGZERO))
+        self.halt().map_or(Stop::Ended { is_crash: true, status: 0 }, |()| {
+            Stop::Signal(cpu, Signal::SIGZERO)
+        })
     }
 
-    fn ended(&mut self, GuestEnd { reason, is_crash }: GuestEnd) -> Stop {
+    fn ended(&mut self, GuestEnd { reason, is_crash, status }: GuestEnd) -> Stop {
         self.host.tell(&reason);
         if self.frozen.replace(reason).is_none() && is_crash && self.halt().is_ok() {
             let cpu = self.panicked_cpu().unwrap_or(self.run.last_cpu);
@@ -245,6 +248,6 @@ impl Debugger<'_> {
                 return Stop::Signal(cpu, Signal::SIGABRT);
             }
         }
-        Stop::Ended { is_crash }
+        Stop::Ended { is_crash, status }
     }
 }

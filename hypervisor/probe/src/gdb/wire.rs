@@ -107,7 +107,7 @@ fn reason(stop: Stop) -> Reason<u64> {
         Stop::Breakpoint(cpu) => Reason::SwBreak(thread_of(cpu)),
         Stop::Signal(cpu, signal) => Reason::SignalWithThread { tid: thread_of(cpu), signal },
         Stop::Libraries(cpu) => Reason::Library(thread_of(cpu)),
-        Stop::Ended { is_crash: true } => Reason::Terminated(Signal::SIGABRT),
-        Stop::Ended { is_crash: false } => Reason::Exited(0),
+        Stop::Ended { is_crash: true, .. } => Reason::Terminated(Signal::SIGABRT),
+        Stop::Ended { status, .. } => Reason::Exited(status),
     }
 }

@@ -6,7 +6,7 @@
 //! in a program that knows nothing of it.
 
 use super::scene::{Site, is_selected};
-use super::{FOLLOW_MAX, Injector, Landing, within};
+use super::{Comparison, FOLLOW_MAX, Injector, Landing, within};
 use crate::{CallEnd, Error, Result, Trap, VirtAddr};
 
 /// Linux asks this function about each allocation, and it counts `fail_nth` down.
@@ -27,8 +27,8 @@ impl Injector<'_> {
         let provider = name("rdi", "fastcall_provider.name")?;
         let name = format!("{provider}/{}", name("rsi", "fastcall_function.name")?);
         let task = kernel.current_task(trap.cpu)?;
-        let is_wanted =
-            !self.spared.contains(&task.pid) && is_selected(self.fault, trap.cpu, Some(&name));
+        let is_wanted = !self.scene.spared.contains(&task.pid)
+            && is_selected(self.fault, trap.cpu, Some(&name));
         if !is_wanted || !self.count.is_due() {
             return Ok(false);
         }
@@ -50,8 +50,7 @@ impl Injector<'_> {
 
         // The registration may sleep, and go on on another vCPU.
         self.scene.release(trap.cpu)?;
-        // Whoever wants an end must wait, or the counter would fail some later allocation.
-        let is_late = within(FOLLOW_MAX, &|| false);
+        let is_late = within(FOLLOW_MAX, is_over);
         while let Some(trap) = self.scene.next_trap(&is_late)? {
             let is_ours = kernel.current_task(trap.cpu)?.address == task.address;
             if is_ours && trap.registers.rip == back.0 {
@@ -64,6 +63,13 @@ impl Injector<'_> {
                 }
                 let result = (trap.registers.get("rax") << 32).cast_signed() >> 32;
                 self.seen.end = Some(CallEnd::Returned(result.cast_unsigned()));
+                self.seen.comparison = Some(Comparison {
+                    expected_end: Some(CallEnd::Returned(0)),
+                    differences: Vec::from_iter(
+                        (result != 0).then(|| format!("registering {name} failed")),
+                    ),
+                    ..Comparison::default()
+                });
                 self.scene.clear_all()?;
                 self.audit()?;
                 return self.leave(trap.cpu, task.pid, is_over).map(|()| true);
@@ -79,6 +85,8 @@ impl Injector<'_> {
             }
             self.scene.release(trap.cpu)?;
         }
+        // It would fail some later allocation. The task cannot have ended without that trap.
+        control.write(counter, &[0; 4])?;
         Ok(true)
     }
 }

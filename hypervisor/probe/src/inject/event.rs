@@ -3,10 +3,11 @@
 //! NMIs and exceptions. The frame that the CPU pushes is the witness of where they land.
 
 use super::scene::Site;
-use super::{Injector, Kind, Landing};
+use super::{Comparison, Injector, Kind, Landing};
 use crate::bytes::number;
-use crate::{Interruption, Registers, Result, VirtAddr};
+use crate::{Interruption, Registers, Result, Trap, VirtAddr};
 
+const DEBUG: u8 = 1;
 const NMI: u8 = 2;
 const DOUBLE_FAULT: u8 = 8;
 const GENERAL_PROTECTION: u8 = 13;
@@ -18,7 +19,7 @@ fn has_error_code(vector: u8) -> bool {
 }
 
 impl Injector<'_> {
-    /// Leaves the vCPU at the first instruction of the handler.
+    /// Leaves the vCPU at the first instruction of the handler or, if that returns, at `site` again.
     pub(super) fn interrupt(&mut self, site: &Site, is_over: &dyn Fn() -> bool) -> Result<()> {
         let (vector, event, effect) = if self.fault.kind() == Kind::Nmi {
             (NMI, Interruption::Nmi, "sent an NMI".into())
@@ -59,11 +60,36 @@ impl Injector<'_> {
         self.scene.kernel.read_as(&trap.registers, frame, &mut saved)?;
         let registers = Registers { rip: number(&saved), ..site.registers };
         if registers.rip != site.registers.rip {
-            let (task, fastcall) = (site.task.clone(), site.fastcall.clone());
-            let real = Site { cpu: trap.cpu, registers, task, fastcall, step: None };
+            let real = Site::new(Trap { cpu: trap.cpu, registers }, site.task.clone());
+            let real = Site { fastcall: site.fastcall.clone(), ..real };
             self.seen.landing = Some(Landing { effect, ..self.scene.landing(&real) });
+        } else if matches!(vector, DEBUG | NMI) {
+            self.await_return(site, is_over)?;
         }
         Ok(())
+    }
+
+    /// If the handler gives every register back, the event has left no trace, whatever the call goes
+    /// on to return. A call's text cannot be freed while the call is under way.
+    fn await_return(&mut self, site: &Site, is_over: &dyn Fn() -> bool) -> Result<()> {
+        let scene = &mut self.scene;
+        let frame = scene.tables(site)?.translate(scene.kernel.target(), site.rip())?;
+        scene.set_in(site.rip(), frame)?;
+        if site.step.is_some() {
+            scene.catch_ends()?;
+        }
+        // The handler itself may pass the instruction, on its own stack.
+        let place = |it: &Registers| (it.rip, it.get("rsp"));
+        while let Some(trap) = scene.run(site.cpu, is_over)? {
+            if place(&trap.registers) == place(&site.registers) {
+                self.seen.comparison =
+                    Some(Comparison::of_return(&site.registers, &trap.registers));
+                break;
+            } else if scene.end_at(&trap).is_some() {
+                break;
+            }
+        }
+        scene.clear_all()
     }
 
     /// Linux leaves the gates of unused vectors pointing at code that it frees.

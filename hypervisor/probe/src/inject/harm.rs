@@ -2,6 +2,7 @@
 
 //! The faults that change a register, memory or a page table.
 
+use super::comparison::Flip;
 use super::scene::{Scene, Site};
 use super::spec::register_names;
 use super::{Fault, Injector, Kind, Landing};
@@ -15,14 +16,19 @@ const JUMP_TO_SELF: &[u8] = &[0xeb, 0xfe];
 /// In a function pointer, the lowest that takes it out of all that is mapped.
 const DEFAULT_TABLE_BIT: u64 = 32;
 
-/// What was done, or why it could not be.
-type Effect = std::result::Result<String, String>;
+/// What a process chooses freely, and the dispatcher hands to the function as it is.
+const CALLERS_REGISTERS: [&str; 10] =
+    ["rsi", "rdx", "r10", "r8", "rbx", "rbp", "r12", "r13", "r14", "r15"];
+
+/// What was done, with the bit if it is the flip of one; or why it could not be done.
+type Effect = std::result::Result<(String, Option<Flip>), String>;
 
 impl Injector<'_> {
     pub(super) fn harm(&mut self, site: &Site) -> Result<()> {
         let (fault, scene) = (self.fault, &mut self.scene);
         let landing = scene.landing(site);
         let (bit, offset) = (fault.number("bit"), fault.number("offset").unwrap_or(0));
+        let mut is_shared = false;
         let effect = match (fault.kind(), bit) {
             (Kind::Register, _) => {
                 scene.flip_register(site, fault.word("reg"), bit.unwrap_or(0))?
@@ -42,6 +48,7 @@ impl Injector<'_> {
             (kind, _) => {
                 let (region, page) = scene.page(fault, site)?.ok_or_else(damaged)?;
                 let what = format!("the {} page", region.role);
+                is_shared = kind == Kind::Data && region.role == Role::Shared;
                 match kind {
                     Kind::Data if offset + 8 > region.size => {
                         Err(format!("the {} region has only {} bytes", region.role, region.size))
@@ -52,13 +59,28 @@ impl Injector<'_> {
             }
         };
         match effect {
-            Ok(effect) => {
+            Ok((effect, flip)) => {
+                let unprivileged = is_shared
+                    || matches!(flip, Some(Flip::Register(name, _)) if is_input(site, name));
+                self.flip = flip;
                 self.seen.is_lasting = fault.kind() == Kind::Text && !site.is_in_function();
-                self.seen.landing = Some(Landing { effect, ..landing });
+                self.seen.landing = Some(Landing { effect, unprivileged, ..landing });
             }
             Err(miss) => self.seen.miss = Some(miss),
         }
         Ok(())
+    }
+}
+
+/// Whether the process could have made the call with any value in that register.
+fn is_input(site: &Site, register: &str) -> bool {
+    match (site.step, register) {
+        _ if site.has_entered => false,
+        (None, _) => false,
+        (Some(step), "rdi") => step == 1,
+        // By then it is the third argument, and no longer the return address.
+        (_, "rcx") => site.is_in_function(),
+        _ => CALLERS_REGISTERS.contains(&register),
     }
 }
 
@@ -95,7 +117,7 @@ impl Scene<'_> {
         Ok(table.start.plus(entries.element(fastcall.index)))
     }
 
-    fn tables(&self, site: &Site) -> Result<PageTables> {
+    pub fn tables(&self, site: &Site) -> Result<PageTables> {
         site.task.mm.map_or(Ok(self.kernel.tables()), |mm| self.kernel.tables_of(mm))
     }
 
@@ -104,7 +126,7 @@ impl Scene<'_> {
         let places =
             registers.general.iter_mut().chain([&mut registers.rip, &mut registers.rflags]);
         let found = register_names().into_iter().zip(places).find(|(known, _)| *known == name);
-        let (_, place) = found.ok_or_else(|| Error::NotFound(format!("there is no {name}")))?;
+        let (name, place) = found.ok_or_else(|| Error::NotFound(format!("there is no {name}")))?;
         let (old, new) = (*place, *place ^ 1 << bit);
         *place = new;
         // VMX refuses to enter a guest that has one of these, and no CPU has a latch for them.
@@ -114,7 +136,8 @@ impl Scene<'_> {
             return Ok(Err(format!("rip cannot hold {new:#x}, which is not canonical")));
         }
         self.set_registers(site.cpu, registers)?;
-        Ok(Ok(format!("changed {name} from {old:#x} to {new:#x}")))
+        let effect = format!("changed {name} from {old:#x} to {new:#x}");
+        Ok(Ok((effect, Some(Flip::Register(name, old ^ new)))))
     }
 
     fn flip(&self, site: &Site, start: VirtAddr, bit: u64, what: &str) -> Result<Effect> {
@@ -124,7 +147,9 @@ impl Scene<'_> {
         self.control.read(frame, &mut old)?;
         let (old, new) = (old[0], old[0] ^ 1 << (bit % 8));
         self.control.write(frame, &[new])?;
-        Ok(Ok(format!("changed a byte of {what}, at {address}, from {old:#04x} to {new:#04x}")))
+        let effect =
+            format!("changed a byte of {what}, at {address}, from {old:#04x} to {new:#04x}");
+        Ok(Ok((effect, Some(Flip::Byte(address, old ^ new)))))
     }
 
     fn rewrite(&self, site: &Site, code: &[u8], what: &str) -> Result<Effect> {
@@ -133,7 +158,7 @@ impl Scene<'_> {
             let frame = tables.translate(self.kernel.target(), site.rip().plus(offset))?;
             self.control.write(frame, &[*byte])?;
         }
-        Ok(Ok(format!("replaced the instruction with {what}")))
+        Ok(Ok((format!("replaced the instruction with {what}"), None)))
     }
 
     /// A right must be granted at every level, and in both of KPTI's top-level tables.
@@ -154,6 +179,6 @@ impl Scene<'_> {
             self.control.write(at, &((value | set) & !clear).to_le_bytes())?;
         }
         self.control.flush_tlbs()?;
-        Ok(Ok(format!("made {what} at {page} {state}")))
+        Ok(Ok((format!("made {what} at {page} {state}"), None)))
     }
 }

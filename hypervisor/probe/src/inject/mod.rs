@@ -7,9 +7,12 @@
 
 mod aim;
 mod alloc;
+mod comparison;
+mod dry_run;
 mod event;
 mod harm;
 mod kind;
+mod ledger;
 mod rehearsal;
 mod scene;
 mod spec;
@@ -19,7 +22,11 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 use self::aim::Aim;
+use self::comparison::Flip;
+pub use self::comparison::{Comparison, ending};
+use self::dry_run::DryRun;
 pub use self::kind::Kind;
+pub use self::ledger::{Ledger, LedgerEntry};
 pub use self::rehearsal::{Rehearsal, SeenCall, SeenStep};
 use self::scene::{Scene, Site, Walk};
 pub use self::spec::{Fault, SpecError};
@@ -54,6 +61,8 @@ pub struct Landing {
     pub fastcall: Option<String>,
     /// What was done.
     pub effect: String,
+    /// Whether any process can do the same, by a write to its shared page or by its arguments.
+    pub unprivileged: bool,
 }
 
 /// What the host saw of one fault.
@@ -66,6 +75,14 @@ pub struct Delivery {
     pub miss: Option<String>,
     /// How the call or registration ended, if the fault landed in one.
     pub end: Option<CallEnd>,
+    /// What the fault changed, if the host could tell how things would be without it.
+    pub comparison: Option<Comparison>,
+    /// The calls of the run, if [`Injector::keep_ledger`] asked for them.
+    pub ledger: Ledger,
+    /// The place there of the call in which the fault landed.
+    pub struck_call: Option<usize>,
+    /// How many calls there came before the fault.
+    pub earlier_calls: usize,
     /// The signal that ended the process, if that was seen while lingering.
     pub signal: Option<u8>,
     /// What audits found while the process was still there.
@@ -81,9 +98,11 @@ pub struct Injector<'a> {
     scene: Scene<'a>,
     fault: &'a Fault,
     aim: Aim,
-    spared: &'a [u32],
     count: Count,
     linger: Duration,
+    flip: Option<Flip>,
+    /// Whether the calls after the fault are being caught.
+    is_watching: bool,
     seen: Delivery,
 }
 
@@ -112,15 +131,29 @@ impl<'a> Injector<'a> {
         fault: &'a Fault,
         spared: &'a [u32],
     ) -> Result<Self> {
-        let mut scene = Scene::new(kernel, control)?;
+        let mut scene = Scene::new(kernel, control, spared)?;
         let aim = Aim::of(fault, &scene)?;
         match aim {
             Aim::Kernel(address) | Aim::Registration(address) => scene.set(address)?,
             _ => scene.catch_calls()?,
         }
         let count = Count { matches: 0, wanted: fault.number("call").unwrap_or(1) };
-        let (linger, seen) = Default::default();
-        Ok(Self { scene, fault, aim, spared, count, linger, seen })
+        let (linger, flip, is_watching, seen) = Default::default();
+        Ok(Self { scene, fault, aim, count, linger, flip, is_watching, seen })
+    }
+
+    /// Records the first `size` calls from now on. Those after the fault need [`Self::watch`].
+    pub fn keep_ledger(&mut self, size: usize) -> Result<()> {
+        self.scene.ledger = Ledger::new(size);
+        self.scene.catch_calls()
+    }
+
+    /// Records the calls that follow the fault, unless that has left no trace.
+    pub fn watch(&mut self, patience: Duration, is_over: &dyn Fn() -> bool) {
+        // The guest's death is for the caller to find.
+        if self.is_watching && self.scene.fill_ledger(&within(patience, is_over)).is_err() {
+            self.scene.ledger.is_cut = true;
+        }
     }
 
     /// Has [`strike`](Self::strike) watch for so long after the call whether the process ends.
@@ -176,7 +209,7 @@ impl<'a> Injector<'a> {
                 count => format!("it waited for {what} {wanted}, and the last was {count}"),
             });
         }
-        self.seen
+        Delivery { ledger: self.scene.ledger, ..self.seen }
     }
 
     fn note(&mut self, work: impl FnOnce(&mut Self) -> Result<bool>) -> bool {
@@ -189,6 +222,10 @@ impl<'a> Injector<'a> {
     /// Says whether all is done. If not, the vCPU is still to be released.
     fn on_trap(&mut self, trap: Trap, is_over: &dyn Fn() -> bool) -> Result<bool> {
         let site = match self.aim {
+            // This one is only for the ledger.
+            Aim::Kernel(at) | Aim::Registration(at) if trap.registers.rip != at.0 => {
+                return self.scene.call_at(trap).map(|_| false);
+            }
             Aim::Registration(_) => return self.on_registration(trap, is_over),
             Aim::Kernel(_) => self.in_kernel(trap)?,
             _ => self.in_call(trap, is_over)?,
@@ -200,13 +237,21 @@ impl<'a> Injector<'a> {
             }
             return Ok(self.seen.miss.is_some());
         };
+        self.seen.struck_call = site.entry;
+        self.seen.earlier_calls = site.entry.unwrap_or(self.scene.ledger.entries.len());
+        let can_go_unnoticed =
+            matches!(self.fault.kind(), Kind::Register | Kind::Table | Kind::Text | Kind::Data);
+        let dry_run = match site.step {
+            Some(_) if can_go_unnoticed => self.scene.dry_run(&site, is_over)?,
+            _ => None,
+        };
         self.scene.clear_all()?;
         let is_over = &within(FOLLOW_MAX, is_over);
         match self.fault.kind() {
             Kind::Nmi | Kind::Exception => self.interrupt(&site, is_over)?,
             _ => self.harm(&site)?,
         }
-        self.follow(&site, is_over).map(|()| true)
+        self.follow(&site, dry_run.as_ref(), is_over).map(|()| true)
     }
 
     fn in_kernel(&mut self, trap: Trap) -> Result<Option<Site>> {
@@ -229,7 +274,7 @@ impl<'a> Injector<'a> {
     }
 
     fn is_wanted(&self, site: &Site) -> Result<bool> {
-        Ok(!self.spared.contains(&site.task.pid) && self.scene.matches(self.fault, site)?)
+        Ok(!self.scene.spared.contains(&site.task.pid) && self.scene.matches(self.fault, site)?)
     }
 
     fn in_call(&mut self, trap: Trap, is_over: &dyn Fn() -> bool) -> Result<Option<Site>> {
@@ -262,7 +307,12 @@ impl<'a> Injector<'a> {
     }
 
     /// Lets the vCPU go, and sees its call to the end.
-    fn follow(&mut self, site: &Site, is_over: &dyn Fn() -> bool) -> Result<()> {
+    fn follow(
+        &mut self,
+        site: &Site,
+        dry_run: Option<&DryRun>,
+        is_over: &dyn Fn() -> bool,
+    ) -> Result<()> {
         let kind = self.fault.kind();
         // A breakpoint in damaged text would be decoded as a part of the damage.
         let is_in_call =
@@ -273,8 +323,13 @@ impl<'a> Injector<'a> {
             self.audit()?;
         }
         if is_in_call {
-            let end = self.scene.await_end(site.cpu, is_over)?;
+            let end = self.scene.await_end(site, is_over)?;
             self.seen.end = Some(end);
+            if let Some((dry_run, trap)) = dry_run.zip(self.scene.standing) {
+                let mut comparison = self.scene.compare(dry_run, &trap, self.flip)?;
+                comparison.is_latent |= matches!(kind, Kind::Table | Kind::Text);
+                self.seen.comparison = Some(comparison);
+            }
             match end {
                 CallEnd::Returned(_) => self.audit()?,
                 CallEnd::Killed(_) => {}
@@ -287,6 +342,13 @@ impl<'a> Injector<'a> {
     /// Releases the vCPU, and lingers.
     fn leave(&mut self, cpu: usize, pid: u32, is_over: &dyn Fn() -> bool) -> Result<()> {
         const SIGNAL_MASK: u8 = 0x7f;
+        let Delivery { landing, comparison, is_lasting, .. } = &self.seen;
+        let has_left_trace =
+            landing.is_some() && !comparison.as_ref().is_some_and(Comparison::is_clean);
+        self.is_watching = has_left_trace && !is_lasting && self.scene.ledger.is_open();
+        if self.is_watching {
+            self.scene.catch_calls()?;
+        }
         if self.linger.is_zero() {
             return self.scene.release(cpu);
         }

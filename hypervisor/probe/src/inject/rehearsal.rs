@@ -3,7 +3,7 @@
 //! Watches calls without a fault, to learn where one could land and what they should return.
 
 use super::scene::{Scene, Site, Walk};
-use super::{Fault, STEPS_MAX};
+use super::{Fault, Ledger, STEPS_MAX};
 use crate::{CallEnd, Control, Kernel, Result, Role};
 
 /// One instruction of a call.
@@ -37,21 +37,23 @@ pub struct SeenCall {
 /// A watch over the next calls. Its breakpoints go with its [`Control`].
 pub struct Rehearsal<'a> {
     scene: Scene<'a>,
-    spared: &'a [u32],
 }
 
 impl<'a> Rehearsal<'a> {
     /// The most instructions of one call that can be recorded, or faulted.
     pub const STEPS_MAX: usize = STEPS_MAX;
 
-    /// Sets the breakpoints. The calls of the `spared` processes do not count.
+    /// Sets the breakpoints. The calls of the `spared` processes do not count. The ledger takes
+    /// the first `ledger_size` of the others.
     pub fn arm(
         kernel: &'a Kernel<'a>,
         control: &'a dyn Control,
         spared: &'a [u32],
+        ledger_size: usize,
     ) -> Result<Self> {
-        let mut scene = Scene::new(kernel, control)?;
-        scene.catch_calls().map(|()| Self { scene, spared })
+        let mut scene = Scene::new(kernel, control, spared)?;
+        scene.ledger = Ledger::new(ledger_size);
+        scene.catch_calls().map(|()| Self { scene })
     }
 
     /// Records up to `steps` instructions each of up to `count` calls, until `is_over`. With a
@@ -62,27 +64,27 @@ impl<'a> Rehearsal<'a> {
         count: usize,
         steps: usize,
         is_over: &dyn Fn() -> bool,
-    ) -> Result<Vec<SeenCall>> {
-        let Self { mut scene, spared } = self;
+    ) -> Result<(Vec<SeenCall>, Ledger)> {
+        let Self { mut scene } = self;
         let mut to_skip = fault.and_then(|fault| fault.number("call")).unwrap_or(1) - 1;
         let mut calls = Vec::new();
         while calls.len() < count
             && let Some(trap) = scene.next_trap(is_over)?
         {
-            if let Some(site) = scene.call_at(trap)?.filter(|it| !spared.contains(&it.task.pid))
+            if let Some(site) = scene.call_at(trap)?
                 && fault.map_or(Ok(true), |fault| scene.matches(fault, &site))?
             {
                 match to_skip.checked_sub(1) {
                     Some(fewer) => to_skip = fewer,
                     None => calls.push(record(&mut scene, site, steps, is_over)?),
                 }
-                if calls.len() < count {
+                if calls.len() < count || scene.ledger.is_open() {
                     scene.catch_calls()?;
                 }
             }
             scene.release(trap.cpu)?;
         }
-        Ok(calls)
+        scene.fill_ledger(is_over).map(|()| (calls, scene.ledger))
     }
 }
 
@@ -107,6 +109,6 @@ fn record(
         steps.len() == limit || is_over()
     };
     let is_whole = limit > 0 && matches!(scene.walk(&mut site, &mut note)?, Walk::Returning);
-    let end = scene.await_end(site.cpu, is_over)?;
+    let end = scene.await_end(&site, is_over)?;
     Ok(SeenCall { name: site.name(), regions: regions.collect(), steps, is_whole, end })
 }

@@ -2,17 +2,17 @@
 
 //! Catches a call at its first instruction, steps through it, and waits for its end.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
 use iced_x86::{Code, Mnemonic};
 
-use super::{Fault, Landing, STEPS_MAX};
+use super::{Fault, Landing, Ledger, STEPS_MAX};
 use crate::code::{self, decode_all};
 use crate::{
-    CallEnd, Control, Damage, Error, Fastcall, Kernel, Location, Registers, Result, Space, Task,
-    Trap, VirtAddr,
+    CallEnd, Control, Damage, Error, Fastcall, Kernel, Location, PhysAddr, Registers, Result,
+    Space, Task, Trap, VirtAddr,
 };
 
 /// How soon a wait notices that it should end.
@@ -30,11 +30,16 @@ pub struct Site {
     pub fastcall: Option<Fastcall>,
     /// In a call, the number of the instruction that is next.
     pub step: Option<usize>,
+    /// Whether an instruction of the function has run.
+    pub has_entered: bool,
+    /// The call's place in the ledger.
+    pub entry: Option<usize>,
 }
 
 impl Site {
     pub fn new(trap: Trap, task: Task) -> Self {
-        Self { cpu: trap.cpu, registers: trap.registers, task, fastcall: None, step: None }
+        let Trap { cpu, registers } = trap;
+        Self { cpu, registers, task, fastcall: None, step: None, has_entered: false, entry: None }
     }
 
     pub fn rip(&self) -> VirtAddr {
@@ -66,6 +71,9 @@ pub enum Walk {
 pub struct Scene<'a> {
     pub kernel: &'a Kernel<'a>,
     pub control: &'a dyn Control,
+    /// The processes whose calls do not count.
+    pub spared: &'a [u32],
+    pub ledger: Ledger,
     /// From `entry_SYSCALL_64` to the end of the branch to the dispatcher.
     pub entry: Range<VirtAddr>,
     pub dispatcher: Range<VirtAddr>,
@@ -75,13 +83,17 @@ pub struct Scene<'a> {
     number: u64,
     sysret: VirtAddr,
     exception: VirtAddr,
-    breakpoints: BTreeSet<VirtAddr>,
+    breakpoints: BTreeMap<VirtAddr, PhysAddr>,
     /// Where the vCPU that was last moved or caught stands.
-    standing: Option<Trap>,
+    pub standing: Option<Trap>,
 }
 
 impl<'a> Scene<'a> {
-    pub fn new(kernel: &'a Kernel<'a>, control: &'a dyn Control) -> Result<Self> {
+    pub fn new(
+        kernel: &'a Kernel<'a>,
+        control: &'a dyn Control,
+        spared: &'a [u32],
+    ) -> Result<Self> {
         if !kernel.has_fastcalls() {
             return Err(Error::NoFastcalls);
         }
@@ -101,27 +113,35 @@ impl<'a> Scene<'a> {
         Ok(Self {
             kernel,
             control,
+            spared,
+            ledger: Ledger::default(),
             entry: start..VirtAddr(code[branch].next_ip()),
             dispatcher,
             can_rewind: before.iter().all(|it| is_pure(it.mnemonic())),
             number: test.map_or(0, |test| test.immediate32().into()),
             sysret: kernel.symbol("fastcall_dispatch_sysret")?,
             exception: kernel.symbol("fastcall_exception")?,
-            breakpoints: BTreeSet::new(),
+            breakpoints: BTreeMap::new(),
             standing: None,
         })
     }
 
     pub fn set(&mut self, address: VirtAddr) -> Result<()> {
-        if self.breakpoints.insert(address) {
-            self.control.set_breakpoint(self.kernel.translate(address)?)?;
+        self.set_in(address, self.kernel.translate(address)?)
+    }
+
+    /// For an address that only a process's own page tables have.
+    pub fn set_in(&mut self, address: VirtAddr, frame: PhysAddr) -> Result<()> {
+        if self.breakpoints.insert(address, frame).is_none() {
+            self.control.set_breakpoint(frame)?;
         }
         Ok(())
     }
 
     pub fn clear_all(&mut self) -> Result<()> {
-        while let Some(address) = self.breakpoints.pop_first() {
-            self.control.clear_breakpoint(self.kernel.translate(address)?)?;
+        self.ledger.lose_track();
+        while let Some((_, frame)) = self.breakpoints.pop_first() {
+            self.control.clear_breakpoint(frame)?;
         }
         Ok(())
     }
@@ -132,7 +152,23 @@ impl<'a> Scene<'a> {
 
     pub fn catch_calls(&mut self) -> Result<()> {
         // The second stops a step whose instruction faults.
-        self.set(self.gate()).and_then(|()| self.set(self.exception))
+        self.set(self.gate()).and_then(|()| self.set(self.exception))?;
+        if self.ledger.is_open() { self.set(self.sysret) } else { Ok(()) }
+    }
+
+    pub fn catch_ends(&mut self) -> Result<()> {
+        self.set(self.sysret).and_then(|()| self.set(self.exception))
+    }
+
+    /// Lets the calls pass that are being caught, until the ledger is full.
+    pub fn fill_ledger(&mut self, is_over: &dyn Fn() -> bool) -> Result<()> {
+        while self.ledger.is_open()
+            && let Some(trap) = self.next_trap(is_over)?
+        {
+            self.call_at(trap)?;
+            self.release(trap.cpu)?;
+        }
+        Ok(())
     }
 
     pub fn next_trap(&mut self, is_over: &dyn Fn() -> bool) -> Result<Option<Trap>> {
@@ -159,7 +195,11 @@ impl<'a> Scene<'a> {
 
     /// Does nothing unless the vCPU waits.
     pub fn release(&mut self, cpu: usize) -> Result<()> {
-        self.standing.take().map_or(Ok(()), |_| Ok(self.control.release(cpu)?))
+        let Some(trap) = self.standing.take() else { return Ok(()) };
+        if let Some(end) = self.end_at(&trap) {
+            self.ledger.end(trap.cpu, end);
+        }
+        Ok(self.control.release(cpu)?)
     }
 
     pub fn set_registers(&mut self, cpu: usize, registers: Registers) -> Result<()> {
@@ -167,16 +207,29 @@ impl<'a> Scene<'a> {
         Ok(self.control.set_registers(cpu, &registers)?)
     }
 
-    /// The call that begins with `trap`, if one does.
-    pub fn call_at(&self, trap: Trap) -> Result<Option<Site>> {
+    /// The call that begins with `trap`, if one does and its process is not spared.
+    pub fn call_at(&mut self, trap: Trap) -> Result<Option<Site>> {
         let number = trap.registers.get("rax") & u64::from(u32::MAX);
         if trap.registers.rip != self.gate().0 || !self.can_rewind && number != self.number {
             return Ok(None);
         }
         let task = self.kernel.current_task(trap.cpu)?;
+        if self.spared.contains(&task.pid) {
+            return Ok(None);
+        }
         let index = trap.registers.get("rdi");
         let fastcall = task.mm.map_or(Ok(None), |mm| self.kernel.fastcall(mm, index))?;
-        Ok(Some(Site { fastcall, ..Site::new(trap, task) }))
+        let site = Site { fastcall, ..Site::new(trap, task) };
+        Ok(Some(Site { entry: self.ledger.begin(&site), ..site }))
+    }
+
+    /// How a call ends at `trap`, if one does.
+    pub fn end_at(&self, trap: &Trap) -> Option<CallEnd> {
+        match VirtAddr(trap.registers.rip) {
+            rip if rip == self.sysret => Some(CallEnd::Returned(trap.registers.get("rax"))),
+            rip if rip == self.exception => Some(CallEnd::Killed(trap.registers.get("rdi"))),
+            _ => None,
+        }
     }
 
     /// Steps through a call that has just been caught, from the system call entry on.
@@ -193,6 +246,7 @@ impl<'a> Scene<'a> {
             } else if site.rip() == self.sysret {
                 return Ok(Walk::Returning);
             }
+            site.has_entered |= site.is_in_function();
             let after = self.control.step(site.cpu)?;
             site.registers = after.registers;
             self.standing = Some(Trap { cpu: site.cpu, registers: after.registers });
@@ -203,20 +257,18 @@ impl<'a> Scene<'a> {
         Ok(Walk::Lost)
     }
 
-    /// Runs the call on `cpu` up to its last instruction, and leaves no breakpoint.
-    pub fn await_end(&mut self, cpu: usize, is_over: &dyn Fn() -> bool) -> Result<CallEnd> {
-        let (sysret, exception) = (self.sysret.0, self.exception.0);
-        let end = |trap: Trap| match trap.registers.rip {
-            rip if rip == sysret => Some(CallEnd::Returned(trap.registers.get("rax"))),
-            rip if rip == exception => Some(CallEnd::Killed(trap.registers.get("rdi"))),
-            _ => None,
-        };
-        let mut found = self.standing.and_then(end);
+    /// Runs the call of `site` up to its last instruction, and leaves no breakpoint.
+    pub fn await_end(&mut self, site: &Site, is_over: &dyn Fn() -> bool) -> Result<CallEnd> {
+        let mut found = self.standing.and_then(|trap| self.end_at(&trap));
         if found.is_none() {
-            self.set(self.sysret).and_then(|()| self.set(self.exception))?;
-            found = self.run(cpu, is_over)?.and_then(end);
+            self.catch_ends()?;
+            found = self.run(site.cpu, is_over)?.and_then(|trap| self.end_at(&trap));
         }
-        self.clear_all().map(|()| found.unwrap_or(CallEnd::Unknown))
+        let end = found.unwrap_or(CallEnd::Unknown);
+        if let Some(place) = site.entry {
+            self.ledger.entries[place].end = end;
+        }
+        self.clear_all().map(|()| end)
     }
 
     pub fn space(&self, site: &Site) -> Result<Space> {
@@ -252,6 +304,7 @@ impl<'a> Scene<'a> {
             comm: site.task.comm.clone(),
             fastcall: site.name(),
             effect: String::new(),
+            unprivileged: false,
         }
     }
 }

@@ -10,6 +10,7 @@ mod record;
 mod space;
 mod symbolize;
 mod tasks;
+mod views;
 
 use std::cell::OnceCell;
 use std::ops::Range;
@@ -22,6 +23,7 @@ pub use self::modules::Module;
 pub use self::space::{Region, Role, Space};
 pub use self::symbolize::Location;
 pub use self::tasks::Task;
+pub(crate) use self::views::View;
 use crate::bytes::length;
 use crate::{
     DebugFiles, DebugInfo, Error, PAGE_SIZE, PageTables, PhysAddr, Result, Target, VirtAddr,

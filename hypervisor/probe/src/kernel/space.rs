@@ -24,6 +24,7 @@ layout!(Fields {
     size: "fastcall_region.size",
     role: "fastcall_region.role",
     user_address: "fastcall_region.user_addr",
+    view: "fastcall_region.view",
 });
 
 pub(super) struct Layout {
@@ -113,6 +114,8 @@ pub struct Region {
     pub index: Option<u64>,
     /// Where the process was given a view of it.
     pub user_address: Option<VirtAddr>,
+    /// The `struct file` behind that view.
+    pub view: Option<VirtAddr>,
 }
 
 /// The fastcalls of one `mm`.
@@ -197,15 +200,15 @@ impl Kernel<'_> {
     }
 
     fn region(&self, layout: &Layout, address: VirtAddr, index: Option<u64>) -> Result<Region> {
-        let Fields { start, size, role, user_address, .. } = layout.fields;
-        let record = self.record(address, &[start, size, role, user_address])?;
+        let Fields { start, size, role, user_address, view, .. } = layout.fields;
+        let record = self.record(address, &[start, size, role, user_address, view])?;
         let (start, size, role) = (record.address(start), record.number(size), record.number(role));
         if (start.0 | size) % PAGE_SIZE != 0 || !(1..=REGION_SIZE_LIMIT).contains(&size) {
             return Err(Error::Damaged(format!("it claims {size:#x} bytes at {start}")));
         }
         let known = layout.roles.iter().find(|(value, _)| *value == role);
         let (_, role) = known.ok_or_else(|| Error::Damaged(format!("there is no role {role}")))?;
-        let user_address = record.pointer(user_address);
-        Ok(Region { start, size, role: role.clone(), index, user_address })
+        let (user_address, view) = (record.pointer(user_address), record.pointer(view));
+        Ok(Region { start, size, role: role.clone(), index, user_address, view })
     }
 }

@@ -10,8 +10,8 @@ use std::ops::RangeInclusive;
 
 use super::{Access, Entry, Next, PRESENT, Page, PageTables, span};
 use crate::address::PAGE_BYTES;
-use crate::bytes::words;
-use crate::{Damage, PhysAddr, Result, Target, VirtAddr};
+use crate::bytes::{length, words};
+use crate::{Damage, PAGE_SIZE, PhysAddr, Result, Target, VirtAddr};
 
 /// Enough for 128 GiB in small pages.
 const TABLE_LIMIT: usize = 1 << 16;
@@ -64,7 +64,10 @@ impl<'a> Sweep<'a> {
         damage: &mut Damage,
         visit: &mut dyn FnMut(Found),
     ) -> Result<()> {
-        let mut walk = Walk { tables, range, path: Vec::new(), budget: TABLE_LIMIT, damage, visit };
+        // A process can fill all of RAM with its page tables.
+        let frames = || self.target.ram().iter().map(|it| (it.end - it.start) / PAGE_SIZE).sum();
+        let budget = TABLE_LIMIT.max(if self.user_only { length(frames()) } else { 0 });
+        let mut walk = Walk { tables, range, path: Vec::new(), budget, damage, visit };
         self.table(&mut walk, tables.root, tables.levels, VirtAddr(0), Access::ALL).map(drop)
     }
 
@@ -78,7 +81,7 @@ impl<'a> Sweep<'a> {
         above: Access,
     ) -> Result<bool> {
         let Some(budget) = walk.budget.checked_sub(1) else {
-            walk.damage.add(format_args!("gave up after {TABLE_LIMIT} page tables"));
+            walk.damage.add("gave up, since there are more page tables than can be real");
             return Ok(false);
         };
         walk.budget = budget;

@@ -73,6 +73,7 @@ impl<'a> Survey<'a> {
                 role: Role::Table,
                 index: None,
                 user_address: None,
+                view: None,
             };
             for process in survey.processes.iter_mut().filter(|process| !process.own_space) {
                 process.space.regions.push(header.clone());
