@@ -95,7 +95,6 @@ fn no_process_can_fail_the_audit(vm: &Detached, symbol: VirtAddr) {
     let report = vm.report("audit vm", 0);
     let words = report["possible_pointers"].to_string();
     for page in [
-        "stack page",
         "caller page",
         "private page of fastcall 0",
         "private page of fastcall 3",

@@ -42,7 +42,9 @@ fn a_call_is_held_against_its_own_dry_run() {
         ("data,page=shared,offset=64", "inconclusive", "outlasts the call"),
     ] {
         let report = vm.fclab(&format!("inject --attach vm --json --fault {fault}")).finish();
-        assert_verdict(&injections(&report.json(0))[0], outcome, evidence);
+        let injection = &report.json(0)["injections"][0];
+        assert_verdict(injection, outcome, evidence);
+        assert_eq!(injection["landing"]["unprivileged"], true);
     }
 }
 
@@ -86,6 +88,7 @@ fn what_any_process_can_do_must_not_make_the_function_fault() {
 }
 
 #[test]
+#[ignore = "for scripts/test --full"]
 fn a_sweep_finds_a_double_fetch() {
     let folder = Detached::new();
     folder.fclab("provider new twice").finish().expect(0);
