@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! The outcome of a comparison, for people and as JSON.
 
-use fclab_results::{Change, Comparison, ENOUGH_BOOTS, Measurement, Results, Verdict, unit};
+use fclab_results::{Change, Comparison, ENOUGH_BOOTS, Gate, Measurement, Results, Verdict, unit};
 use serde_json::{Value, json};
 
 use crate::document::{Block, Cell, Document, Table, Tone};
@@ -18,7 +18,11 @@ pub fn comparison(it: &Comparison, [old, new]: [&str; 2]) -> Document {
 
     let mut blocks = vec![verdict(it)];
     blocks.extend(unfinished(&[Run::new(new, it.new)], |suite| suite.status.is_failure()));
-    blocks.push(rows(|verdict| verdict <= Verdict::Inconclusive));
+    let (still, moved): (Vec<&&Change>, Vec<_>) =
+        (changes.iter()).filter(|change| change.verdict <= Verdict::Inconclusive).partition(
+            |change| change.verdict == Verdict::Inconclusive && !has_moved(change, &it.gate),
+        );
+    blocks.push(table(moved.into_iter()));
     for (verdict, summary) in
         [(Verdict::Removed, "Only in the old run"), (Verdict::Added, "Only in the new run")]
     {
@@ -29,6 +33,10 @@ pub fn comparison(it: &Comparison, [old, new]: [&str; 2]) -> Document {
         .extend(it.remarks.iter().map(|text| Block::Alert(Tone::Muted, format!("Note: {text}."))));
     blocks.push(Block::Text(rules(it)));
     blocks.push(Block::PageOnly(vec![
+        Block::Fold(
+            "Inconclusive, and within the threshold".into(),
+            vec![table(still.into_iter())],
+        ),
         Block::Fold("Unchanged".into(), vec![rows(|verdict| verdict == Verdict::Unchanged)]),
         Block::Fold("Emulated times, not judged".into(), vec![rows(|it| it == Verdict::Emulated)]),
         Block::Fold("Measured on".into(), {
@@ -45,6 +53,11 @@ pub fn comparison(it: &Comparison, [old, new]: [&str; 2]) -> Document {
     };
     let subtitle = format!("from {} to {}", side(old, it.old), side(new, it.new));
     Document { title: "Benchmark comparison".into(), subtitle, blocks }
+}
+
+fn has_moved(change: &Change, gate: &Gate) -> bool {
+    let is_beyond = |ratio: f64| (ratio - 1.0).abs() > gate.threshold_for(change.subject);
+    change.ratio().is_none_or(is_beyond) || change.estimate.is_some_and(|it| is_beyond(it.ratio))
 }
 
 fn verdict(it: &Comparison) -> Block {
@@ -65,41 +78,40 @@ fn verdict(it: &Comparison) -> Block {
         0 => {}
         suites => parts.insert(0, format!("{} did not finish", number::counted(suites, "suite"))),
     }
-    let judged = [Verdict::Improved, Verdict::Inconclusive, Verdict::Unchanged];
-    let (tone, start) = match it.passed() {
-        false => (Tone::Bad, "FAILED"),
-        true if judged.iter().any(|&verdict| it.count(verdict) > 0) => (Tone::Good, "Passed"),
-        true => (Tone::Warning, "Passed, but no result could be judged"),
+    let is_decided = it.count(Verdict::Improved) + it.count(Verdict::Unchanged) > 0;
+    let (tone, start) = match (it.passed(), it.count(Verdict::Inconclusive)) {
+        (false, _) => (Tone::Bad, "FAILED"),
+        (true, 0) if is_decided => (Tone::Good, "Passed"),
+        (true, _) if is_decided => (Tone::Warning, "Passed"),
+        (true, _) => (Tone::Warning, "Passed, but no result could be judged"),
     };
     Block::Alert(tone, format!("{start}: {}.", parts.join(", ")))
 }
 
 fn rules(it: &Comparison) -> String {
     let mut text = format!(
-        "An exact count regresses by any rise, and another count by more than {}.",
+        "An exact count regresses by any rise, and another count by more than {} and the noise.",
         number::percent(it.gate.count_threshold)
     );
     if it.gate.counts_only {
-        return text + " Only counts were compared.";
-    }
-    let threshold = number::percent(it.gate.threshold);
-    text += &format!(
-        " A real time is judged by each boot's best sample, and must move by more than {threshold} \
-         and clear of the noise."
-    );
-    let has_few_boots = |change: &Change| {
-        change.verdict <= Verdict::Inconclusive
-            && change.subject.unit == unit::NS
-            && change
-                .old
-                .zip(change.new)
-                .is_some_and(|(a, b)| a.boots.len().min(b.boots.len()) < ENOUGH_BOOTS)
-    };
-    if it.changes.iter().any(has_few_boots) {
+        text += " Only counts were compared.";
+    } else {
         text += &format!(
-            " Some times are from fewer than {ENOUGH_BOOTS} boots a side, so their noise is a guess; \
-             `fclab bench ab` measures it."
+            " A real time is judged by each boot's best sample, and must move by more than {} and \
+             the noise.",
+            number::percent(it.gate.threshold)
         );
+    }
+    let untested = it.changes.iter().filter(|it| it.verdict == Verdict::Inconclusive);
+    let (lack_turns, lack_boots): (Vec<&Change>, Vec<_>) = untested
+        .filter(|change| change.estimate.is_none())
+        .partition(|change| change.subject.needs_turns() && !it.took_turns);
+    if !lack_turns.is_empty() {
+        text += " These runs did not take turns, so a change in a time, or in a count that waits for \
+            a device, may be the host's. `fclab bench ab` and scripts/bench-gate can decide it.";
+    }
+    if !lack_boots.is_empty() {
+        text += &format!(" A noisy result takes {ENOUGH_BOOTS} boots or rounds a side to judge.");
     }
     text
 }
@@ -162,11 +174,12 @@ pub fn comparison_json(it: &Comparison) -> Value {
             "emulated": emulated, "verdict": change.verdict.to_string(),
             "old": side(change.old), "new": side(change.new),
             "ratio": change.ratio(),
-            "estimate": change.estimate.map(|it| json!({ "ratio": it.ratio, "interval": it.interval })),
+            "estimate": change.estimate.map(|it| json!({ "ratio": it.ratio, "interval": it.interval, "p_value": it.p_value })),
         })
     };
     json!({
         "passed": it.passed(),
+        "took_turns": it.took_turns,
         "threshold": it.gate.threshold,
         "count_threshold": it.gate.count_threshold,
         "failed_suites": it.failed_suites().collect::<Vec<_>>(),

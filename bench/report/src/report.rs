@@ -10,8 +10,9 @@ use crate::sections::{self, SECTIONS, headlines, machine, protection, tables};
 use crate::series::{Run, Series, distinct};
 use crate::{break_even, model, number};
 
-const READING: &str = "Each figure is a median. A whisker or a ± is its 95% interval, and “noisy” \
-    stands for more than ±50%. Counted figures are instructions under QEMU, and hold on any host. \
+const READING: &str = "Each figure is a median. A whisker or a ± is its 95% interval, or the \
+    range of fewer than six values, and “noisy” stands for more than ±50%. \
+    Counted figures are instructions under QEMU, and hold on any host. \
     Measured ones are this host's. Published ones are from other people's machines, and have axes \
     of their own.";
 

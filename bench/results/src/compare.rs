@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use crate::verdict::{Estimate, Gate, Verdict, judge};
-use crate::{Error, Measurement, Results, Suite, likeness, unit};
+use crate::{Error, Measurement, Results, Suite, likeness, rounds, unit};
 
 /// What became of one result. It has an old side, a new side, or both.
 #[derive(Clone, Copy, Debug)]
@@ -18,7 +18,7 @@ pub struct Change<'a> {
     pub new: Option<&'a Measurement>,
     /// What the gate makes of it.
     pub verdict: Verdict,
-    /// What the verdict rests on, for all but counts, unless the noise is not known.
+    /// What the verdict rests on, if the result is noisy and its noise is known.
     pub estimate: Option<Estimate>,
 }
 
@@ -39,6 +39,8 @@ pub struct Comparison<'a> {
     pub new: &'a Results,
     /// The rules that were applied.
     pub gate: Gate,
+    /// Whether the two runs took turns, without which no time is judged.
+    pub took_turns: bool,
     /// The new run's results in their order, then those that only the old run has.
     pub changes: Vec<Change<'a>>,
     /// Differences between the runs that a reader should know of.
@@ -64,8 +66,8 @@ impl Comparison<'_> {
 
 /// Judges each result of `new` against the same one of `old`.
 ///
-/// Runs from unlike hosts are refused, and so are runs that have no result in common. For the boot
-/// to be the unit of the statistics, gather each side with [`Results::add_boots`].
+/// Runs from unlike hosts are refused, and so are runs that have no result in common. Runs of one
+/// build fail at most 1% of their comparisons, since all noisy results share one test.
 pub fn compare<'a>(
     old: &'a Results,
     new: &'a Results,
@@ -89,9 +91,14 @@ pub fn compare<'a>(
     let mut changes = Vec::new();
     for subject in wanted(new) {
         let old = unmatched.remove(&subject.key());
-        let (verdict, estimate) =
-            old.map_or((Verdict::Added, None), |old| judge(old, subject, gate));
-        changes.push(Change { subject, old, new: Some(subject), verdict, estimate });
+        let verdict = Verdict::Added;
+        changes.push(Change { subject, old, new: Some(subject), verdict, estimate: None });
+    }
+    let took_turns = rounds::took_turns(old, new);
+    let pairs: Vec<_> = changes.iter().filter_map(|it| Some([it.old?, it.subject])).collect();
+    let matched = changes.iter_mut().filter(|change| change.old.is_some());
+    for (change, judged) in matched.zip(judge(&pairs, gate, took_turns)) {
+        (change.verdict, change.estimate) = judged;
     }
     for subject in wanted(old).filter(|result| unmatched.contains_key(&result.key())) {
         let failed = new.suites.iter().any(|it| it.name == subject.suite && it.status.is_failure());
@@ -103,7 +110,7 @@ pub fn compare<'a>(
     let unfinished = old.suites.iter().filter(|suite| suite.status.is_failure());
     remarks
         .extend(unfinished.map(|it| format!("the old run did not finish the suite {}", it.name)));
-    let comparison = Comparison { old, new, gate: *gate, changes, remarks };
+    let comparison = Comparison { old, new, gate: *gate, took_turns, changes, remarks };
     let shared = comparison.changes.iter().any(|change| change.old.and(change.new).is_some());
     let sought = if gate.counts_only { "count" } else { "result" };
     if shared || !comparison.passed() {

@@ -14,8 +14,8 @@ pub enum Error {
     Read { path: PathBuf, cause: io::Error },
 
     /// The results cannot be stored.
-    #[error("cannot write {}: {cause}; name a writable folder with free space", path.display())]
-    Write { path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Write(#[from] fclab_output::Error),
 
     /// The file does not hold valid results.
     #[error("cannot use {}: {problem}; restore it, or run `fclab bench run` again", path.display())]

@@ -1,16 +1,15 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Reading and writing a folder of results.
+//! The results file.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::error::Category;
 
-use crate::{Error, Results, engine, rounds, unit};
+use crate::{Error, Results, engine, rounds, secrets, unit};
 
 /// The file that holds everything.
 pub const JSON_FILE: &str = "results.json";
@@ -37,7 +36,8 @@ struct Header {
 }
 
 impl Results {
-    /// Reads a results file, or the one in a folder. Unknown keys are ignored.
+    /// Reads a results file, or the one in a folder. Unknown keys are ignored, and values of
+    /// `--env` are concealed.
     ///
     /// A folder without one may hold repeated runs of one build in `1/`, `2/` and so on. They are
     /// read as one, in which each run counts as a boot.
@@ -68,6 +68,7 @@ impl Results {
             _ => return Err(damaged("it has no \"schema\": 1".into())),
         }
         let mut results: Self = parse(text).map_err(damaged)?;
+        secrets::conceal_in_file(&mut results);
         results.check().map_err(damaged)?;
         for result in results.results.iter_mut().filter(|result| result.unit != unit::RATIO) {
             result.emulated |=
@@ -76,32 +77,11 @@ impl Results {
         Ok(results)
     }
 
-    /// Writes both files into a folder, which is made if need be. Each is replaced whole or not at
-    /// all, so a run can save after every suite.
-    pub fn save(&self, folder: &Path) -> Result<(), Error> {
-        self.check().map_err(Error::Invalid)?;
-        fs::create_dir_all(folder).map_err(|cause| Error::Write { path: folder.into(), cause })?;
-        for (name, text) in [(JSON_FILE, self.to_json() + "\n"), (CSV_FILE, self.to_csv())] {
-            let path = folder.join(name);
-            replace(folder, &path, &text).map_err(|cause| Error::Write { path, cause })?;
-        }
-        Ok(())
-    }
-
     /// The contents of `results.json`.
     pub fn to_json(&self) -> String {
         serde_json::to_string_pretty(&Document { schema: SCHEMA, kind: KIND, results: self })
             .expect("results have only string keys")
     }
-}
-
-fn replace(folder: &Path, path: &Path, text: &str) -> io::Result<()> {
-    let mut file =
-        tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
-    file.write_all(text.as_bytes())?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(())
 }
 
 fn decode(bytes: &[u8]) -> Result<&str, String> {

@@ -2,7 +2,7 @@
 //! Benchmark results: their format, their statistics and their comparison.
 //!
 //! ```
-//! use fclab_results::{Measurement, Results, Status, Suite, engine, unit};
+//! use fclab_results::{Folder, Measurement, Results, Status, Suite, engine, unit};
 //!
 //! let mut results = Results::default();
 //! results.host.cpu = "AMD EPYC 9B14".into();
@@ -13,7 +13,7 @@
 //! results.results.push(time.with_variant("pti=on"));
 //!
 //! let folder = tempfile::tempdir()?;
-//! results.save(folder.path())?; // results.json and results.csv
+//! Folder::claim(folder.path())?.save(&results)?; // results.json and results.csv
 //! assert_eq!(Results::load(folder.path())?, results);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
@@ -39,10 +39,13 @@
 mod compare;
 mod error;
 mod file;
+mod folder;
 mod likeness;
 mod measurement;
+mod permutation;
 mod rounds;
 mod run;
+mod secrets;
 pub mod stats;
 mod table;
 mod verdict;
@@ -50,6 +53,8 @@ mod verdict;
 pub use compare::{Change, Comparison, compare};
 pub use error::Error;
 pub use file::{CSV_FILE, JSON_FILE, MAX_FILE_BYTES};
-pub use measurement::{DEFAULT_VARIANT, Key, Measurement, Target, engine, unit};
+pub use folder::Folder;
+pub use measurement::{DEFAULT_VARIANT, Key, Measurement, Noise, Target, engine, unit};
 pub use run::{Guest, Host, Results, Status, Suite};
-pub use verdict::{ENOUGH_BOOTS, Estimate, Gate, Verdict};
+pub use secrets::{Secrets, quoted};
+pub use verdict::{DEFAULT_ROUNDS, ENOUGH_BOOTS, Estimate, Gate, Verdict};

@@ -79,6 +79,8 @@ pub(crate) fn remarks(old: &Results, new: &Results) -> Vec<String> {
         if let Some(new) = same {
             let whose = format!("in the {:?} guest on {}, the", old.variant, old.engine);
             remarks.extend(mitigations(&whose, &old.mitigations, &new.mitigations));
+            let [old, new] = [old, new].map(|it| it.pti.map(|on| if on { "on" } else { "off" }));
+            remarks.extend(differ(&format!("{whose} state of KPTI"), old, new));
         }
     }
     remarks

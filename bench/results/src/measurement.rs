@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, stats};
+use crate::{ENOUGH_BOOTS, Error, stats};
 
 /// The variant of a guest that was booted in the ordinary way, and of results without a guest.
 pub const DEFAULT_VARIANT: &str = "default";
@@ -54,6 +54,20 @@ pub mod unit {
     }
 }
 
+/// What makes a result differ between two boots of one build, and so what it takes to judge it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Noise {
+    /// Next to nothing: a count of ours that is known to repeat. One boot will do.
+    Slight,
+    /// Chance within the guest, as for a user's command. It takes several boots.
+    Guest,
+    /// The host's other work: a time, or a count of work that waits for a device. The two builds
+    /// must take turns. A kind of a later release also reads as this.
+    #[serde(other)]
+    Host,
+}
+
 /// A quantity, its samples and their summary.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -76,6 +90,9 @@ pub struct Measurement {
     /// Whether this is a count that repeats exactly, so that any rise is a regression.
     #[serde(default)]
     pub exact: bool,
+    /// What [`Self::noise`] gives, where the measurement itself says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub noise: Option<Noise>,
     /// Whether this is a rate or a gain, and no cost.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub higher_is_better: bool,
@@ -145,6 +162,7 @@ impl Measurement {
             unit: unit.into(),
             emulated: engine::is_emulated(engine) && unit::depends_on_speed(unit),
             exact: false,
+            noise: None,
             higher_is_better: false,
             median,
             ci95,
@@ -177,8 +195,31 @@ impl Measurement {
         self.boots = [self.boot_medians(), other.boot_medians()].concat();
         self.samples.extend(&other.samples);
         self.emulated |= other.emulated;
+        self.noise = Some(self.noise().max(other.noise()));
         self.exact &= other.exact && other.median == self.median;
         (self.median, self.ci95) = stats::summarize(&self.boots).unwrap_or_default();
+    }
+
+    /// What makes it vary. Where a file does not say, that follows from what was measured.
+    pub fn noise(&self) -> Noise {
+        self.noise.unwrap_or_else(|| match &*self.suite {
+            _ if self.exact => Noise::Slight,
+            _ if self.unit != unit::INSTRUCTIONS => Noise::Host,
+            "devices" if self.name.contains("/syscall") => Noise::Host,
+            "calls" | "control" | "devices" | "isolation" | "syscall-cost" => Noise::Slight,
+            _ => Noise::Guest,
+        })
+    }
+
+    /// Whether it can be judged only if the two builds take turns.
+    pub fn needs_turns(&self) -> bool {
+        !self.emulated && self.noise() == Noise::Host
+    }
+
+    /// Whether a comparison takes more rounds than the run that this is from.
+    pub fn needs_rounds(&self) -> bool {
+        let lacks_boots = self.boot_medians().len() < ENOUGH_BOOTS as usize;
+        self.needs_turns() || (self.noise() == Noise::Guest && lacks_boots)
     }
 
     /// One value for each boot.

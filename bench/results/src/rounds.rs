@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Repeated runs of one build, in numbered folders.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::Path;
 
-use crate::{Error, JSON_FILE, MAX_FILE_BYTES, Results, likeness};
+use crate::{Error, JSON_FILE, MAX_FILE_BYTES, Noise, Results, likeness};
 
 pub(crate) fn load(folder: &Path) -> Result<Results, Error> {
     let entries =
@@ -20,14 +21,13 @@ pub(crate) fn load(folder: &Path) -> Result<Results, Error> {
         return Err(damaged("its runs are beyond the limits of 1,000 and of 64 MiB in all".into()));
     }
 
-    let is_repeated = files.len() > 1;
+    let runs = files.iter().map(|(_, file)| Results::read(file.clone()));
+    let mut runs = runs.collect::<Result<Vec<_>, _>>()?;
+    if runs.len() > 1 {
+        count_as_one_boot_each(&mut runs);
+    }
     let mut all: Option<Results> = None;
-    for (number, file) in files {
-        let mut run = Results::read(file)?;
-        if is_repeated {
-            // The boots of one run share its minutes, and so whatever else the machine did in them.
-            run.results.iter_mut().for_each(|result| result.boots.clear());
-        }
+    for ((number, _), run) in files.iter().zip(runs) {
         let Some(all) = &mut all else {
             all = Some(run);
             continue;
@@ -43,6 +43,31 @@ pub(crate) fn load(folder: &Path) -> Result<Results, Error> {
             )));
         }
         all.add_boots(&run);
+        all.rounds.extend(run.rounds);
     }
     all.ok_or_else(|| damaged("it holds no run".into()))
+}
+
+/// The boots of one run share its minutes, and so whatever else the host did in them.
+fn count_as_one_boot_each(runs: &mut [Results]) {
+    let results = runs.iter().flat_map(|run| &run.results);
+    let feel_the_host: HashSet<_> =
+        results.filter(|it| it.noise() == Noise::Host).map(|it| it.key().to_string()).collect();
+    for run in runs {
+        (run.pairing, run.rounds) = (None, vec![run.host.date.clone()]);
+        let results = run.results.iter_mut();
+        results.filter(|it| feel_the_host.contains(&it.key().to_string())).for_each(|it| {
+            it.boots.clear();
+        });
+    }
+}
+
+/// Whether the two sides met the same host: each round of both began before the next of either.
+pub(crate) fn took_turns(old: &Results, new: &Results) -> bool {
+    let rounds: Vec<_> = old.rounds.iter().zip(&new.rounds).collect();
+    if rounds.is_empty() {
+        return old.pairing.is_some() && old.pairing == new.pairing;
+    }
+    // Dates in UTC sort as text.
+    rounds.windows(2).all(|it| it[0].0.max(it[0].1) <= it[1].0.min(it[1].1))
 }

@@ -17,6 +17,12 @@ pub struct Results {
     /// Whether the run took few samples, to be short.
     #[serde(default)]
     pub quick: bool,
+    /// A name that two runs share if their boots took turns, as those of `bench ab` do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pairing: Option<String>,
+    /// When each run began, if this is several that were read from numbered folders.
+    #[serde(skip)]
+    pub rounds: Vec<String>,
     /// How each suite ended. One that did not pass may still have results.
     #[serde(default)]
     pub suites: Vec<Suite>,
@@ -147,6 +153,11 @@ impl Results {
             Some(old) => *old = suite,
             None => self.suites.push(suite),
         }
+    }
+
+    /// Whether every suite came to its end.
+    pub fn is_whole(&self) -> bool {
+        !self.suites.iter().any(|suite| suite.status.is_failure())
     }
 
     /// Takes in another run of the same build on the same host, as further boots of each result. A

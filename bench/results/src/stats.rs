@@ -44,12 +44,6 @@ fn outside_interval(n: usize) -> usize {
     0
 }
 
-/// The range of the samples less a tenth at each end, if there are five or more.
-pub(crate) fn bulk(samples: &[f64]) -> Option<[f64; 2]> {
-    let (sorted, outside) = (sorted(samples), samples.len() / 10);
-    (sorted.len() >= 5).then(|| [sorted[outside], sorted[sorted.len() - 1 - outside]])
-}
-
 /// The 99% interval of the factor by which `new` exceeds `old`, unless there are too few values.
 ///
 /// It holds the factors that the Mann-Whitney test would not reject. All values must be positive.

@@ -1,12 +1,22 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Whether one result got worse.
+//! Whether results got worse.
 
 use std::fmt;
 
-use crate::{Measurement, stats, unit};
+use crate::permutation::{self, Subject};
+use crate::{Measurement, Noise, stats, unit};
 
 /// With fewer boots a side, not even a complete separation of the two is significant at 1%.
-pub const ENOUGH_BOOTS: usize = 5;
+pub const ENOUGH_BOOTS: u32 = 5;
+/// How many turns each side takes unless the user says otherwise. A busy host spoils some.
+pub const DEFAULT_ROUNDS: u32 = 10;
+
+/// For the whole comparison and both directions, so equal builds fail at most half as often.
+const SIGNIFICANCE: f64 = 0.01;
+/// Further boots are not tested, which bounds the work.
+const MOST_BOOTS: usize = 100;
+/// Keeps logarithms and ratios finite.
+const LEAST_VALUE: f64 = 1e-100;
 
 /// How large a change must be to count.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,6 +36,13 @@ impl Default for Gate {
     }
 }
 
+impl Gate {
+    /// The threshold that goes with a result's unit.
+    pub fn threshold_for(&self, result: &Measurement) -> f64 {
+        if unit::is_count(&result.unit) { self.count_threshold } else { self.threshold }
+    }
+}
+
 /// What the gate makes of a result. The order is that of interest to a reader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
@@ -36,7 +53,7 @@ pub enum Verdict {
     Failed,
     /// Better, beyond the noise and the threshold.
     Improved,
-    /// Beyond the threshold, but the noise could explain it, or is not known.
+    /// The noise could explain the change or hide one, or is not known.
     Inconclusive,
     /// Only in the old run.
     Removed,
@@ -46,6 +63,12 @@ pub enum Verdict {
     Unchanged,
     /// An emulated time, which is never judged.
     Emulated,
+}
+
+impl Verdict {
+    fn certain(is_worse: bool) -> Self {
+        if is_worse { Self::Regressed } else { Self::Improved }
+    }
 }
 
 impl fmt::Display for Verdict {
@@ -63,75 +86,109 @@ impl fmt::Display for Verdict {
     }
 }
 
-/// The ratio of new to old that a verdict on a time rests on.
+/// What the verdict on a noisy result rests on.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Estimate {
-    /// That of the boots' best samples, or with too few boots that of the medians.
+    /// New over old: of the geometric means of the boots, less the worst fifth of each side.
     pub ratio: f64,
-    /// The ratios that the noise allows.
+    /// The ratios that this result's noise allows, at 99%.
     pub interval: [f64; 2],
+    /// The chance that equal builds give any result of the comparison a change as clear.
+    pub p_value: f64,
 }
 
+/// A verdict on each pair of an old and a new result. `took_turns` is about the two runs.
 pub(crate) fn judge(
-    old: &Measurement,
-    new: &Measurement,
+    pairs: &[[&Measurement; 2]],
     gate: &Gate,
-) -> (Verdict, Option<Estimate>) {
-    if old.emulated || new.emulated {
-        return (Verdict::Emulated, None);
-    }
-    let moved = |threshold: f64| (new.median - old.median).abs() > threshold * old.median.abs();
-    let certain =
-        |rose| if rose == new.higher_is_better { Verdict::Improved } else { Verdict::Regressed };
-    let uncertain = |moved| if moved { Verdict::Inconclusive } else { Verdict::Unchanged };
+    took_turns: bool,
+) -> Vec<(Verdict, Option<Estimate>)> {
+    let evidence: Vec<_> = pairs.iter().map(|&pair| weigh(pair, gate, took_turns)).collect();
+    let subjects = evidence.iter().filter_map(|it| match it {
+        Evidence::Plain(_) => None,
+        Evidence::Noisy { subject, .. } => Some(subject),
+    });
+    let mut p_values = permutation::p_values(&subjects.collect::<Vec<_>>()).into_iter();
 
-    if unit::is_count(&new.unit) {
-        let moved = moved(if old.exact && new.exact { 0.0 } else { gate.count_threshold });
-        let apart = new.ci95[0] > old.ci95[1] || new.ci95[1] < old.ci95[0];
-        let is_certain = moved && (apart || (old.exact && new.exact));
-        return (
-            if is_certain { certain(new.median > old.median) } else { uncertain(moved) },
-            None,
-        );
-    }
-    let estimate = estimate(old, new);
-    let verdict = match estimate {
-        Some(Estimate { ratio, interval: [low, high] }) if (ratio - 1.0).abs() > gate.threshold => {
-            // A run has dozens of times, so an interval that only just misses 1 is common.
-            let margin = gate.threshold / 2.0;
-            let is_certain = low > 1.0 + margin || high < 1.0 - margin;
-            if is_certain { certain(ratio > 1.0) } else { Verdict::Inconclusive }
+    let conclude = |(evidence, [old, new]): (&Evidence, &[&Measurement; 2])| match evidence {
+        Evidence::Plain(verdict) => (*verdict, None),
+        Evidence::Noisy { subject, interval } => {
+            let (worse_by, p_value) = (subject.difference(), p_values.next().unwrap_or(1.0));
+            let threshold = gate.threshold_for(new);
+            let is_narrow = interval.iter().all(|it| it.ln().abs() <= (2.0 * threshold).ln_1p());
+            // The best times can stay as they were while the rest get worse.
+            let is_level = (new.median - old.median).abs() <= threshold * old.median;
+            let verdict = if p_value <= SIGNIFICANCE {
+                Verdict::certain(worse_by > 0.0)
+            } else if is_narrow && is_level && worse_by.abs() <= threshold.ln_1p() {
+                Verdict::Unchanged
+            } else {
+                Verdict::Inconclusive
+            };
+            let ratio = (worse_by * cost_sign(new)).exp();
+            (verdict, Some(Estimate { ratio, interval: *interval, p_value }))
         }
-        _ => uncertain(moved(gate.threshold)),
     };
-    (verdict, estimate)
+    evidence.iter().zip(pairs).map(conclude).collect()
 }
 
-fn estimate(old: &Measurement, new: &Measurement) -> Option<Estimate> {
-    let mut values = [old, new].into_iter().flat_map(|it| it.samples.iter().chain(&it.boots));
-    if !values.all(|&value| value > 0.0) {
+enum Evidence {
+    /// The pair needs no test, or allows none.
+    Plain(Verdict),
+    Noisy {
+        subject: Subject,
+        interval: [f64; 2],
+    },
+}
+
+fn weigh([old, new]: [&Measurement; 2], gate: &Gate, took_turns: bool) -> Evidence {
+    let (step, threshold) = (new.median - old.median, gate.threshold_for(new));
+    let certain = Verdict::certain(step * cost_sign(new) > 0.0);
+    let is_apart = new.ci95[0] > old.ci95[1] || new.ci95[1] < old.ci95[0];
+    let is_exact = old.exact && new.exact && unit::is_count(&new.unit);
+    let undecided = if step == 0.0 { Verdict::Unchanged } else { Verdict::Inconclusive };
+    Evidence::Plain(match old.noise().max(new.noise()) {
+        _ if old.emulated || new.emulated => Verdict::Emulated,
+        _ if is_exact && step != 0.0 => certain,
+        Noise::Slight if step.abs() <= threshold * old.median.abs() => Verdict::Unchanged,
+        Noise::Slight if is_apart => certain,
+        Noise::Slight => Verdict::Inconclusive,
+        // All boots of one run met the same host, so a run is one observation, however long it is.
+        Noise::Host if !took_turns => undecided,
+        Noise::Guest | Noise::Host => match noisy([old, new], threshold) {
+            Some(evidence) => return evidence,
+            None => undecided,
+        },
+    })
+}
+
+fn noisy([old, new]: [&Measurement; 2], threshold: f64) -> Option<Evidence> {
+    let sides = [old, new].map(value_of_each_boot);
+    let boots = sides[0].len().min(sides[1].len()).min(MOST_BOOTS);
+    let sides = sides.each_ref().map(|values| &values[..boots]);
+    if boots < ENOUGH_BOOTS as usize || !sides.concat().iter().all(|&value| value >= LEAST_VALUE) {
         return None;
     }
-    let (ratio, interval) = if old.boots.len().min(new.boots.len()) >= ENOUGH_BOOTS {
-        let [old, new] = [old, new].map(best_of_each_boot);
-        (stats::median(&new)? / stats::median(&old)?, stats::ratio_interval(&old, &new)?)
-    } else {
-        // Many samples of one boot pin down that boot's median, and say nothing of the next one's.
-        // So their whole width counts as noise, however many there are.
-        let [before, after] = [stats::bulk(&old.samples)?, stats::bulk(&new.samples)?];
-        (new.median / old.median, [after[0] / before[1], after[1] / before[0]])
-    };
-    (ratio.is_finite() && interval[1].is_finite()).then_some(Estimate { ratio, interval })
+    let costs = sides.map(|it| Vec::from_iter(it.iter().map(|value| value.ln() * cost_sign(new))));
+    Some(Evidence::Noisy {
+        subject: Subject::new(&costs[0], &costs[1], threshold.ln_1p()),
+        interval: stats::ratio_interval(sides[0], sides[1])?,
+    })
+}
+
+fn cost_sign(result: &Measurement) -> f64 {
+    if result.higher_is_better { -1.0 } else { 1.0 }
 }
 
 /// A host's other work only ever slows a sample down. On a busy one the median of a boot varies by
-/// a factor of two, and its best sample by a tenth.
-fn best_of_each_boot(result: &Measurement) -> Vec<f64> {
-    let (samples, boots) = (result.samples.len(), result.boots.len());
-    // A ratio errs both ways, and boots of unequal length cannot be told apart in the samples.
-    if result.unit == unit::RATIO || samples % boots != 0 {
-        return result.boots.clone();
+/// a factor of two, and its best time by a tenth. Counts, sizes and ratios err both ways.
+fn value_of_each_boot(result: &Measurement) -> Vec<f64> {
+    let (samples, boots) = (result.samples.len(), result.boot_medians().len());
+    let is_time = unit::depends_on_speed(&result.unit) && result.unit != unit::RATIO;
+    // Boots of unequal length cannot be told apart in the samples.
+    if !is_time || samples % boots != 0 {
+        return result.boot_medians().into();
     }
     let better = if result.higher_is_better { f64::max } else { f64::min };
     let boots = result.samples.chunks(samples / boots);

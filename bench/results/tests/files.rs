@@ -7,7 +7,7 @@
 use std::fs;
 use std::path::Path;
 
-use fclab_results::{MAX_FILE_BYTES, Measurement, Results, Status, Suite};
+use fclab_results::{Folder, MAX_FILE_BYTES, Measurement, Results, Secrets, Status, Suite};
 use serde_json::{Value, json};
 
 const FILE: &str = include_str!("data/schema-1.json");
@@ -106,10 +106,11 @@ fn a_time_from_an_emulator_is_emulated_whatever_the_file_says() {
 #[test]
 fn results_that_could_not_be_read_back_do_not_replace_good_ones() {
     let (folder, good) = (tempfile::tempdir().unwrap(), load(FILE).unwrap());
-    good.save(folder.path()).unwrap();
+    let files = Folder::claim(folder.path()).unwrap();
+    files.save(&good).unwrap();
     let mut bad = good.clone();
     bad.results[0].samples.push(f64::NAN);
-    assert!(bad.save(folder.path()).is_err());
+    assert!(files.save(&bad).is_err());
     assert_eq!(Results::load(folder.path()).unwrap(), good);
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
 }
@@ -136,13 +137,65 @@ fn numbered_runs_are_read_as_boots_if_they_are_of_one_build() {
         let mut result = Measurement::new("s", "n", "host", "ns", vec![time - 1.0]).unwrap();
         result.add_boots(&Measurement::new("s", "n", "host", "ns", vec![time + 1.0]).unwrap());
         run.results = vec![result];
-        run.save(&folder.path().join(number.to_string())).unwrap();
+        Folder::claim(&folder.path().join(number.to_string())).unwrap().save(&run).unwrap();
     }
     let all = &Results::load(folder.path()).unwrap().results[0];
     assert_eq!((&*all.boots, all.median, all.samples.len()), (&[10.0, 30.0, 20.0][..], 20.0, 6));
 
     run.host.commit = Some("other".into());
-    run.save(&folder.path().join("11")).unwrap();
+    Folder::claim(&folder.path().join("11")).unwrap().save(&run).unwrap();
     let message = Results::load(folder.path()).unwrap_err().to_string();
     assert!(message.contains("run 11 is unlike the first: the commit was none"), "{message}");
+}
+
+#[test]
+fn no_run_that_ends_early_displaces_the_last_whole_one() {
+    let (folder, whole) = (tempfile::tempdir().unwrap(), load(FILE).unwrap());
+    let run = |results: &Results| {
+        let files = Folder::claim(folder.path()).unwrap();
+        assert!(Folder::claim(folder.path()).unwrap_err().to_string().contains("in use"));
+        files.set_aside().and_then(|()| files.save(results)).unwrap();
+    };
+    let stored = |name| Results::load(&folder.path().join(name)).unwrap();
+    let mut partial = whole.clone();
+    partial.set_suite(Suite::new("vmm", Status::Interrupted));
+    let mut failed = partial.clone();
+    failed.results.clear();
+
+    [&whole, &failed, &partial, &failed, &Results::default(), &failed].into_iter().for_each(run);
+    assert_eq!(stored("results.json"), failed);
+    assert_eq!(stored("results.json.fclab-partial"), partial);
+    assert_eq!(stored("results.json.fclab-old"), whole);
+    let csv = fs::read_to_string(folder.path().join("results.csv.fclab-old")).unwrap();
+    assert_eq!(csv, whole.to_csv());
+}
+
+#[test]
+fn a_command_line_is_recorded_without_the_values_of_env() {
+    let words = ["fclab", "--env", "A=1", "--env=B=it's a key", "--env", "C", "--", "x", "hunter2"];
+    let secrets = Secrets::new([("A", "1"), ("B", "it's a key"), ("C", "hunter2\nsecond line")]);
+    assert_eq!(
+        secrets.command_line(&words.map(String::from)),
+        "fclab --env 'A=***' '--env=B=***' --env 'C=***' -- x '***'"
+    );
+    assert_eq!(secrets.conceal("A=1, status 1: second line"), "A=***, status 1: ***");
+}
+
+#[test]
+fn a_file_that_has_values_of_env_is_read_without_them() {
+    for options in [
+        "--env K=hunter2",
+        "--env=K=hunter2",
+        r"--env 'K=a'\''s hunter2'",
+        "--env K",
+        "--env 'K=hunter2",
+    ] {
+        let results = load(edited(|file| {
+            file["host"]["command"] = json!(format!("fclab bench run {options} -o out"));
+            file["suites"][0] = json!({"name": "calls", "status": "failed", "reason": "hunter2?"});
+        }));
+        let results = results.unwrap();
+        assert!(!results.to_json().contains("hunter2"), "{options}");
+        assert_eq!(results.results, load(FILE).unwrap().results);
+    }
 }

@@ -1,40 +1,16 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! The gate, on stored measurements.
-//!
-//! `data/busy-host.json` has 21 runs in a row of the host's part of `isolation/work`, with `--quick`:
-//! for each name, ten times in ns from each of five processes. The host had two cores, KVM on PVM,
-//! and a load of 4 to 6.
+//! The gate's rules. `noise.rs` has its false alarms and its power.
 
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
-use fclab_results::{Comparison, Gate, Measurement, Results, Status, Suite, Verdict, compare};
-
-type Run = BTreeMap<String, Vec<Vec<f64>>>;
-
-fn busy_host() -> Vec<Run> {
-    serde_json::from_str(include_str!("data/busy-host.json")).unwrap()
-}
+use fclab_results::{
+    Comparison, Folder, Gate, Measurement, Noise, Results, Status, Suite, Verdict, compare,
+};
 
 fn real() -> Results {
     Results::load(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/schema-1.json")).unwrap()
-}
-
-/// The virtines' times are multiplied by `factor`.
-fn results(run: &Run, factor: f64) -> Results {
-    let mut results = Results::default();
-    for (name, boots) in run {
-        let factor = if name.contains("virtine") { factor } else { 1.0 };
-        for boot in boots {
-            let samples = boot.iter().map(|sample| sample * factor).collect();
-            let mut one = Results::default();
-            one.results.push(Measurement::new("isolation", name, "host", "ns", samples).unwrap());
-            results.add_boots(&one);
-        }
-    }
-    results
 }
 
 fn judged<'a>(old: &'a Results, new: &'a Results) -> Comparison<'a> {
@@ -58,35 +34,30 @@ fn changed(chosen: impl Fn(&Measurement) -> bool, change: impl Fn(f64) -> f64) -
     results
 }
 
-/// The verdict on one result, given as its boots' samples.
-fn verdict(unit: &str, is_gain: bool, sides: [Vec<Vec<f64>>; 2]) -> Verdict {
-    let [old, new] = sides.map(|boots| {
-        let mut results = results(&[("one".into(), boots)].into(), 1.0);
-        (results.results[0].unit, results.results[0].higher_is_better) = (unit.into(), is_gain);
-        results
-    });
+/// A run of one result, given as its boots' samples.
+fn run(unit: &str, boots: &[Vec<f64>]) -> Results {
+    let mut results = Results::default();
+    for boot in boots {
+        let mut one = Results::default();
+        one.results.push(Measurement::new("mine", "one", "kvm", unit, boot.clone()).unwrap());
+        results.add_boots(&one);
+    }
+    results
+}
+
+/// The verdict on it, after `edit` of both runs.
+fn verdict(unit: &str, sides: [[f64; 5]; 2], edit: fn(&mut Results)) -> Verdict {
+    let [mut old, mut new] = sides.map(|boots| run(unit, &boots.map(|it| vec![it; 1000])));
+    [&mut old, &mut new].into_iter().for_each(edit);
     judged(&old, &new).changes[0].verdict
 }
 
-#[test]
-fn twenty_comparisons_of_a_busy_host_with_itself_raise_no_alarm() {
-    let runs: Vec<_> = busy_host().iter().map(|run| results(run, 1.0)).collect();
-    let alarms: Vec<_> = runs.windows(2).map(|pair| regressions(&pair[0], &pair[1])).collect();
-    assert_eq!(alarms, vec![Vec::<String>::new(); 20]);
+fn pair(run: &mut Results) {
+    run.pairing = Some("one".into());
 }
 
-#[test]
-fn a_fifth_more_in_the_virtines_times_is_mostly_caught_even_there_and_always_shown() {
-    let mut caught = 0;
-    for pair in busy_host().windows(2) {
-        let (old, new) = (results(&pair[0], 1.0), results(&pair[1], 1.2));
-        let names = regressions(&old, &new);
-        assert!(names.iter().all(|name| name.contains("virtine")), "{names:?}");
-        assert!(!names.is_empty() || judged(&old, &new).count(Verdict::Inconclusive) > 0);
-        caught += usize::from(!names.is_empty());
-    }
-    assert!(caught >= 17, "{caught} of 20");
-}
+const OLD: [f64; 5] = [100.0, 101.0, 99.0, 100.0, 102.0];
+const SLOWER: [f64; 5] = [120.0, 121.0, 119.0, 120.0, 122.0];
 
 #[test]
 fn three_instructions_more_in_a_fastcall_are_caught_and_named() {
@@ -112,26 +83,53 @@ fn a_count_that_varies_has_a_threshold_and_an_emulated_time_is_never_judged() {
 }
 
 #[test]
-fn the_boot_is_the_unit_of_the_statistics() {
-    let boots = |times: [f64; 5]| times.map(|time| vec![time; 1000]).to_vec();
-    let old = || boots([100.0, 101.0, 99.0, 100.0, 102.0]);
-    let of = |new| verdict("ns", false, [old(), boots(new)]);
-    assert_eq!(of([120.0, 121.0, 119.0, 120.0, 122.0]), Verdict::Regressed);
+fn the_boot_is_the_unit_of_runs_that_took_turns() {
+    let of = |new| verdict("ns", [OLD, new], pair);
+    assert_eq!(of(SLOWER), Verdict::Regressed);
     assert_eq!(of([107.0, 108.0, 107.0, 108.0, 107.0]), Verdict::Unchanged);
     // Five thousand samples a side would settle this, if they were independent.
     assert_eq!(of([120.0, 121.0, 100.0, 120.0, 122.0]), Verdict::Inconclusive);
-    assert_eq!(verdict("MB/s", true, [old(), boots([80.0; 5])]), Verdict::Regressed);
-    assert_eq!(verdict("MB/s", true, [old(), boots([120.0; 5])]), Verdict::Improved);
+    // So much noise could hide a slowdown.
+    assert_eq!(of([80.0, 100.0, 100.0, 120.0, 150.0]), Verdict::Inconclusive);
+
+    let gain = |run: &mut Results| {
+        pair(run);
+        run.results[0].higher_is_better = true;
+    };
+    assert_eq!(verdict("MB/s", [SLOWER, OLD], gain), Verdict::Regressed);
+    assert_eq!(verdict("MB/s", [OLD, SLOWER], gain), Verdict::Improved);
 }
 
 #[test]
-fn one_boot_is_judged_by_the_width_of_its_samples_and_one_sample_not_at_all() {
-    let boot =
-        |least: f64, step: f64| vec![(0..100).map(|it| least + f64::from(it) * step).collect()];
-    assert_eq!(verdict("ns", false, [boot(100.0, 0.02), boot(120.0, 0.02)]), Verdict::Regressed);
-    assert_eq!(verdict("ns", false, [boot(100.0, 0.3), boot(120.0, 0.3)]), Verdict::Inconclusive);
-    assert_eq!(verdict("ns", false, [vec![vec![1.0]], vec![vec![9.0]]]), Verdict::Inconclusive);
-    assert_eq!(verdict("count", false, [vec![vec![0.0]], vec![vec![1.0]]]), Verdict::Regressed);
+fn separate_runs_decide_only_what_the_host_has_no_part_in() {
+    assert_eq!(verdict("ns", [OLD, SLOWER], |_| {}), Verdict::Inconclusive);
+    assert_eq!(verdict("instructions", [OLD, SLOWER], |_| {}), Verdict::Regressed);
+    let on_device = |run: &mut Results| run.results[0].noise = Some(Noise::Host);
+    assert_eq!(verdict("instructions", [OLD, SLOWER], on_device), Verdict::Inconclusive);
+
+    // One boot says nothing of how a user's command varies.
+    let [old, new] = [100.0, 120.0].map(|count| run("instructions", &[vec![count; 5]]));
+    assert_eq!(judged(&old, &new).changes[0].verdict, Verdict::Inconclusive);
+}
+
+#[test]
+fn numbered_runs_are_rounds_only_if_their_dates_take_turns() {
+    let of = |minutes: [[u32; 5]; 2]| {
+        let folder = tempfile::tempdir().unwrap();
+        let [old, new] = [0, 1].map(|side| {
+            let side_folder = folder.path().join(side.to_string());
+            for (round, time) in [OLD, SLOWER][side].into_iter().enumerate() {
+                let mut run = run("ns", &[vec![time]]);
+                run.host.date = format!("2026-01-01T00:{:02}:00Z", minutes[side][round]);
+                let files = Folder::claim(&side_folder.join((round + 1).to_string()));
+                files.unwrap().save(&run).unwrap();
+            }
+            Results::load(&side_folder).unwrap()
+        });
+        judged(&old, &new).changes[0].verdict
+    };
+    assert_eq!(of([[0, 3, 4, 7, 8], [1, 2, 5, 6, 9]]), Verdict::Regressed);
+    assert_eq!(of([[0, 1, 2, 3, 4], [5, 6, 7, 8, 9]]), Verdict::Inconclusive);
 }
 
 #[test]

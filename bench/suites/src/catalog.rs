@@ -7,9 +7,8 @@ use std::path::Path;
 
 use fclab_lab::text::printable;
 
-use crate::Settings;
 use crate::error::{Error, Result};
-use crate::step::Step;
+use crate::step::{STOCK, Step};
 use crate::suites::user::{self, UserSuite};
 use crate::suites::{
     boot, calls, control, devices, exit, faults, isolation, kernel_loop, probe, start_up,
@@ -17,6 +16,7 @@ use crate::suites::{
 };
 use crate::targets::Judge;
 use crate::worker::Meter;
+use crate::{Settings, unapplied};
 
 /// In the order in which they run.
 pub const PARTS: &[&Part] = &[
@@ -46,6 +46,8 @@ pub struct Part {
     /// Whether `--quick` leaves it out, unless it is named.
     pub is_slow: bool,
     pub steps: fn(&Settings) -> Vec<Step>,
+    /// Whether its guests get a guest option, such as `--disk`.
+    pub applies: fn(&str) -> bool,
     /// What a worker does with the arguments that a step gives it.
     pub work: fn(&mut Meter, &[&str]) -> Result,
     /// Sets targets on the suite's results, once all steps have run.
@@ -59,6 +61,7 @@ impl Part {
         about: "",
         is_slow: false,
         steps: |_| Vec::new(),
+        applies: |_| true,
         work: |_, _| Err(Error::Usage("this benchmark has no worker".into())),
         judge: |_| {},
     };
@@ -89,6 +92,8 @@ pub struct Selection {
 pub struct Planned {
     pub name: String,
     pub parts: Vec<(&'static Part, Vec<Step>)>,
+    /// What was asked for and is left out, and why.
+    pub omissions: Vec<String>,
 }
 
 impl Planned {
@@ -112,8 +117,13 @@ impl Selection {
     }
 
     /// Adds the suite `command`, which measures one guest command under the name `label`.
-    pub fn add_command(&mut self, label: Option<&str>, command: &[OsString]) -> Result {
-        self.add_user(UserSuite::of_command(label, command)?)
+    pub fn add_command(
+        &mut self,
+        label: Option<&str>,
+        command: &[OsString],
+        settings: &Settings,
+    ) -> Result {
+        self.add_user(UserSuite::of_command(label, command, &settings.secrets())?)
     }
 
     fn add_user(&mut self, suite: UserSuite) -> Result {
@@ -146,27 +156,38 @@ impl Selection {
             is_named(part.path) || (is_implied && !(part.is_slow && settings.quick))
         });
         let own = own.map(|part| (part.suite(), part, (part.steps)(settings)));
-        let users = self.users.iter().map(|it| (&*it.name, &user::PART, it.steps()));
+        let users = self.users.iter().map(|it| (&*it.name, &user::PART, it.steps(settings)));
 
         let mut suites: Vec<Planned> = Vec::new();
         for (name, part, mut steps) in own.chain(users) {
+            let names_stock =
+                part.path == user::PART.path && steps.iter().any(|it| it.variant == STOCK);
+            let omission = "the variant stock, which only `bench run --stock` measures";
+            let omissions =
+                Vec::from_iter((names_stock && !settings.stock).then(|| omission.into()));
             steps.retain(|step| step.is_wanted(settings) && keep(step));
             match suites.iter_mut().find(|suite| suite.name == name) {
                 _ if steps.is_empty() => {}
                 Some(suite) => suite.parts.push((part, steps)),
-                None => suites.push(Planned { name: name.into(), parts: vec![(part, steps)] }),
+                None => suites.push(Planned {
+                    name: name.into(),
+                    parts: vec![(part, steps)],
+                    omissions,
+                }),
             }
         }
         let is_planned = |name: &&String| {
             let mut parts = suites.iter().flat_map(|suite| &suite.parts);
             parts.any(|(part, _)| part.path == *name || part.suite() == *name)
         };
-        match self.names.iter().find(|name| !is_planned(name)) {
-            Some(name) => Err(Error::Usage(format!(
+        let idle = self.names.iter().find(|name| !is_planned(name)).map(String::as_str);
+        if let Some(name) = idle.or(suites.is_empty().then_some("the run")) {
+            return Err(Error::Usage(format!(
                 "{name} has nothing to measure here: --icount leaves times out, --no-counts \
-                 counts, and `bench ab` all that needs no guest"
-            ))),
-            None => Ok(suites),
+                 counts, --quick slow parts that are not named, and `bench ab` all that needs no guest"
+            )));
         }
+        unapplied::check(settings, &mut suites)?;
+        Ok(suites)
     }
 }

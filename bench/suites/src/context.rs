@@ -2,22 +2,17 @@
 
 //! What a step can do: boot guests, run workers, and record results.
 
-use std::time::Duration;
-
-use fclab_image::Cache;
 use fclab_lab::text::printable;
-use fclab_lab::{Engine, Exit, GuestCommand, OWN_EXECUTABLE, Plan, QemuCpu, Vm, VmOptions};
-use fclab_results::{DEFAULT_VARIANT, Guest, Measurement, engine, unit};
+use fclab_lab::{Engine, Exit, GuestCommand, OWN_EXECUTABLE, Plan, Vm, VmOptions};
+use fclab_results::{Guest, Measurement, engine, unit};
 
 use crate::catalog::Part;
-use crate::error::{Doing, Error, Result};
-use crate::step::{Boot, STOCK, Task};
-use crate::worker::{self, Message, Mode};
-use crate::{Settings, process};
+use crate::error::{Error, Result};
+use crate::leftovers::{self, Scratch};
+use crate::step::{Boot, Task};
+use crate::worker::{self, CRITERION_HOME, Message, Mode};
+use crate::{Settings, process, variant};
 
-/// Random addresses change how many page tables a process has, and where hashes put things.
-const REPEATABLE: &str = "nokaslr norandmaps";
-const BOOT_LIMIT: Duration = Duration::from_secs(30 * 60);
 /// How much of a failed worker's stderr is kept.
 const LAST_WORDS: usize = 5;
 
@@ -42,28 +37,7 @@ impl Context<'_> {
 
     /// The user's options, with `boot` on top.
     pub fn options(&self, boot: &Boot) -> Result<VmOptions> {
-        let mut options = self.settings.vm.clone();
-        options.engine = boot.engine.or(options.engine);
-        options.icount = boot.mode == Mode::Count;
-        if options.icount {
-            (options.engine, options.qemu_cpu) = (Some(Engine::Qemu), QemuCpu::Fixed);
-            (options.cpus, options.outer_cpus) = (None, 1);
-            options.append.insert(0, REPEATABLE.into());
-        }
-        match &*boot.variant {
-            DEFAULT_VARIANT => {}
-            STOCK => {
-                options.kernel = Some(Cache::locate()?.stock_kernel(None)?.bzimage());
-                options.modules.clear();
-                options.kconfig.clear();
-            }
-            arguments => options.append.push(arguments.into()),
-        }
-        options.append.push(boot.append.into());
-        // Nothing else ends a guest that hangs while it counts.
-        options.timeout = options.timeout.or(Some(BOOT_LIMIT));
-        options.artifacts = options.artifacts.map(|it| it.join(format!("{:03}", self.number)));
-        Ok(options)
+        self.settings.options(boot, self.number)
     }
 
     /// The options of an ordinary guest of our own VMM.
@@ -75,7 +49,7 @@ impl Context<'_> {
     }
 
     pub fn boot(&self, options: &VmOptions) -> Result<Vm> {
-        Ok(Vm::boot(Plan::new(options)?)?)
+        boot(options)
     }
 
     /// Runs a worker for each task in the guest, and records what they report. A task that fails
@@ -87,8 +61,16 @@ impl Context<'_> {
             let output = vm.output(&GuestCommand::new(argv).envs(self.settings.env.clone()))?;
             self.take(vm.info().engine.name(), &output.stdout)?;
             if output.exit != Exit::Code(0) {
-                outcome = outcome.and(Err(failed(&format!("{:?}", output.exit), &output.stderr)));
+                outcome =
+                    outcome.and(Err(self.failure(&format!("{:?}", output.exit), &output.stderr)));
             }
+        }
+        // `mitigations=off` overrules it, and a kernel may be built without.
+        let wants_kpti = variant::words(self.variant).any(|word| word == "pti=on");
+        if wants_kpti && self.guests.iter().any(|guest| guest.pti == Some(false)) {
+            (self.results, self.guests) = Default::default();
+            let reason = format!("the variant {}, since its guest has KPTI off", self.variant);
+            return outcome.and(Err(Error::Unavailable(printable(reason))));
         }
         outcome
     }
@@ -98,14 +80,21 @@ impl Context<'_> {
         let mut outcome = Ok(());
         for task in tasks {
             let mut worker = process::fclab()?;
-            let output =
-                worker.args(self.arguments(Mode::Time, task)).output().doing("start a worker")?;
+            // A worker that a signal ends removes nothing itself.
+            let (files, estimates) = (Scratch::new()?, Scratch::in_memory()?);
+            worker.env("TMPDIR", files.path()).env(CRITERION_HOME, estimates.path());
+            let output = process::output(worker.args(self.arguments(Mode::Time, task)))?;
             self.take(engine::HOST, &output.stdout)?;
             if !output.status.success() {
-                outcome = outcome.and(Err(failed(&output.status.to_string(), &output.stderr)));
+                outcome =
+                    outcome.and(Err(self.failure(&output.status.to_string(), &output.stderr)));
             }
         }
         outcome
+    }
+
+    fn failure(&self, how: &str, stderr: &[u8]) -> Error {
+        failed(how, self.settings.secrets().conceal(&String::from_utf8_lossy(stderr)).as_bytes())
     }
 
     fn arguments(&self, mode: Mode, task: &Task) -> Vec<String> {
@@ -119,12 +108,14 @@ impl Context<'_> {
                 Message::System(_) if engine == engine::HOST => {}
                 Message::System(mut guest) => {
                     (guest.engine, guest.variant) = (engine.into(), self.variant.into());
+                    guest.arguments = self.settings.secrets().conceal(&guest.arguments);
                     self.guests.push(guest);
                 }
                 Message::Omission(reason) => self.omissions.push(printable(reason)),
                 Message::Result(it) => {
                     let result = self.record(&it.name, engine, &it.unit, it.samples)?;
                     (result.exact, result.higher_is_better) = (it.is_exact, it.is_gain);
+                    result.noise = it.noise;
                 }
             }
         }
@@ -145,6 +136,16 @@ impl Context<'_> {
         self.results.push(result.with_variant(self.variant));
         Ok(&mut self.results[place])
     }
+}
+
+/// Boots a guest, which ends if the run is abandoned.
+pub fn boot(options: &VmOptions) -> Result<Vm> {
+    let vm = leftovers::undisturbed(|| {
+        let vm = Vm::start(Plan::new(options)?)?;
+        leftovers::note_guest(vm.info().name);
+        Ok::<_, Error>(vm)
+    })?;
+    Ok(vm.await_boot().map(|_| vm)?)
 }
 
 /// The error for a process that ended as `how` says.

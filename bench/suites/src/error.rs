@@ -45,6 +45,9 @@ impl Error {
         match self {
             Self::UnknownSuite(_) | Self::SuiteFile { .. } | Self::Usage(_) => true,
             Self::Lab(error) => error.is_usage(),
+            Self::Results(fclab_results::Error::Write(error)) => {
+                error.cause.kind() == io::ErrorKind::ResourceBusy
+            }
             _ => false,
         }
     }

@@ -27,10 +27,11 @@ pub fn host(settings: &Settings) -> Host {
     host.qemu_cpu = settings.counts.then(|| QemuCpu::Fixed.model(&settings.vm.cpu_features));
     host.fclab = env!("CARGO_PKG_VERSION").into();
     let named = env::var("FCLAB_COMMIT").ok().filter(|commit| !commit.is_empty());
-    host.commit = named.or_else(|| commit(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")));
+    host.commit = named.or_else(own_commit);
     host.date = line_of(process::bound("date").args(["-u", "+%FT%TZ"])).unwrap_or_default();
-    let words = env::args_os().skip(1).map(|word| quoted(&word.to_string_lossy()));
-    host.command = ["fclab".into()].into_iter().chain(words).collect::<Vec<_>>().join(" ");
+    let words = env::args_os().skip(1).map(|word| word.to_string_lossy().into());
+    let words: Vec<_> = ["fclab".into()].into_iter().chain(words).collect();
+    host.command = settings.secrets().command_line(&words);
     if let Some(kernel) = &settings.vm.kernel {
         host.notes.insert("guest kernel".into(), kernel.display().to_string());
         host.notes.extend(commit(kernel).map(|it| ("guest kernel's commit".into(), it)));
@@ -46,16 +47,6 @@ pub fn system() -> Guest {
     system.mitigations = mitigations();
     system.pti = Some(has_flag("pti"));
     system
-}
-
-/// A word as a shell would take it.
-pub fn quoted(word: &str) -> String {
-    let is_plain = |it: char| it.is_alphanumeric() || "-_=+./:,@".contains(it);
-    if !word.is_empty() && word.chars().all(is_plain) {
-        word.into()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
-    }
 }
 
 fn text(path: impl AsRef<Path>) -> String {
@@ -107,6 +98,17 @@ fn kvm() -> Option<&'static str> {
     } else {
         "unknown"
     })
+}
+
+/// That of the checkout which this program was built in, unless its sources have changed since.
+fn own_commit() -> Option<String> {
+    let top = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let modified = |path: &Path| fs::metadata(path).and_then(|it| it.modified()).ok();
+    let built = modified("/proc/self/exe".as_ref())?;
+    let sources = ["ls-files", "--", "Cargo.lock", "guest-kernel", "*/src/*"];
+    let sources = line_of(process::bound("git").arg("-C").arg(&top).args(sources))?;
+    let is_current = sources.lines().all(|file| modified(&top.join(file)) <= Some(built));
+    commit(&top).filter(|_| is_current)
 }
 
 /// The commit of the Git checkout whose top is `folder`.

@@ -3,7 +3,7 @@
 //! Other processes on the host.
 
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::time::Instant;
 use std::{env, fs};
 
@@ -11,6 +11,7 @@ use rustix::process::{Signal, set_parent_process_death_signal};
 
 use crate::context::failed;
 use crate::error::{Doing, Error, Result};
+use crate::leftovers;
 
 /// This very program, even if a build has replaced its file since.
 pub fn fclab() -> Result<Command> {
@@ -28,10 +29,18 @@ pub fn bound(program: &str) -> Command {
     command
 }
 
+/// Runs a command, which ends if the run is abandoned.
+pub fn output(command: &mut Command) -> Result<Output> {
+    let what = format!("run {:?}", command.get_program());
+    command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    let child = leftovers::undisturbed(|| command.spawn().inspect(leftovers::note_child));
+    child.and_then(|child| child.wait_with_output()).doing(&what)
+}
+
 /// Runs a command that must succeed. Gives its stdout and its time in nanoseconds.
 pub fn timed(command: &mut Command) -> Result<(Vec<u8>, f64)> {
     let started = Instant::now();
-    let output = command.output().doing(&format!("run {command:?}"))?;
+    let output = output(command)?;
     if !output.status.success() {
         return Err(failed(&output.status.to_string(), &output.stderr));
     }

@@ -2,22 +2,23 @@
 
 //! Runs the steps, and saves the results after each.
 
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process;
 
 use fclab_image::Cache;
 use fclab_lab::text::{notice, printable, stderr_line};
 use fclab_lab::{Engine, Plan};
-use fclab_results::{Results, Status, Suite};
+use fclab_results::{Folder, Results, Status, Suite};
 
 use crate::catalog::{Part, Planned};
 use crate::context::Context;
 use crate::error::{Error, Result};
+use crate::leftovers::undisturbed;
 use crate::step::{STOCK, Step};
 use crate::targets::Judge;
-use crate::{Selection, Settings, facts};
+use crate::{Selection, Settings, facts, variant};
 
-/// The processes that share a host's step. Times differ more between processes than within one.
-const HOST_PROCESSES: u32 = 5;
 /// What a comparison of kernels runs unless it is told otherwise.
 const KERNEL_SUITES: [&str; 3] = ["calls", "control", "syscall-cost"];
 
@@ -26,32 +27,54 @@ const KERNEL_SUITES: [&str; 3] = ["calls", "control", "syscall-cost"];
 /// A suite that fails is recorded as failed, and is no error here. Until a suite has ended, the
 /// saved results call it interrupted, so they are true however this process ends.
 pub fn run(selection: &Selection, settings: &Settings, folder: &Path) -> Result<Results> {
-    let suites = selection.plan(settings, |_| true, |_| true)?;
-    let mut sides = [Side::new("", prepared(settings)?, &suites, Some(folder.into()))?];
-    run_suites(&suites, &mut sides)?;
+    let mut suites = selection.plan(settings, |_| true, |_| true)?;
+    if !settings.earlier.is_empty() {
+        keep_undecided(&mut suites, &settings.earlier);
+    }
+    let mut sides = [Side::new("", prepared(settings)?, &suites, Some(folder))?];
+    run_suites(&suites, &mut sides, || Ok(()))?;
     let [side] = sides;
     Ok(side.results)
 }
 
 /// Runs the selection on two kernels, whose boots take turns. With a `folder`, the results are
-/// saved in its `old` and `new`.
+/// saved in its `old` and `new`. `on_start` is called once nothing can be refused any more.
 pub fn compare_kernels(
     selection: &Selection,
     settings: &Settings,
     kernels: [&Path; 2],
     folder: Option<&Path>,
+    on_start: impl FnOnce() -> Result,
 ) -> Result<[Results; 2]> {
     let is_default = |part: &Part| KERNEL_SUITES.contains(&part.suite());
-    let suites = selection.plan(settings, is_default, |step| !step.is_on_host)?;
-    let settings = prepared(settings)?;
+    let mut settings = settings.clone();
+    settings.vm.kernel = Some(kernels[0].into());
+    let suites = selection.plan(&settings, is_default, |step| !step.is_on_host)?;
+    let settings = prepared(&settings)?;
     let side = |name, kernel: &Path| {
         let mut settings = settings.clone();
         settings.vm.kernel = Some(kernel.into());
-        Side::new(name, settings, &suites, folder.map(|folder| folder.join(name)))
+        Side::new(name, settings, &suites, folder.map(|folder| folder.join(name)).as_deref())
     };
     let mut sides = [side("old", kernels[0])?, side("new", kernels[1])?];
-    run_suites(&suites, &mut sides)?;
+    let pairing = format!("{}/{}", sides[0].results.host.date, process::id());
+    sides.iter_mut().for_each(|side| side.results.pairing = Some(pairing.clone()));
+    run_suites(&suites, &mut sides, on_start)?;
     Ok(sides.map(|side| side.results))
+}
+
+/// Leaves out the steps whose results are settled by one round, or are never judged.
+fn keep_undecided(suites: &mut Vec<Planned>, earlier: &[Results]) {
+    suites.retain_mut(|suite| {
+        let results = earlier.iter().flat_map(|run| &run.results);
+        let open: Vec<_> =
+            results.filter(|it| it.suite == suite.name && it.needs_rounds()).collect();
+        suite.parts.retain_mut(|(_, steps)| {
+            steps.retain(|step| open.iter().any(|result| step.gives(result)));
+            !steps.is_empty()
+        });
+        !suite.parts.is_empty()
+    });
 }
 
 /// Chooses the engine, once for all boots.
@@ -61,18 +84,22 @@ fn prepared(settings: &Settings) -> Result<Settings> {
     Ok(settings)
 }
 
-fn run_suites(suites: &[Planned], sides: &mut [Side]) -> Result {
+fn run_suites(suites: &[Planned], sides: &mut [Side], on_start: impl FnOnce() -> Result) -> Result {
     if let Some(cpus) = sides[0].settings.apply_pin()? {
         for side in &mut *sides {
             side.results.host.notes.insert("pinned to".into(), format!("{cpus:?}"));
         }
     }
-    sides.iter().try_for_each(Side::save)?;
-    let boots = sides[0].settings.boots;
+    undisturbed(|| {
+        on_start()?;
+        sides.iter().flat_map(|side| &side.folder).try_for_each(Folder::set_aside)?;
+        sides.iter().try_for_each(Side::write)
+    })?;
     let mut number = 0;
     for suite in suites {
+        suite.omissions.iter().for_each(|it| notice(format_args!("left out {it}")));
         for (part, step) in suite.steps() {
-            let rounds = if step.is_on_host { boots.max(HOST_PROCESSES) } else { boots };
+            let rounds = step.repetitions(&sides[0].settings, sides.len() > 1);
             let mut order: Vec<_> = (0..sides.len()).collect();
             for round in 1..=rounds {
                 let title = format!("{}: {}", part.title(&suite.name), printable(&step.label));
@@ -98,7 +125,7 @@ fn run_suites(suites: &[Planned], sides: &mut [Side]) -> Result {
 struct Side {
     name: &'static str,
     settings: Settings,
-    folder: Option<PathBuf>,
+    folder: Option<Folder>,
     results: Results,
     /// Of the suite that is running.
     failures: Vec<String>,
@@ -106,22 +133,25 @@ struct Side {
 }
 
 impl Side {
-    /// Builds what the guests need. So a bad option is refused before any result is replaced.
+    /// Builds what the guests need, and tries their variants. So a bad option is refused before any result is replaced.
     fn new(
         name: &'static str,
         settings: Settings,
         suites: &[Planned],
-        folder: Option<PathBuf>,
+        folder: Option<&Path>,
     ) -> Result<Self> {
+        let folder = folder.map(Folder::claim).transpose()?;
         let steps = || suites.iter().flat_map(Planned::steps).map(|(_, step)| step);
         if steps().any(|step| !step.is_on_host) {
             let mut options = settings.vm.clone();
             options.artifacts = None;
-            Plan::new(&options)?;
+            undisturbed(|| Plan::new(&options).map(drop))?;
         }
         if steps().any(|step| step.variant == STOCK) {
             Cache::locate()?.stock_kernel(None)?;
         }
+        let variants: BTreeSet<_> = steps().map(|step| &step.variant).collect();
+        variants.into_iter().try_for_each(|it| variant::check(&settings, it))?;
         let mut results = Results::default();
         (results.host, results.quick) = (facts::host(&settings), settings.quick);
         for suite in suites {
@@ -152,6 +182,8 @@ impl Side {
             omissions: Vec::new(),
         };
         let outcome = (step.action)(&mut context);
+        // A step that a signal cut short has not failed.
+        undisturbed(|| ());
         let Context { results, guests, mut omissions, .. } = context;
         for result in results {
             match self.results.results.iter_mut().find(|it| it.key() == result.key()) {
@@ -169,9 +201,12 @@ impl Side {
             Ok(()) => {}
             Err(Error::Unavailable(reason)) => omissions.push(reason.clone()),
             Err(error) => {
+                let secrets = self.settings.secrets();
                 if let Error::Guest(failure) = error {
-                    failure.last_messages.iter().chain(&failure.places).for_each(stderr_line);
+                    let lines = failure.last_messages.iter().chain(&failure.places);
+                    lines.for_each(|line| stderr_line(secrets.conceal(line)));
                 }
+                let error = secrets.conceal(&error.to_string());
                 notice(printable(format!("{} failed: {error}", part.title(suite))));
                 self.failures.push(format!("{}: {error}", step.label));
             }
@@ -196,7 +231,8 @@ impl Side {
             (true, false) => Status::Skipped,
             (true, true) => Status::Passed,
         };
-        let omissions = self.omissions.drain(..).map(|it| format!("left out {it}"));
+        let omissions = self.omissions.drain(..).chain(suite.omissions.iter().cloned());
+        let omissions = omissions.map(|it| format!("left out {it}"));
         let reasons: Vec<_> = self.failures.drain(..).chain(omissions).collect();
         let mut end = Suite::new(name, status);
         end.reason = Some(reasons.join(". ")).filter(|it| !it.is_empty());
@@ -205,6 +241,10 @@ impl Side {
     }
 
     fn save(&self) -> Result {
-        Ok(self.folder.iter().try_for_each(|folder| self.results.save(folder))?)
+        undisturbed(|| self.write())
+    }
+
+    fn write(&self) -> Result {
+        Ok(self.folder.iter().try_for_each(|folder| folder.save(&self.results))?)
     }
 }

@@ -3,11 +3,23 @@
 //! What the user asks of a run.
 
 use std::ffi::OsString;
+use std::time::Duration;
 
-use fclab_lab::VmOptions;
+use fclab_image::Cache;
+use fclab_lab::{Engine, QemuCpu, VmOptions};
+use fclab_results::{DEFAULT_VARIANT, Results, Secrets};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::error::{Doing, Error, Result};
+use crate::step::{Boot, STOCK};
+use crate::variant;
+use crate::worker::Mode;
+
+/// Linux's own choice for the CPU. `fastcall=on` alone forces KPTI, which would flatter fastcalls.
+pub const USUAL_KPTI: &str = "pti=auto";
+/// Random addresses change how many page tables a process has, and where hashes put things.
+const REPEATABLE: &str = "nokaslr norandmaps";
+const BOOT_LIMIT: Duration = Duration::from_secs(30 * 60);
 
 /// How to run the suites. Start from the default and change fields, since more will be added.
 #[derive(Clone, Debug)]
@@ -25,8 +37,10 @@ pub struct Settings {
     pub times: bool,
     /// Whether to measure the stock kernel too.
     pub stock: bool,
-    /// How often to boot each guest.
-    pub boots: u32,
+    /// How often to boot each guest. `None` is as often as a verdict takes.
+    pub boots: Option<u32>,
+    /// Earlier rounds of a comparison. With any, only what they cannot decide is measured.
+    pub earlier: Vec<Results>,
     /// The host CPUs to stay on.
     pub pin: Option<Pin>,
 }
@@ -41,7 +55,8 @@ impl Default for Settings {
             counts: true,
             times: true,
             stock: false,
-            boots: 1,
+            boots: None,
+            earlier: Vec::new(),
             pin: None,
         }
     }
@@ -58,6 +73,41 @@ pub enum Pin {
 }
 
 impl Settings {
+    /// The values of `env`, which no file and no message may have.
+    pub fn secrets(&self) -> Secrets {
+        Secrets::new(self.env.iter().map(|it| (it.0.to_string_lossy(), it.1.to_string_lossy())))
+    }
+
+    /// The user's options, with `boot` on top. `number` names the folder among the artifacts.
+    pub(crate) fn options(&self, boot: &Boot, number: usize) -> Result<VmOptions> {
+        let mut options = self.vm.clone();
+        options.engine = boot.engine.or(options.engine);
+        options.icount = boot.mode == Mode::Count;
+        if options.icount {
+            (options.engine, options.qemu_cpu) = (Some(Engine::Qemu), QemuCpu::Fixed);
+            (options.cpus, options.outer_cpus) = (None, 1);
+            options.append.insert(0, REPEATABLE.into());
+        }
+        match &*boot.variant {
+            DEFAULT_VARIANT => {}
+            STOCK => {
+                options.kernel = Some(Cache::locate()?.stock_kernel(None)?.bzimage());
+                options.modules.clear();
+                options.kconfig.clear();
+            }
+            arguments => options.append.push(arguments.into()),
+        }
+        options.append.push(boot.append.into());
+        let chooses_kpti = |word: &str| word == "nopti" || word.starts_with("pti=");
+        if !options.append.iter().flat_map(|it| variant::words(it)).any(chooses_kpti) {
+            options.append.insert(0, USUAL_KPTI.into());
+        }
+        // Nothing else ends a guest that hangs while it counts.
+        options.timeout = options.timeout.or(Some(BOOT_LIMIT));
+        options.artifacts = options.artifacts.map(|it| it.join(format!("{number:03}")));
+        Ok(options)
+    }
+
     /// Pins this thread, and so every engine and worker that it starts. Gives the CPUs.
     pub(crate) fn apply_pin(&self) -> Result<Option<Vec<usize>>> {
         let Some(pin) = &self.pin else { return Ok(None) };
@@ -84,4 +134,29 @@ pub fn pin_to(cpus: &[usize]) -> Result {
     let mut set = CpuSet::new();
     cpus.iter().for_each(|&cpu| set.set(cpu));
     sched_setaffinity(None, &set).doing("pin to the CPUs")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kpti_is_linux_s_choice_on_every_engine_unless_the_user_or_the_variant_chooses() {
+        for engine in [Engine::Kvm, Engine::EmulatedKvm, Engine::Qemu] {
+            for (users, variant, expected) in [
+                ("", DEFAULT_VARIANT, "pti=auto"),
+                ("quiet", "spectre_v2=off", "pti=auto"),
+                ("quiet pti=on", DEFAULT_VARIANT, "pti=on"),
+                ("nopti", "quiet", "nopti"),
+                ("", "pti=on", "pti=on"),
+            ] {
+                let mut settings = Settings::default();
+                (settings.vm.engine, settings.vm.append) = (Some(engine), vec![users.into()]);
+                let options = settings.options(&Boot::new(Mode::Time, variant), 0).unwrap();
+                let line = options.append.join(" ");
+                let choices: Vec<_> = line.split(' ').filter(|it| it.contains("pti")).collect();
+                assert_eq!(choices, [expected], "{line}");
+            }
+        }
+    }
 }

@@ -3,7 +3,9 @@
 //! The unit of a run: it is repeated, interleaved and fails as a whole.
 
 use fclab_lab::Engine;
-use fclab_results::DEFAULT_VARIANT;
+use fclab_results::{
+    DEFAULT_ROUNDS, DEFAULT_VARIANT, ENOUGH_BOOTS, Measurement, Noise, engine, unit,
+};
 
 use crate::Settings;
 use crate::context::Context;
@@ -12,6 +14,9 @@ use crate::worker::Mode;
 
 /// The variant of the kernel that has no fastcall code.
 pub const STOCK: &str = "stock";
+
+/// The processes that share a host's step. Times differ more between processes than within one.
+const HOST_PROCESSES: u32 = 5;
 
 /// How to boot a guest, beyond what the user asked for.
 #[derive(Clone)]
@@ -54,6 +59,8 @@ pub struct Step {
     pub variant: String,
     /// Whether no guest takes part.
     pub is_on_host: bool,
+    /// That of its noisiest count, if it counts.
+    pub count_noise: Noise,
     pub action: Action,
 }
 
@@ -61,7 +68,14 @@ impl Step {
     /// A step that does as it pleases, and is left out under `--icount`.
     pub fn new(label: &str, action: impl Fn(&mut Context<'_>) -> Result + 'static) -> Self {
         let (label, variant, action) = (label.into(), DEFAULT_VARIANT.into(), Box::new(action));
-        Self { label, mode: Mode::Time, variant, is_on_host: false, action }
+        Self {
+            label,
+            mode: Mode::Time,
+            variant,
+            is_on_host: false,
+            count_noise: Noise::Slight,
+            action,
+        }
     }
 
     /// Boots a guest, and runs the tasks in it.
@@ -80,6 +94,29 @@ impl Step {
     pub fn on_host(tasks: Vec<Task>) -> Self {
         let step = Self::new("times on the host", move |context| context.work_on_host(&tasks));
         Self { is_on_host: true, ..step }
+    }
+
+    /// How often to take it. `takes_turns` is whether another kernel takes it too.
+    pub fn repetitions(&self, settings: &Settings, takes_turns: bool) -> u32 {
+        let is_emulated = settings.vm.engine.is_some_and(Engine::is_emulated);
+        let needed = match (self.mode, self.count_noise) {
+            (Mode::Count, Noise::Slight) => 1,
+            (Mode::Time, _) if is_emulated => 1,
+            _ if takes_turns => DEFAULT_ROUNDS,
+            (Mode::Count, Noise::Guest) if settings.earlier.is_empty() => ENOUGH_BOOTS,
+            _ => 1,
+        };
+        settings.boots.unwrap_or(needed).max(if self.is_on_host { HOST_PROCESSES } else { 1 })
+    }
+
+    /// Whether it is the kind of step that gave `result`, a result of its suite.
+    pub fn gives(&self, result: &Measurement) -> bool {
+        let is_of_guest = result.engine != engine::HOST;
+        // A guest's ratio comes with the results that it is made of.
+        !(is_of_guest && result.unit == unit::RATIO)
+            && result.variant == self.variant
+            && is_of_guest != self.is_on_host
+            && (result.unit == unit::INSTRUCTIONS) == (self.mode == Mode::Count)
     }
 
     pub fn is_wanted(&self, settings: &Settings) -> bool {

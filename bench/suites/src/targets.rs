@@ -62,6 +62,7 @@ impl Judge<'_> {
                     result.boots = result.samples.clone();
                 }
                 (result.emulated, result.exact) = (a.emulated, a.exact && b.exact);
+                result.noise = Some(a.noise().max(b.noise()));
                 result.higher_is_better = matches!(target, Target::AtLeast(_));
                 result.target = is_judged.then_some(target);
                 Some(result.with_variant(&a.variant))

@@ -14,6 +14,7 @@ use crate::catalog::Part;
 use crate::context::Context;
 use crate::error::{Doing, Error, Result};
 use crate::process::bytes_in;
+use crate::settings::USUAL_KPTI;
 use crate::step::Step;
 use crate::worker::{Meter, Mode, unknown_task};
 
@@ -21,6 +22,7 @@ pub const PART: Part = Part {
     path: "vmm/boot",
     about: "boot time and VMM memory, beside QEMU's microvm on the same KVM",
     steps: |_| vec![Step::new("times", step)],
+    applies: |option| option == "--kernel",
     work,
     ..Part::PLAIN
 };
@@ -64,7 +66,7 @@ fn work(meter: &mut Meter, task: &[&str]) -> Result {
             let mut options = VmOptions::default();
             (options.engine, options.qemu_cpu) = (Some(*engine), QemuCpu::Host);
             (options.cpus, options.memory_bytes) = (Some(1), GUEST_MEMORY);
-            options.kernel = Some(kernel.into());
+            (options.kernel, options.append) = (Some(kernel.into()), vec![USUAL_KPTI.into()]);
             let vm = Vm::boot(Plan::new(&options)?)?;
             if round >= warm_up {
                 times.push(vm.await_boot()?.time.as_nanos() as f64);

@@ -9,6 +9,7 @@ use crate::catalog::Part;
 use crate::context::Context;
 use crate::error::{Doing, Result};
 use crate::process;
+use crate::settings::USUAL_KPTI;
 use crate::step::Step;
 
 pub const PART: Part = Part {
@@ -16,6 +17,7 @@ pub const PART: Part = Part {
     about: "a fault that the guest survives, beside a boot",
     is_slow: true,
     steps: |_| vec![Step::new("campaign", campaign)],
+    applies: |option| option == "--kernel",
     judge: |judge| {
         let operands = ["faults/survived", "faults/boot"];
         judge.ratio("faults/survived-to-boot", operands, unit::NS, Target::AtMost(0.2));
@@ -42,7 +44,7 @@ fn campaign(context: &mut Context<'_>) -> Result {
     let engine = context.vmm_engine().name();
     let count = if context.settings.quick { "12" } else { "102" };
     let mut inject = process::fclab()?;
-    inject.args(["inject", "--json", "--engine", engine, "--campaign", count]);
+    inject.args(["inject", "--json", "--engine", engine, "--campaign", count, "-a", USUAL_KPTI]);
     if let Some(kernel) = &context.settings.vm.kernel {
         inject.arg("--kernel").arg(kernel);
     }

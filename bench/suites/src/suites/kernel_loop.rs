@@ -2,7 +2,7 @@
 
 //! `kernel/loop`: what `run -k DIR` adds to make and a boot.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
@@ -12,7 +12,9 @@ use fclab_results::{Target, unit};
 use crate::catalog::Part;
 use crate::context::Context;
 use crate::error::{Doing, Error, Result};
+use crate::leftovers::Scratch;
 use crate::process::{self, timed};
+use crate::settings::USUAL_KPTI;
 use crate::step::Step;
 
 pub const PART: Part = Part {
@@ -20,6 +22,7 @@ pub const PART: Part = Part {
     about: "`run -k DIR` after an edit to entry_64.S and after none, beside make and a boot",
     is_slow: true,
     steps: |_| vec![Step::new("times", step)],
+    applies: |_| false,
     judge: |judge| {
         for (case, limit) in [("edit", 1.15), ("unchanged", 1.25)] {
             let [name, ours, plain] =
@@ -31,7 +34,7 @@ pub const PART: Part = Part {
 };
 
 fn step(context: &mut Context<'_>) -> Result {
-    let folder = tempfile::tempdir().doing("create a folder")?;
+    let folder = Scratch::new()?;
     let (cache, recipe, tree) = (Cache::locate()?, Recipe::default(), folder.path().join("linux"));
     cache.kernel(&recipe)?;
     cache.checkout(&recipe, &tree).map_err(|error| match error {
@@ -39,10 +42,9 @@ fn step(context: &mut Context<'_>) -> Result {
         other => other.into(),
     })?;
     let kernel = cache.custom_kernel(&recipe, Some(&tree), &[])?;
-    let outcome = measure(context, &tree, &kernel);
     // Left in the cache, its work folder would push out that of a user's tree.
-    kernel.build_dir().parent().map_or(Ok(()), fs::remove_dir_all).doing("remove the objects")?;
-    outcome
+    let _objects = kernel.build_dir().parent().map(|folder| Scratch::adopt(folder.into()));
+    measure(context, &tree, &kernel)
 }
 
 /// The two ways take turns, so that a change in the host's load hits both.
@@ -50,7 +52,7 @@ fn measure(context: &mut Context<'_>, tree: &Path, kernel: &CustomKernel) -> Res
     let engine = context.vmm_engine().name();
     let run = |kernel: Option<&Path>, command: &[&str]| -> Result<f64> {
         let mut run = process::fclab()?;
-        run.args(["run", "--engine", engine]);
+        run.args(["run", "--engine", engine, "-a", USUAL_KPTI]);
         run.args(kernel.iter().flat_map(|path| [Path::new("-k"), path]));
         Ok(timed(run.arg("--").args(command))?.1)
     };

@@ -28,6 +28,7 @@ pub const PART: Part = Part {
         };
         vec![step(512, &[10, 100]), step(4096, &[100])]
     },
+    applies: |option| option != "--memory",
     work,
     judge,
 };

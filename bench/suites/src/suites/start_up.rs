@@ -15,6 +15,7 @@ use crate::catalog::Part;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::process;
+use crate::settings::USUAL_KPTI;
 use crate::step::Step;
 
 pub const START_UP: Part = Part {
@@ -22,6 +23,7 @@ pub const START_UP: Part = Part {
     about: "`fclab run -- true` on emulated-kvm, against qemu and virtme-ng",
     is_slow: true,
     steps: |_| vec![Step::new("times", start_up)],
+    applies: |option| option == "--kernel",
     judge: |judge| {
         for (other, limit) in [("qemu", 2.5), ("virtme-ng", 0.25)] {
             let operands = ["start-up/emulated-kvm", &format!("start-up/{other}")];
@@ -52,7 +54,7 @@ fn start_up(context: &mut Context<'_>) -> Result {
     let mut rivals = Vec::new();
     for engine in [Engine::Qemu, Engine::EmulatedKvm].map(Engine::name) {
         let mut run = process::fclab()?;
-        run.args(["run", "--engine", engine]);
+        run.args(["run", "--engine", engine, "-a", USUAL_KPTI]);
         if let Some(kernel) = &context.settings.vm.kernel {
             run.arg("--kernel").arg(kernel);
         }

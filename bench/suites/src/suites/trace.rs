@@ -16,6 +16,7 @@ use super::providers::Examples;
 use crate::catalog::Part;
 use crate::context::Context;
 use crate::error::{Doing, Error, Result};
+use crate::leftovers::Scratch;
 use crate::process::{self, peak_bytes};
 use crate::step::{Step, tasks};
 use crate::worker::{Meter, Mode, unknown_task};
@@ -46,9 +47,10 @@ fn step(context: &mut Context<'_>) -> Result {
     exits(context, &vm, 1)?;
     let untraced = for_each_call(exits(context, &vm, FEW)?, exits(context, &vm, MANY)?);
 
-    let records = tempfile::NamedTempFile::new().doing("make a temporary file")?;
+    let folder = Scratch::new()?;
+    let records = folder.path().join("trace.json");
     let mut tracer = process::fclab()?;
-    tracer.args(["trace", "--json", "--attach", &vm.info().name, "-o"]).arg(records.path());
+    tracer.args(["trace", "--json", "--attach", &vm.info().name, "-o"]).arg(&records);
     let mut tracer = Tracer(tracer.stderr(Stdio::piped()).spawn().doing("start the tracer")?);
     let mut said = tracer.0.stderr.take().map(BufReader::new).into_iter().flat_map(BufRead::lines);
     let first = said.next().transpose().doing("hear the tracer")?.unwrap_or_default();
@@ -69,7 +71,7 @@ fn step(context: &mut Context<'_>) -> Result {
     }
     kill_process(Pid::from_child(&tracer.0), Signal::INT).doing("stop the tracer")?;
     tracer.0.wait().doing("wait for the tracer")?;
-    let recorded = fs::read_to_string(records.path()).doing("read the trace")?.lines().count();
+    let recorded = fs::read_to_string(&records).doing("read the trace")?.lines().count();
 
     let engine = vm.info().engine.name();
     context.record("trace/call", engine, unit::NS, vec![time])?;

@@ -6,7 +6,7 @@ use std::env;
 use std::time::Duration;
 
 use criterion::{Criterion, SamplingMode};
-use fclab_results::{stats, unit};
+use fclab_results::{Noise, stats, unit};
 use tempfile::TempDir;
 
 use super::clock::cpu_ns;
@@ -22,6 +22,9 @@ const COUNT_RUNS: [u64; 2] = [2, 64];
 /// Half of a timer tick. Every run of a longer call may have an interrupt in it.
 const EXACT_BELOW: f64 = 2e6;
 
+/// Names the folder for criterion's estimates. A worker that is given none makes one.
+pub const CRITERION_HOME: &str = "CRITERION_HOME";
+
 pub struct Meter {
     pub mode: Mode,
     pub is_quick: bool,
@@ -34,11 +37,11 @@ pub struct Meter {
 impl Meter {
     pub(super) fn new(mode: Mode, is_quick: bool) -> Result<Self> {
         let make = || tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir());
-        let scratch =
-            (mode == Mode::Time).then(make).transpose().doing("make a temporary folder")?;
+        let needs_folder = mode == Mode::Time && env::var_os(CRITERION_HOME).is_none();
+        let scratch = needs_folder.then(make).transpose().doing("make a temporary folder")?;
         if let Some(folder) = &scratch {
             // SAFETY: a worker has no other thread yet. Without this, criterion would run cargo.
-            unsafe { env::set_var("CRITERION_HOME", folder.path()) };
+            unsafe { env::set_var(CRITERION_HOME, folder.path()) };
         }
         Ok(Self {
             mode,
@@ -94,6 +97,12 @@ impl Meter {
         })
     }
 
+    /// The same for work that sleeps until a device answers. Which path the kernel takes, and whom
+    /// it bills for the interrupt, depends on how soon the host lets that happen.
+    pub fn awaiting_device(&mut self, name: &str, work: impl FnMut() -> Result) -> Result {
+        self.sleeping(name, work).map(|result| result.noise = Some(Noise::Host))
+    }
+
     /// Measures work that needs setting up or clearing away. It gives the cost of the rest.
     pub fn part(
         &mut self,
@@ -125,7 +134,7 @@ impl Meter {
     /// Reports samples that were taken in some other way.
     pub fn record(&mut self, name: &str, unit: &str, samples: Vec<f64>) -> &mut Samples {
         let (name, unit) = (name.into(), unit.into());
-        let result = Samples { name, unit, samples, is_exact: false, is_gain: false };
+        let result = Samples { name, unit, samples, is_exact: false, is_gain: false, noise: None };
         self.messages.push(Message::Result(result));
         let Some(Message::Result(result)) = self.messages.last_mut() else { unreachable!() };
         result
@@ -155,7 +164,10 @@ impl Meter {
             Mode::Time => (unit::NS, self.time(&mut routine)),
         };
         let samples = samples.map_err(|error| Error::Measure(format!("{name}: {error}")))?;
-        Ok(self.record(name, unit, samples))
+        let noise = if self.mode == Mode::Count { Noise::Slight } else { Noise::Host };
+        let result = self.record(name, unit, samples);
+        result.noise = Some(noise);
+        Ok(result)
     }
 
     /// Criterion warms up, and chooses how often to repeat. The samples are its last calls.

@@ -11,12 +11,12 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 
 use fclab_lab::text::stderr_line;
-use fclab_results::Guest;
+use fclab_results::{Guest, Noise};
 use serde::{Deserialize, Serialize};
 
 pub use self::call::Call;
 pub use self::clock::Clock;
-pub use self::meter::Meter;
+pub use self::meter::{CRITERION_HOME, Meter};
 use crate::catalog::{PARTS, Part};
 use crate::error::{Doing, Error, Result};
 use crate::facts;
@@ -49,6 +49,7 @@ pub struct Samples {
     pub samples: Vec<f64>,
     pub is_exact: bool,
     pub is_gain: bool,
+    pub noise: Option<Noise>,
 }
 
 /// The arguments that make a worker do `task`.

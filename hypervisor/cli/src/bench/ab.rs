@@ -9,8 +9,9 @@ use fclab_results::Results;
 
 use super::choice::{self, Choice};
 use super::compare::GateArgs;
+use super::interrupt;
 use super::report::labels;
-use super::show::ShowArgs;
+use super::show::{Destination, ShowArgs};
 
 pub const STATUSES: &str = "\
 Without a SUITE, it runs calls, control and syscall-cost.
@@ -26,9 +27,9 @@ pub struct Args {
     old: PathBuf,
     /// The kernel after it
     new: PathBuf,
-    /// Boot each kernel this often for each measurement
-    #[arg(long, value_name = "N", default_value_t = 5, value_parser = choice::boot_count())]
-    boots: u32,
+    /// Boot each kernel this often for each measurement [default: 10 for what is noisy, else 1]
+    #[arg(long, value_name = "N", value_parser = choice::boot_count())]
+    boots: Option<u32>,
     /// Keep the results, in DIR/old and DIR/new
     #[arg(long, value_name = "DIR")]
     results: Option<PathBuf>,
@@ -43,15 +44,17 @@ pub struct Args {
 pub fn main(args: &Args) -> u8 {
     let kernels = [args.old.clone(), args.new.clone()];
     let labels = labels(&kernels);
-    match measure(args) {
-        Ok([old, new]) => {
-            args.gate.conclude([&old, &new], [&labels[0], &labels[1]], Some(&args.show))
-        }
+    let files = match args.show.claim() {
+        Ok(files) => files,
+        Err(status) => return status,
+    };
+    match measure(args, &files) {
+        Ok([old, new]) => args.gate.conclude([&old, &new], [&labels[0], &labels[1]], &files),
         Err(error) => choice::refuse(&error),
     }
 }
 
-fn measure(args: &Args) -> Result<[Results; 2], Error> {
+fn measure(args: &Args, files: &Destination) -> Result<[Results; 2], Error> {
     let (selection, mut settings) = args.choice.resolve()?;
     if settings.vm.kernel.is_some() {
         return Err(Error::Usage("the two kernels come first; leave --kernel out".into()));
@@ -59,6 +62,7 @@ fn measure(args: &Args) -> Result<[Results; 2], Error> {
     settings.boots = args.boots;
     settings.times &= !args.gate.counts_only;
     let folder = args.results.as_deref();
-    folder.into_iter().for_each(choice::point_to_on_interrupt);
-    fclab_bench::compare_kernels(&selection, &settings, [&args.old, &args.new], folder)
+    interrupt::watch(folder);
+    let on_start = || files.set_aside().map_err(|error| Error::Results(error.into()));
+    fclab_bench::compare_kernels(&selection, &settings, [&args.old, &args.new], folder, on_start)
 }

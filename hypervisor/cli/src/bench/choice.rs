@@ -3,14 +3,10 @@
 //! The arguments that `bench run` and `bench ab` share: what to measure, and how.
 
 use std::ffi::OsString;
-use std::path::Path;
-use std::thread;
 
 use fclab_bench::{Error, Pin, Selection, Settings};
 use fclab_lab::OnCrash;
 use fclab_lab::text::{notice, printable};
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
 
 use crate::output::status;
 use crate::vm_args::VmArgs;
@@ -41,11 +37,6 @@ pub struct Choice {
 
 impl Choice {
     pub fn resolve(&self) -> Result<(Selection, Settings), Error> {
-        let mut selection = Selection::default();
-        self.suites.iter().try_for_each(|name| selection.add(name))?;
-        if !self.command.is_empty() {
-            selection.add_command(self.label.as_deref(), &self.command)?;
-        }
         let mut settings = Settings::default();
         settings.vm = self.vm.options().map_err(Error::Usage)?;
         settings.env = self.vm.env.clone();
@@ -53,6 +44,12 @@ impl Choice {
         settings.times = !self.vm.icount;
         settings.pin =
             self.pin.clone().map(|it| if it.is_empty() { Pin::Last } else { Pin::Cpus(it) });
+
+        let mut selection = Selection::default();
+        self.suites.iter().try_for_each(|name| selection.add(name))?;
+        if !self.command.is_empty() {
+            selection.add_command(self.label.as_deref(), &self.command, &settings)?;
+        }
 
         let vm = &settings.vm;
         let misfits = [
@@ -79,16 +76,4 @@ pub fn boot_count() -> impl clap::builder::TypedValueParser<Value = u32> {
 pub fn refuse(error: &Error) -> u8 {
     notice(printable(error.to_string()));
     if error.is_usage() { status::USAGE } else { status::FAILED }
-}
-
-/// Says where the results are if the user ends the run. They are saved after every step.
-pub fn point_to_on_interrupt(folder: &Path) {
-    let message = format!("interrupted; what was measured is in {}", folder.display());
-    let Ok(mut signals) = Signals::new([SIGINT, SIGTERM]) else { return };
-    thread::spawn(move || {
-        for signal in signals.forever() {
-            notice(printable(&message));
-            let _ = signal_hook::low_level::emulate_default_handler(signal);
-        }
-    });
 }

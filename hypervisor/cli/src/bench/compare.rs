@@ -4,12 +4,13 @@
 
 use std::path::PathBuf;
 
+use fclab_lab::text::notice;
 use fclab_report::model::units;
 use fclab_report::{comparison, comparison_json};
 use fclab_results::{Gate, Results, compare};
 
 use super::report::labels;
-use super::show::{ShowArgs, refuse};
+use super::show::{Destination, ShowArgs, refuse};
 use crate::output::{self, status};
 
 pub const STATUSES: &str = "\
@@ -45,28 +46,25 @@ pub struct GateArgs {
 
 impl GateArgs {
     /// Compares two runs under their labels, shows the outcome, and returns the exit status.
-    pub fn conclude(
-        &self,
-        [old, new]: [&Results; 2],
-        labels: [&str; 2],
-        show: Option<&ShowArgs>,
-    ) -> u8 {
+    pub fn conclude(&self, [old, new]: [&Results; 2], labels: [&str; 2], to: &Destination) -> u8 {
         let mut gate = Gate::default();
         gate.threshold = self.threshold.unwrap_or(gate.threshold);
         gate.count_threshold = self.count_threshold.unwrap_or(gate.count_threshold);
         gate.counts_only = self.counts_only;
+        if self.counts_only && self.threshold.is_some() {
+            notice("--threshold is for times, which are left out; counts have --count-threshold");
+        }
         let outcome = match compare(old, new, &gate) {
             Ok(outcome) => outcome,
             Err(error) => return refuse(error),
         };
         let document = comparison(&outcome, labels);
+        let shown = to.show(&document, "bench-comparison", comparison_json(&outcome));
         // The log of a gate says why it failed, wherever else the report goes.
-        if show.is_none_or(ShowArgs::is_silent) {
+        if to.is_silent() {
             output::line(document.text());
         }
-        let shown =
-            show.map(|show| show.show(&document, "bench-comparison", comparison_json(&outcome)));
-        shown.and_then(Result::err).unwrap_or(status::of_check(outcome.passed()))
+        shown.err().unwrap_or(status::of_check(outcome.passed()))
     }
 }
 
@@ -74,7 +72,8 @@ pub fn main(args: &Args) -> u8 {
     match (Results::load(&args.old), Results::load(&args.new)) {
         (Ok(old), Ok(new)) => {
             let labels = labels(&[args.old.clone(), args.new.clone()]);
-            args.gate.conclude([&old, &new], [&labels[0], &labels[1]], Some(&args.show))
+            let conclude = |to| args.gate.conclude([&old, &new], [&labels[0], &labels[1]], &to);
+            args.show.claim().map_or_else(|status| status, conclude)
         }
         (Err(error), _) | (_, Err(error)) => refuse(error),
     }

@@ -5,6 +5,7 @@
 mod ab;
 mod choice;
 mod compare;
+mod interrupt;
 pub mod model;
 mod report;
 mod run;

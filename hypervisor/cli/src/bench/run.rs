@@ -10,6 +10,7 @@ use fclab_report::{Run, report};
 use fclab_results::Results;
 
 use super::choice::{self, Choice};
+use super::interrupt;
 use crate::output::{line, status};
 
 pub const EXAMPLES: &str = "\
@@ -32,9 +33,12 @@ pub struct Args {
     /// Add a kernel with no fastcall code as the baseline; the first time, that builds one
     #[arg(long)]
     stock: bool,
-    /// Boot each guest this often; `bench compare` needs several to judge times
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = choice::boot_count())]
-    boots: u32,
+    /// Boot each guest this often [default: 5 to count your own commands, else 1]
+    #[arg(long, value_name = "N", value_parser = choice::boot_count())]
+    boots: Option<u32>,
+    /// Measure only what takes more rounds to judge than the run in DIR. May be repeated
+    #[arg(long, value_name = "DIR")]
+    again: Vec<PathBuf>,
     /// Also fail if a result misses the project's target for it
     #[arg(long)]
     check: bool,
@@ -68,6 +72,9 @@ pub fn main(args: &Args) -> u8 {
     let failed: Vec<_> = results.suites.iter().filter(|it| it.status.is_failure()).collect();
     let missed: Vec<_> =
         results.results.iter().filter(|it| it.meets_target() == Some(false)).collect();
+    if args.check && results.results.iter().all(|it| it.target.is_none()) {
+        notice("none of these results has a target, so --check has checked none");
+    }
     missed.iter().for_each(|it| notice(printable(format!("{} misses its target", it.key()))));
     failed.iter().for_each(|it| notice(printable(format!("the suite {} failed", it.name))));
     notice(printable(format!("the results are in {}", folder.display())));
@@ -77,6 +84,9 @@ pub fn main(args: &Args) -> u8 {
 fn run(args: &Args, folder: &Path) -> Result<Results, Error> {
     let (selection, mut settings) = args.choice.resolve()?;
     (settings.stock, settings.boots) = (args.stock, args.boots);
-    choice::point_to_on_interrupt(folder);
+    let earlier = args.again.iter().map(|path| Results::load(path));
+    settings.earlier =
+        earlier.collect::<Result<_, _>>().map_err(|it| Error::Usage(it.to_string()))?;
+    interrupt::watch(Some(folder));
     fclab_bench::run(&selection, &settings, folder)
 }

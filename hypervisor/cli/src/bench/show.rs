@@ -3,10 +3,11 @@
 //! Where a report goes, and in which format.
 
 use std::fmt::Display;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use fclab_lab::text::{notice, printable};
+use fclab_output::Output;
 use fclab_report::Document;
 use serde::Serialize;
 
@@ -63,37 +64,57 @@ pub fn refuse(problem: impl Display) -> u8 {
     status::USAGE
 }
 
-fn write(path: &Path, text: &str) -> Result<(), u8> {
+fn claim(path: &Path) -> Result<Output, u8> {
     let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
-    folder.and_then(|()| fs::write(path, format!("{}\n", text.trim_end()))).map_err(|error| {
-        let fix = match error.kind() {
-            io::ErrorKind::StorageFull => "free some space",
-            _ => "name a file that you can write",
-        };
-        refuse(format_args!("cannot write {}: {error}; {fix}", path.display()))
-    })
+    folder.map_err(fclab_output::Error::at(path)).and_then(|()| Output::claim(path)).map_err(refuse)
+}
+
+fn write(file: &Output, text: &str) -> Result<(), u8> {
+    file.write(format!("{}\n", text.trim_end())).map_err(refuse)
 }
 
 impl ShowArgs {
+    /// Reserves the files, and changes none. An error is an exit status.
+    pub fn claim(&self) -> Result<Destination<'_>, u8> {
+        if self.json && self.format.is_some() && self.output.is_empty() {
+            notice("--format has no effect, since --json takes stdout; name a file with -o");
+        }
+        let files = self.output.iter().map(|path| claim(path)).collect::<Result<_, _>>()?;
+        Ok(Destination { args: self, files })
+    }
+}
+
+/// Where a report will go.
+pub struct Destination<'a> {
+    args: &'a ShowArgs,
+    files: Vec<Output>,
+}
+
+impl Destination<'_> {
     /// Whether [`Self::show`] leaves stdout empty.
     pub fn is_silent(&self) -> bool {
-        !self.json && !self.output.is_empty()
+        !self.args.json && !self.files.is_empty()
+    }
+
+    /// For a command that measures first, and may never get to its report.
+    pub fn set_aside(&self) -> Result<(), fclab_output::Error> {
+        self.files.iter().try_for_each(Output::set_aside)
     }
 
     /// Writes the files, and prints the JSON or the document. An error is an exit status.
     pub fn show(&self, document: &Document, kind: &str, json: impl Serialize) -> Result<(), u8> {
-        for path in &self.output {
-            let format = self.format.unwrap_or(match extension(path).as_str() {
+        for file in &self.files {
+            let format = self.args.format.unwrap_or(match extension(file.path()).as_str() {
                 "md" | "markdown" => Format::Markdown,
                 "txt" => Format::Text,
                 _ => Format::Html,
             });
-            write(path, &format.render(document))?;
+            write(file, &format.render(document))?;
         }
-        if self.json {
+        if self.args.json {
             output::line(output::json(kind, json));
-        } else if self.output.is_empty() {
-            output::line(self.format.unwrap_or(Format::Text).render(document));
+        } else if self.files.is_empty() {
+            output::line(self.args.format.unwrap_or(Format::Text).render(document));
         }
         Ok(())
     }
@@ -111,13 +132,14 @@ pub struct PlotArgs {
 
 impl PlotArgs {
     pub fn show(&self, document: &Document, kind: &str, json: impl Serialize) -> Result<(), u8> {
+        let destination = self.show.claim()?;
         if let Some(folder) = &self.svg {
             let files = document.svg_files();
             if files.is_empty() {
                 notice("these results have no plot, so there is no SVG file");
             }
-            files.iter().try_for_each(|(name, svg)| write(&folder.join(name), svg))?;
+            files.iter().try_for_each(|(name, svg)| write(&claim(&folder.join(name))?, svg))?;
         }
-        self.show.show(document, kind, json)
+        destination.show(document, kind, json)
     }
 }

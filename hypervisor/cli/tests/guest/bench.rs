@@ -12,7 +12,7 @@ use fclab_image::{Cache, Recipe, Sources};
 use fclab_results::{Results, Status};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::support::{CommandExt, KERNEL, OutputExt, assert_contains, checkout, fclab};
+use crate::support::{CommandExt, KERNEL, OutputExt, assert_contains, checkout, eventually, fclab};
 
 fn bench_in(folder: &Path, arguments: &str) -> Command {
     let mut command = fclab(&format!("bench {arguments}"));
@@ -26,6 +26,11 @@ fn statuses(results: &Results) -> Vec<(&str, Status)> {
 
 fn median(results: &Results, name: &str) -> Option<f64> {
     results.results.iter().find(|result| result.name == name).map(|result| result.median)
+}
+
+fn files_in(folder: &Path) -> Vec<String> {
+    let files = fs::read_dir(folder).unwrap();
+    files.map(|file| file.unwrap().file_name().into_string().unwrap()).collect()
 }
 
 #[test]
@@ -49,7 +54,8 @@ fn a_users_suite_is_counted_and_a_failure_costs_only_its_own_result() {
     fs::write(folder.path().join("mine.toml"), format!("\u{feff}{}", suite.replace('\n', "\r\n")))
         .unwrap();
     let output =
-        bench_in(folder.path(), "run mine.toml --icount -o out --label nothing -- true").finish();
+        bench_in(folder.path(), "run mine.toml --icount --boots 1 -o out --label nothing -- true")
+            .finish();
     assert_contains(&output.expect(1), "<idle>");
 
     let results = Results::load(&folder.path().join("out")).unwrap();
@@ -67,12 +73,15 @@ fn a_users_suite_is_counted_and_a_failure_costs_only_its_own_result() {
 fn an_interrupted_run_keeps_what_it_has() {
     let folder = tempfile::tempdir().unwrap();
     let mut run = bench_in(folder.path(), "run syscall-cost --icount --quick -o . -a pti=on");
+    let temporary = tempfile::tempdir().unwrap();
+    run.env("FCLAB_RUNTIME_DIR", temporary.path());
     let mut run = run.sh("while :; do :; done").stderr(Stdio::piped()).spawn().unwrap();
     let mut said = BufReader::new(run.stderr.take().unwrap()).lines().map(Result::unwrap);
     assert!(said.any(|line| line.contains("command: counts")));
     kill_process(Pid::from_child(&run), Signal::TERM).unwrap();
     assert!(said.any(|line| line.contains("interrupted; what was measured is in")));
     assert_eq!(run.wait().unwrap().signal(), Some(libc::SIGTERM));
+    assert_eq!(files_in(&temporary.path().join("fclab")), [""; 0]);
 
     let results = Results::load(folder.path()).unwrap();
     assert_eq!(
@@ -98,12 +107,71 @@ fn a_bad_request_is_refused_before_any_result_is_replaced() {
         ("calls --icount --kernel gone", "gone"),
         ("calls --icount --pin=1000", "cannot pin to CPU 1000"),
         ("calls --user nobody", "--user"),
+        ("devices --icount --net pcap=/dev/null", "--net would change nothing"),
+        ("vmm/start-up -a nopti", "--append would change nothing"),
+        ("devices --stock", "none of these suites has the variant stock"),
     ] {
         let output = bench_in(folder.path(), &format!("run -o . {arguments}")).finish();
         output.expect(2);
         assert_contains(&output.stderr(), cause);
         assert_eq!(fs::read_to_string(&earlier).unwrap(), "earlier");
     }
+}
+
+#[test]
+fn a_variant_that_the_kernel_would_pass_over_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    for (variant, cause) in [
+        ("Default", "no parameter \"Default\""),
+        // The first two are real, though one is logged as unknown and the other is not in sysfs.
+        ("spectre_v2=off fastcall.nr=442 fastcall.number=442", "no parameter \"fastcall.number\""),
+    ] {
+        let suite =
+            format!("variants = ['{variant}']\n[[benchmark]]\nname = 'a'\ncommand = 'true'");
+        fs::write(folder.path().join("mine.toml"), suite).unwrap();
+        let output = bench_in(folder.path(), "run mine.toml --icount -o .").finish();
+        output.expect(2);
+        assert_contains(&output.stderr(), cause);
+        assert_eq!(files_in(folder.path()), ["mine.toml"]);
+    }
+}
+
+#[test]
+fn a_failed_run_keeps_the_old_results_and_tells_no_secret() {
+    let folder = tempfile::tempdir().unwrap();
+    let earlier = fs::read(checkout("bench/results/tests/data/schema-1.json")).unwrap();
+    fs::write(folder.path().join("results.json"), &earlier).unwrap();
+    let mut run = bench_in(folder.path(), "run --icount -o . --env A=hush1 --env=B=hush2 --env C");
+    let script = "echo \"$A $B $1\" >&2; printf '%398s%s' '' \"$C\" >&2; exit 1";
+    let output = run.env("C", "hush3\n\thush4").sh(script).arg("hush1").finish();
+    let said = output.expect(1) + &output.stderr();
+    assert_contains(&said, "*** *** ***");
+
+    let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
+    for text in [said, read("results.json"), read("results.csv")] {
+        assert!(!text.contains("hush") && !text.contains(" hu;"), "{text}");
+    }
+    assert_eq!(read("results.json.fclab-old").as_bytes(), earlier);
+    let results = Results::load(folder.path()).unwrap();
+    assert_eq!(statuses(&results), [("command", Status::Failed)]);
+    assert_eq!(results.guests[0].pti, Some(false));
+    assert_contains(&results.guests[0].arguments, "pti=auto");
+}
+
+#[test]
+fn a_run_has_its_folder_to_itself_and_ends_when_nobody_reads() {
+    let (folder, temporary) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let mut run = bench_in(folder.path(), "run syscall-cost -o . --boots 1000 --icount");
+    run.env("FCLAB_RUNTIME_DIR", temporary.path()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut run = run.spawn().unwrap();
+    eventually("the first results", || folder.path().join("results.csv").exists());
+    let second = bench_in(folder.path(), "run calls --icount -o .").finish();
+    drop(run.stdout.take());
+    assert_eq!(run.wait().unwrap().code(), Some(141));
+    second.expect(2);
+    assert_contains(&second.stderr(), "in use by another fclab command");
+    assert_eq!(files_in(&temporary.path().join("fclab")), [""; 0]);
+    assert_eq!(files_in(folder.path()).len(), 2);
 }
 
 fn ab(new: &Path, arguments: &str) -> Command {
@@ -123,6 +191,7 @@ fn ab_takes_turns_and_counts_repeat() {
     assert_eq!(turns.iter().map(|turn| turn.1).collect::<Vec<_>>(), ["old", "new", "new", "old"]);
 
     let [old, new] = ["old", "new"].map(|side| Results::load(&folder.path().join(side)).unwrap());
+    assert!(old.pairing.is_some() && old.pairing == new.pairing);
     assert!(old.results.iter().any(|result| result.exact));
     for (old, new) in old.results.iter().zip(&new.results) {
         let tolerance = if old.exact { 0.0 } else { 0.005 };
@@ -132,12 +201,12 @@ fn ab_takes_turns_and_counts_repeat() {
 }
 
 #[test]
-#[ignore = "21 boots"]
+#[ignore = "42 boots"]
 fn full_twenty_comparisons_of_a_kernel_with_itself_raise_no_alarm() {
     let folder = tempfile::tempdir().unwrap();
     let bench = |arguments: String| bench_in(folder.path(), &arguments).finish().expect(0);
     for run in 0..=20 {
-        bench(format!("run syscall-cost --icount --quick -o {run}"));
+        bench(format!("run syscall-cost devices --icount --quick -o {run}"));
     }
     (0..20).for_each(|run| drop(bench(format!("compare {run} {}", run + 1))));
 }

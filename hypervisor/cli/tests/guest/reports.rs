@@ -4,6 +4,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
 use serde_json::{Value, json};
 
@@ -65,7 +66,15 @@ fn report_writes_each_format_and_never_over_the_results() {
     assert_eq!(report("--json").json(0)["runs"][0]["break_even"][0]["unit"], "instructions");
 
     report("-o run/results.json").expect(2);
-    assert_contains(&report("-o a.md/b.html").stderr(), "cannot write a.md/b.html");
+    fs::write(folder.path().join("a.txt"), "earlier").unwrap();
+    assert_contains(&report("-o a.txt -o a.md/b.html").stderr(), "cannot write \"a.md/b.html\"");
+    assert_eq!(read("a.txt"), "earlier");
+
+    // The limit on a file's size stands in for a full disk.
+    let mut limited = Command::new("sh");
+    limited.args(["-c", "trap '' XFSZ; ulimit -f 1; exec \"$0\" bench report run -o a.txt", FCLAB]);
+    limited.current_dir(&folder).finish().expect(2);
+    assert_eq!(read("a.txt"), "earlier");
 }
 
 #[test]

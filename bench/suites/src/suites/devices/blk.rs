@@ -84,7 +84,7 @@ fn by_system_call(meter: &mut Meter) -> Result {
         })?;
     }
     for Case { name, operation, size, filled } in cases("syscall") {
-        meter.sleeping(&name, || {
+        meter.awaiting_device(&name, || {
             // SAFETY: likewise.
             unsafe { fill(block.0.as_mut_ptr(), filled) };
             let block = &mut block.0[..size as usize];

@@ -14,11 +14,12 @@ use std::num::NonZeroU32;
 
 use fastcall::devices::{Device, Grant, Terms};
 use fclab_lab::{Disk, Net, Pmem};
-use fclab_results::{DEFAULT_VARIANT, Target, unit};
+use fclab_results::{DEFAULT_VARIANT, Noise, Target, unit};
 
 use crate::catalog::Part;
 use crate::context::Context;
 use crate::error::{Doing, Error, Result};
+use crate::leftovers::Scratch;
 use crate::step::{Boot, Step, tasks};
 use crate::worker::{Meter, Mode, unknown_task};
 
@@ -29,6 +30,7 @@ pub const PART: Part = Part {
         let variants = [DEFAULT_VARIANT, "pti=on"];
         Boot::each(&variants[..if settings.quick { 1 } else { 2 }]).map(step).collect()
     },
+    applies: |option| !["--net", "--disk", "--pmem", "--grant"].contains(&option),
     work,
     judge: |judge| {
         let count = unit::INSTRUCTIONS;
@@ -51,9 +53,7 @@ const SLEEPY_IOPS: Option<NonZeroU32> = NonZeroU32::new(500);
 fn step(boot: Boot) -> Step {
     let plain = Step::in_guest(boot.clone(), Vec::new());
     let action = move |context: &mut Context<'_>| {
-        // In memory, so that the host's own disk takes no part.
-        let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir());
-        let folder = folder.doing("make a temporary folder")?;
+        let folder = Scratch::in_memory()?;
         let [vda, vdb, pmem] = ["vda", "vdb", "pmem"].map(|name| folder.path().join(name));
         for path in [&vda, &vdb, &pmem] {
             File::create(path).and_then(|it| it.set_len(IMAGE_BYTES)).doing("make an image")?;
@@ -67,7 +67,7 @@ fn step(boot: Boot) -> Step {
         let vm = context.boot(&options)?;
         context.work_in(&vm, boot.mode, &tasks(&["net", "pmem", "blk", "wake"]))
     };
-    Step { action: Box::new(action), ..plain }
+    Step { action: Box::new(action), count_noise: Noise::Host, ..plain }
 }
 
 fn work(meter: &mut Meter, task: &[&str]) -> Result {

@@ -18,7 +18,9 @@ pub fn work(meter: &mut Meter) -> Result {
     // The least that the kernel's own path can make durable is a sector.
     let (disk, block) = blk::open_disk(libc::O_DSYNC)?;
     let sector = &block.0[..FASTCALL_BLK_SECTOR_SIZE];
-    meter.sleeping("update/syscall", || disk.write_all_at(sector, 0).doing("write the disk"))?;
+    meter.awaiting_device("update/syscall", || {
+        disk.write_all_at(sector, 0).doing("write the disk")
+    })?;
 
     let (device, grant) = super::open("pmem,records=0-9")?;
     let update = [FASTCALL_PMEM_UPDATE, 0, 0, 0];

@@ -76,7 +76,13 @@ fn parse(bytes: &[u8], default_name: &str) -> Result<UserSuite, String> {
     let text = decode(bytes)?;
     let located = |error: toml::de::Error| {
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-        format!("line {}: {}", before.matches('\n').count() + 1, error.message().trim())
+        let (line, problem) = (before.matches('\n').count(), error.message().trim());
+        // Text that is pasted from a page has spaces and quotes that only look like TOML's.
+        let is_lookalike =
+            |it: &char| !it.is_ascii() && (it.is_whitespace() || "‘’“”".contains(*it));
+        let odd = text.lines().nth(line).and_then(|line| line.chars().find(is_lookalike));
+        let hint = odd.map(|it| format!("; U+{:04X} is no plain space or quote", u32::from(it)));
+        format!("line {}: {problem}{}", line + 1, hint.unwrap_or_default())
     };
     let header: Header = toml::from_str(&text).map_err(located)?;
     if let Some(version) = header.version.filter(|&version| version != VERSION) {
@@ -156,6 +162,7 @@ mod tests {
             (String::new(), "no [[benchmark]]"),
             ("version = 2\nnews = 1".into(), "version 2"),
             (one("comand = 'true'"), "line 3: unknown field `comand`"),
+            (one("command =\u{a0}'true'"), "U+00A0 is no plain space"),
             (one("command = 3"), "a string for sh"),
             (one("command = []"), "is empty"),
             (one("command = \"a\\u0000\""), "NUL"),

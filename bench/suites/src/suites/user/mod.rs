@@ -6,17 +6,17 @@ mod file;
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{Read, Seek};
+use std::io::{self, Read, Seek, Write};
 use std::mem;
 use std::process::{Command, Stdio};
 
-use fclab_results::DEFAULT_VARIANT;
+use fclab_results::{DEFAULT_VARIANT, Noise, Secrets, quoted};
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use crate::Settings;
 use crate::catalog::Part;
-use crate::context::failed;
+use crate::context::Context;
 use crate::error::{Doing, Error, Result};
-use crate::facts::quoted;
 use crate::step::{Boot, Step, Task};
 use crate::worker::{Meter, Mode, unknown_task};
 
@@ -24,6 +24,8 @@ pub const PART: Part = Part { path: "(user)", work, ..Part::PLAIN };
 
 /// The suite of a command that is given on the command line.
 const COMMAND_SUITE: &str = "command";
+/// How much of a failed command's stderr goes to the host.
+const LAST_BYTES: usize = 64 << 10;
 
 #[derive(Debug, PartialEq)]
 pub struct UserSuite {
@@ -34,14 +36,19 @@ pub struct UserSuite {
 }
 
 impl UserSuite {
-    pub fn of_command(label: Option<&str>, command: &[OsString]) -> Result<Self> {
+    pub fn of_command(
+        label: Option<&str>,
+        command: &[OsString],
+        secrets: &Secrets,
+    ) -> Result<Self> {
         let words: Option<Vec<_>> =
             command.iter().map(|word| word.to_str().map(String::from)).collect();
         let words = words
             .ok_or_else(|| Error::Usage("the command is not UTF-8; put it in a script".into()))?;
         let line: Vec<_> = words.iter().map(|word| quoted(word)).collect();
-        let line = line.join(" ").replace(char::is_control, " ");
-        let name = label.map_or_else(|| line.chars().take(file::NAME_MAX).collect(), String::from);
+        let line = secrets.conceal(&line.join(" ")).replace(char::is_control, " ");
+        let name = label
+            .map_or_else(|| line.chars().take(file::NAME_MAX).collect(), |it| secrets.conceal(it));
         file::check_name(&name).map_err(Error::Usage)?;
         let task = [name, String::new()].into_iter().chain(words).collect();
         Ok(Self {
@@ -51,9 +58,22 @@ impl UserSuite {
         })
     }
 
-    pub fn steps(&self) -> Vec<Step> {
+    pub fn steps(&self, settings: &Settings) -> Vec<Step> {
         let variants: Vec<_> = self.variants.iter().map(String::as_str).collect();
-        Boot::each(&variants).map(|boot| Step::in_guest(boot, self.tasks.clone())).collect()
+        // Nothing says that a user's command repeats. The host's timing reaches it through devices.
+        let has_devices = !(settings.vm.disks.is_empty() && settings.vm.nets.is_empty());
+        let count_noise = if has_devices { Noise::Host } else { Noise::Guest };
+        let step = |boot| {
+            let plain = Step::in_guest(boot, self.tasks.clone());
+            let action = move |context: &mut Context<'_>| {
+                let outcome = (plain.action)(context);
+                let results = context.results.iter_mut();
+                results.for_each(|it| it.noise = Some(it.noise().max(count_noise)));
+                outcome
+            };
+            Step { action: Box::new(action), count_noise, ..plain }
+        };
+        Boot::each(&variants).map(step).collect()
     }
 }
 
@@ -85,8 +105,13 @@ fn run(command: &mut Command, log: &mut File) -> Result {
     }
     let mut said = Vec::new();
     log.rewind().and_then(|()| log.read_to_end(&mut said)).doing("read its stderr")?;
-    said.extend(format!("\nit ended with {status}").as_bytes());
-    Err(failed("", &said))
+    // Whole lines, as they were written: only the host knows which parts of them are secret.
+    let start = said.len().checked_sub(LAST_BYTES).map_or(0, |cut| {
+        said[cut..].iter().position(|&byte| byte == b'\n').map_or(said.len(), |end| cut + end)
+    });
+    said.push(b'\n');
+    io::stderr().write_all(&said[start..]).doing("pass its stderr on")?;
+    Err(Error::Measure(format!("it ended with {status}")))
 }
 
 /// The CPU time of all descendants that have been waited for, to the microsecond.

@@ -13,6 +13,7 @@ use super::providers;
 use crate::catalog::Part;
 use crate::context::Context;
 use crate::error::{Doing, Error, Result, checked};
+use crate::leftovers::Scratch;
 use crate::step::{Boot, Step, tasks};
 use crate::worker::{Call, Meter, Mode};
 
@@ -20,6 +21,7 @@ pub const PART: Part = Part {
     path: "verified",
     about: "a counter, a token bucket and a network policy: verified, and built by gcc in a module",
     steps: |_| vec![Step { mode: Mode::Count, ..Step::new("counts", count) }],
+    applies: |option| option != "--verified",
     work,
     judge: |judge| {
         for Example { name, .. } in EXAMPLES {
@@ -73,7 +75,7 @@ const HEADERS: [u8; 26] =
 const HEADERS_OFFSET: usize = 14;
 
 fn count(context: &mut Context<'_>) -> Result {
-    let folder = tempfile::tempdir().doing("make a temporary folder")?;
+    let folder = Scratch::new()?;
     let write =
         |name: &str, text| fs::write(folder.path().join(name), text).doing("write a module");
     MODULE.into_iter().try_for_each(|(name, text)| write(name, text))?;
