@@ -9,13 +9,15 @@ inputs:
     description: The commit to compare with. If it is empty, there is only a report.
     required: true
   arguments:
-    description: Those of `fclab bench run`, apart by white space and without quotes
+    description: >-
+      Those of `fclab bench run`, apart by white space and without quotes. The job's log shows them,
+      so pass a secret as `--env NAME`, and set NAME in the step's env.
     default: --quick
   build:
     description: A shell command to run in both trees first
     default: ''
   rounds:
-    description: How often the two take turns. Times are judged from 5 on.
+    description: How often the two take turns at what is noisy. Times are judged from 5 on, and auto is 10.
     default: auto
   threshold:
     description: The least change in a real time that counts

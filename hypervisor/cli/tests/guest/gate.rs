@@ -8,6 +8,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
 
+use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::support::*;
@@ -90,7 +91,10 @@ fn a_checkout_of_this_project_is_measured_by_its_own_fclab() {
     fs::write(clone.join("scripts/fclab"), wrapper).unwrap();
     shell(&clone, "chmod +x scripts/fclab; git add .; git commit -qm wrap");
 
-    assert_contains(&gate(&clone, "HEAD").args(MEASURE).finish().expect(0), "Passed: 1 unchanged");
+    let mut gate = gate(&clone, "HEAD");
+    let output = gate.args(["--", "syscall-cost", "--quick", "--icount"]).finish();
+    assert_contains(&output.expect(0), "Passed: 8 unchanged");
+    assert_contains(&output.stderr(), "no result needs more rounds");
     let log = fs::read_to_string(log).unwrap();
     assert_contains(&log, "/base/scripts/fclab bench run");
     assert_contains(&log, "/clone/scripts/fclab bench run");
@@ -112,11 +116,12 @@ fn without_a_base_there_is_a_report_that_says_so_and_a_failed_suite_still_fails(
 #[test]
 fn mistakes_are_named_before_anything_is_measured() {
     let folder = repositories();
-    let cases: [(&str, &[&str], i32, &str); 5] = [
+    let cases: [(&str, &[&str], i32, &str); 6] = [
         ("nowhere", &[], 2, "cannot find the commit nowhere"),
         ("HEAD", &["calls"], 2, "suites go after --"),
         ("HEAD", &["--rounds", "0"], 2, "from 1 to 99"),
         ("HEAD", &["-o", "."], 2, "is not empty"),
+        ("HEAD", &["--threshold", "much"], 2, "--threshold"),
         ("HEAD", &["--build", "false"], 125, "cannot build the base"),
     ];
     for (base, arguments, status, cause) in cases {
@@ -124,6 +129,27 @@ fn mistakes_are_named_before_anything_is_measured() {
         output.expect(status);
         assert_contains(&output.stderr(), cause);
     }
+}
+
+#[test]
+fn a_run_has_its_folder_to_itself_and_a_signal_leaves_nothing() {
+    let folder = repositories();
+    let clone = folder.path().join("clone");
+    let build = "sh -c 'echo ready; echo $$; exec sleep 1000' >&3; true";
+    let mut shell_with_pipe = Command::new("sh");
+    shell_with_pipe.args(["-c", "exec \"$@\" 3>&1", "sh"]).arg(checkout("scripts/bench-gate"));
+    let mut run =
+        shell_with_pipe.args(["run", "HEAD", "--build", build]).current_dir(&clone).start();
+    let builder = Path::new("/proc").join(run.line()).join("cwd");
+    let second = gate(&clone, "HEAD").finish();
+    run.signal(Signal::TERM);
+    run.finish().expect(143);
+
+    second.expect(2);
+    assert_contains(&second.stderr(), "another run is using bench-out");
+    eventually("the build's end", || builder.read_link().is_err());
+    assert!(!clone.join("bench-out").exists());
+    assert_eq!(shell(&clone, "git worktree list").lines().count(), 1);
 }
 
 #[test]
