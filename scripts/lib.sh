@@ -287,15 +287,19 @@ set_up_debian_kernel() (
     fi
 )
 
-# Debian has no package of it.
+# Debian has no package of it. This is the last release that Debian 12's Go can build.
+ACTIONLINT=github.com/rhysd/actionlint/cmd/actionlint@v1.7.7
+
 repo_actionlint() (
     local linter home=${CARGO_TARGET_DIR:-$FCLAB_ROOT/target}/actionlint
     home=$(realpath -m -- "$home")
     if ! linter=$(command -v actionlint) && linter=$home/bin/actionlint && [[ ! -x $linter ]]; then
         say "installing actionlint in $home"
-        micromamba create -qy -p "$home" --override-channels -c conda-forge actionlint </dev/null >&2 ||
-            GOBIN=$home/bin go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.12 </dev/null ||
-            die "actionlint is missing; put it on PATH, or micromamba or go to install it with"
+        try_packages go:golang-go /etc/ssl/certs:ca-certificates
+        require_packages go:golang-go
+        GOBIN=$home/bin GOPATH=$home/go GOCACHE=$home/cache CGO_ENABLED=0 \
+            go install -modcacherw "$ACTIONLINT" </dev/null ||
+            die "cannot build $ACTIONLINT; put actionlint on your PATH"
     fi
     cd "$FCLAB_ROOT" && "$linter" .github/workflows/*.yml
 )
