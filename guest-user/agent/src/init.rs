@@ -15,22 +15,40 @@ use signal_hook::consts::SIGCHLD;
 use signal_hook::iterator::Signals;
 
 use crate::job::Job;
+use crate::kernel_log::KernelLog;
 use crate::protocol::{AGENT_PORT, FromGuest, FromJob, JobId, Setup, ToGuest};
 use crate::{
     AgentError, Context, grants, mount_kernel_file_systems, open_port, provider, root, system, wire,
 };
 
 /// The sending half of the port.
-pub struct Host(Mutex<File>);
+pub struct Host {
+    port: Mutex<File>,
+    log: Option<KernelLog>,
+}
 
 impl Host {
     pub fn send(&self, message: &FromGuest) {
         // If the host is gone, the main loop finds out.
-        let _ = wire::send(&*self.0.lock(), message);
+        let _ = wire::send(&*self.port.lock(), message);
     }
 
     pub fn report(&self, id: JobId, news: FromJob) {
         self.send(&FromGuest::Job(id, news));
+    }
+
+    /// Returns once the host has been sent all that the kernel has logged.
+    pub fn forward_log(&self) {
+        if let Some(log) = &self.log {
+            log.forward(|lines| self.send(&FromGuest::KernelLog(lines)));
+        }
+    }
+
+    fn follow_log(&self) {
+        while let Some(log) = &self.log {
+            log.wait();
+            self.forward_log();
+        }
     }
 }
 
@@ -52,7 +70,8 @@ fn serve() -> Result<Infallible, AgentError> {
     mount_kernel_file_systems()?;
     system::load_drivers()?;
     let port = open_port(AGENT_PORT)?;
-    let host = Arc::new(Host(Mutex::new(port.try_clone().doing("share the port")?)));
+    let sending = Mutex::new(port.try_clone().doing("share the port")?);
+    let host = Arc::new(Host { port: sending, log: KernelLog::open() });
     let jobs = Jobs::default();
     start_reaper(Arc::clone(&jobs))?;
 
@@ -60,10 +79,17 @@ fn serve() -> Result<Infallible, AgentError> {
     let mut port = BufReader::new(port);
     loop {
         match wire::receive(&mut port).doing("hear from the host")? {
-            ToGuest::Setup(setup) => host.send(&match set_up(&setup) {
-                Ok(()) => FromGuest::Ready,
-                Err(error) => FromGuest::Failed(error.to_string()),
-            }),
+            ToGuest::Setup(setup) => {
+                let done = set_up(&setup);
+                host.forward_log();
+                let follower = Arc::clone(&host);
+                let follow = move || follower.follow_log();
+                thread::Builder::new().spawn(follow).doing("follow the kernel's log")?;
+                host.send(&match done {
+                    Ok(()) => FromGuest::Ready,
+                    Err(error) => FromGuest::Failed(error.to_string()),
+                });
+            }
             ToGuest::Ping => host.send(&FromGuest::Pong),
             ToGuest::Start(id, command) => Job::start(id, &command, &host, &jobs),
             ToGuest::Job(id, message) => {

@@ -4,6 +4,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
 
@@ -11,10 +12,13 @@ use rustix::process::{Pid, Signal, WaitStatus, kill_process, kill_process_group}
 
 use crate::init::{Host, Jobs};
 use crate::protocol::{Command, Exit, FromJob, JobId, Stream, ToJob};
-use crate::pump::{Flag, Outlet, feed};
+use crate::pump::{Flag, Inlet, Outlet};
 use crate::spawn::{self, Ends};
 
 pub struct Job {
+    id: JobId,
+    host: Arc<Host>,
+    is_signalled: AtomicBool,
     pid: Pid,
     terminal: Option<OwnedFd>,
     /// `None` ends the input.
@@ -50,6 +54,9 @@ impl Job {
     ) -> io::Result<Arc<Self>> {
         let (input, chunks) = mpsc::channel();
         let job = Arc::new(Self {
+            id,
+            host: Arc::clone(&host),
+            is_signalled: AtomicBool::new(false),
             pid,
             terminal: ends.terminal.take(),
             input,
@@ -62,6 +69,7 @@ impl Job {
             let input_read = this.carry_streams(ends, chunks, &|news| host.report(id, news));
             // Pages of a writable folder may still be dirty.
             rustix::fs::sync();
+            host.forward_log();
             jobs.lock().remove(&id);
             host.report(id, FromJob::Ended { exit: this.exit.wait().clone(), input_read });
         })?;
@@ -83,7 +91,9 @@ impl Job {
                     scope.spawn(move || self.outlet(stream).drain(source, &self.exited, send));
                 }
             }
-            feed(ends.stdin, chunks, &self.exited, |bytes| report(FromJob::Acknowledge(bytes)))
+            let (sink, acknowledges_reads) = (ends.stdin, ends.acknowledges_reads);
+            let inlet = Inlet { sink, exited: &self.exited, acknowledges_reads };
+            inlet.feed(chunks, |bytes| report(FromJob::Acknowledge(bytes)))
         });
         self.exit.wait();
         let unread = ends.stdin_remainder.and_then(|pipe| rustix::io::ioctl_fionread(pipe).ok());
@@ -94,7 +104,7 @@ impl Job {
         &self.outlets[stream as usize]
     }
 
-    /// Never waits, since all jobs share the thread that calls it.
+    /// Never waits for the command, since all jobs share the thread that calls it.
     pub fn handle(&self, message: ToJob) {
         match message {
             // Nobody listens once the input has ended.
@@ -109,10 +119,12 @@ impl Job {
 
     fn signal(&self, number: i32) {
         // After the exit, the process id may be somebody else's.
-        let Some(signal) = Signal::from_named_raw(number).filter(|_| self.exit.get().is_none())
-        else {
-            return;
-        };
+        if let Some(exit) = self.exit.get() {
+            return self.host.report(self.id, FromJob::Exited(exit.clone()));
+        }
+        let Some(signal) = Signal::from_named_raw(number) else { return };
+        self.is_signalled.store(true, Ordering::Relaxed);
+        self.host.report(self.id, FromJob::Signalled);
         let _ = match signal {
             // These come from a terminal, which sends them to the whole job.
             Signal::INT | Signal::QUIT | Signal::HUP => kill_process_group(self.pid, signal),
@@ -124,10 +136,13 @@ impl Job {
     pub fn child_ended(&self, pid: Pid, status: WaitStatus) {
         if pid == self.pid {
             let byte = |value: i32| value.to_le_bytes()[0];
-            self.exit.get_or_init(|| match status.terminating_signal() {
+            let exit = self.exit.get_or_init(|| match status.terminating_signal() {
                 Some(signal) => Exit::Signal(byte(signal)),
                 None => Exit::Code(byte(status.exit_status().unwrap_or(-1))),
             });
+            if self.is_signalled.load(Ordering::Relaxed) {
+                self.host.report(self.id, FromJob::Exited(exit.clone()));
+            }
             self.exited.raise();
             self.handle(ToJob::EndOfInput);
         }

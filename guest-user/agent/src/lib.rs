@@ -20,6 +20,7 @@ mod error;
 mod grants;
 mod init;
 mod job;
+mod kernel_log;
 mod port;
 pub mod protocol;
 mod provider;

@@ -19,11 +19,16 @@ pub const ROOT_SHARE: &str = "fclab.root";
 pub const WRITABLE_SHARE: &str = "fclab.rw";
 /// A folder in the initramfs, whose modules are loaded in name order before anything else.
 pub const DRIVERS: &str = "/drivers";
+/// Added to the path of a module, it names the file with the module's parameters, if it has any.
+pub const PARAMETERS: &str = ".parameters";
 
 /// The subcommand that provides verified fastcalls.
 pub const PROVIDER: &str = "guest-provider";
 /// What it prints when it listens.
 pub const PROVIDER_READY: &str = "ready";
+
+/// Stands in [`FromGuest::KernelLog`] for messages that were overwritten before they were read.
+pub const LOG_OVERFLOW: &str = "the kernel's log overflowed, so warnings may be missing";
 
 /// Tells the commands of one guest apart.
 pub type JobId = u32;
@@ -54,6 +59,9 @@ pub enum FromGuest {
     Pong,
     /// News of a command.
     Job(JobId, FromJob),
+    /// The kernel's next messages that rank as notices or higher. Those that a command caused come
+    /// before its end, and those of the set-up before its answer.
+    KernelLog(Vec<String>),
 }
 
 /// How to prepare the guest.
@@ -112,6 +120,8 @@ pub struct Command {
     pub terminal: Option<TerminalSize>,
     /// Whether stderr is the same file as stdout, which keeps the order between the two.
     pub merge_stderr: bool,
+    /// Whether input is acknowledged only once the command has read it, and not when it could.
+    pub acknowledge_reads: bool,
 }
 
 /// Credentials. The default is root.
@@ -165,6 +175,10 @@ pub enum FromJob {
     Output(Stream, #[serde(with = "serde_bytes")] Vec<u8>),
     /// So many bytes of input were passed on.
     Acknowledge(usize),
+    /// A signal was delivered.
+    Signalled,
+    /// Its process is gone, after or before a signal. The host may not want to wait for its output.
+    Exited(Exit),
     /// It has ended, all its output was sent, and what it wrote to files is on the host.
     Ended {
         /// How.

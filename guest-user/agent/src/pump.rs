@@ -8,13 +8,17 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
-use rustix::io::{Errno, ioctl_fionread, read, write};
+use rustix::io::{Errno, ioctl_fionread, read, retry_on_intr, write};
+use rustix::pipe::fcntl_setpipe_size;
 
 use crate::window::{CHUNK, Window};
 
 /// How long after a command's exit its children may go on writing. That is enough for a `tee` to
 /// finish, and a daemon that keeps the pipe open does not keep the guest alive.
 const LINGER: Duration = Duration::from_secs(1);
+const PAGE_SIZE: usize = 4096;
+const FIRST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 /// A one-way switch that `poll` can wait for.
 pub struct Flag(OwnedFd);
@@ -38,31 +42,67 @@ fn is_ready(watched: &PollFd<'_>) -> bool {
     !watched.revents().is_empty()
 }
 
-/// Writes `chunks` to `sink` until they or the command end. Returns how many bytes that was.
-pub fn feed(
-    sink: OwnedFd,
-    chunks: Receiver<Option<Vec<u8>>>,
-    exited: &Flag,
-    acknowledge: impl Fn(usize),
-) -> u64 {
-    let mut total = 0;
-    for chunk in chunks.into_iter().map_while(|chunk| chunk) {
-        let mut rest = &chunk[..];
-        while !rest.is_empty() {
-            match write(&sink, rest) {
-                Ok(length) => (rest, total) = (&rest[length..], total + length as u64),
-                Err(Errno::AGAIN | Errno::INTR) => {
-                    let mut watched = [PollFd::new(&sink, PollFlags::OUT), exited.watch()];
-                    if poll(&mut watched, None).is_ok() && is_ready(&watched[1]) {
-                        return total;
-                    }
-                }
-                Err(_) => return total,
+/// The command's stdin.
+pub struct Inlet<'a> {
+    pub sink: OwnedFd,
+    pub exited: &'a Flag,
+    /// Whether a chunk is acknowledged only when the command has read it. The sink is a pipe then.
+    pub acknowledges_reads: bool,
+}
+
+impl Inlet<'_> {
+    /// Writes `chunks` until they or the command end. Returns how many bytes that was.
+    pub fn feed(self, chunks: Receiver<Option<Vec<u8>>>, acknowledge: impl Fn(usize)) -> u64 {
+        let mut total = 0;
+        for chunk in chunks.into_iter().map_while(|chunk| chunk) {
+            // A command that never reads has only a page to wait on, which takes no polling.
+            let first = if self.acknowledges_reads && total == 0 { PAGE_SIZE } else { 0 };
+            let (first, rest) = chunk.split_at(first.min(chunk.len()));
+            if !self.deliver(first, &mut total) || !self.deliver(rest, &mut total) {
+                break;
+            }
+            acknowledge(chunk.len());
+        }
+        total
+    }
+
+    fn deliver(&self, mut bytes: &[u8], total: &mut u64) -> bool {
+        if self.acknowledges_reads && bytes.len() > PAGE_SIZE {
+            // A smaller pipe is only slower.
+            let _ = fcntl_setpipe_size(&self.sink, bytes.len());
+        }
+        while !bytes.is_empty() {
+            match write(&self.sink, bytes) {
+                Ok(length) => (bytes, *total) = (&bytes[length..], *total + length as u64),
+                Err(Errno::AGAIN | Errno::INTR) if self.wait_for_room() => {}
+                Err(_) => return false,
             }
         }
-        acknowledge(chunk.len());
+        !self.acknowledges_reads || self.wait_until_read()
     }
-    total
+
+    /// Linux wakes a writer only when a full pipe gets room. That means empty for a pipe of one page,
+    /// to which it can shrink once no more is in use. Until then there is only polling.
+    fn wait_until_read(&self) -> bool {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let is_last_page = fcntl_setpipe_size(&self.sink, PAGE_SIZE).is_ok();
+            if !self.wait_for_room() {
+                return false;
+            }
+            if is_last_page || ioctl_fionread(&self.sink) == Ok(0) {
+                return true;
+            }
+            let _ = poll(&mut [self.exited.watch()], Timespec::try_from(pause).ok().as_ref());
+            pause = LONGEST_PAUSE.min(2 * pause);
+        }
+    }
+
+    /// Gives `false` if the command ends first.
+    fn wait_for_room(&self) -> bool {
+        let mut watched = [PollFd::new(&self.sink, PollFlags::OUT), self.exited.watch()];
+        retry_on_intr(|| poll(&mut watched, None)).is_ok() && !is_ready(&watched[1])
+    }
 }
 
 /// One output's way to the host.

@@ -21,6 +21,8 @@ use crate::{AgentError, Context};
 /// The agent's ends of a command's streams. None of them blocks.
 pub struct Ends {
     pub stdin: OwnedFd,
+    /// Whether stdin is a pipe whose reads the host wants to hear of.
+    pub acknowledges_reads: bool,
     /// The command's own end of a stdin pipe, which tells how much it left unread.
     pub stdin_remainder: Option<OwnedFd>,
     pub stdout: OwnedFd,
@@ -77,6 +79,7 @@ fn streams(command: &Command) -> io::Result<(Ends, [OwnedFd; 3])> {
         stdout = stdin.try_clone()?;
         ends = Ends {
             stdin: master.try_clone()?,
+            acknowledges_reads: false,
             stdin_remainder: None,
             stdout: master.try_clone()?,
             stderr: None,
@@ -87,6 +90,7 @@ fn streams(command: &Command) -> io::Result<(Ends, [OwnedFd; 3])> {
         (stdin, stdout) = (input.0, output.1);
         ends = Ends {
             stdin: input.1,
+            acknowledges_reads: command.acknowledge_reads,
             stdin_remainder: Some(stdin.try_clone()?),
             stdout: output.0,
             stderr: None,

@@ -2,6 +2,7 @@
 
 //! The parts of the set-up that are not file systems.
 
+use std::ffi::CString;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
@@ -10,7 +11,7 @@ use std::os::unix::net::UnixDatagram;
 use rustix::io::Errno;
 use rustix::time::{ClockId, Timespec, clock_settime};
 
-use crate::protocol::{DRIVERS, Module, Setup};
+use crate::protocol::{DRIVERS, Module, PARAMETERS, Setup};
 use crate::{AgentError, Context};
 
 /// Everything but debug messages.
@@ -33,6 +34,7 @@ pub fn raise_log_level() -> Result<(), AgentError> {
 pub fn load_drivers() -> Result<(), AgentError> {
     let entries = fs::read_dir(DRIVERS).into_iter().flatten().flatten();
     let mut names: Vec<_> = entries.map(|it| it.file_name().display().to_string()).collect();
+    names.retain(|name| !name.ends_with(PARAMETERS));
     names.sort();
     names.into_iter().try_for_each(|label| {
         let module = Module { path: format!("{DRIVERS}/{label}"), label };
@@ -40,14 +42,29 @@ pub fn load_drivers() -> Result<(), AgentError> {
     })
 }
 
-/// Opens a module now, since the initramfs is out of reach once the root has changed.
-pub fn open_module(module: &Module) -> Result<File, AgentError> {
-    File::open(&module.path).doing(format!("open the module {}", module.label))
+pub struct OpenModule {
+    file: File,
+    parameters: CString,
 }
 
-pub fn load_module(module: &Module, file: &File) -> Result<(), AgentError> {
+/// Opens a module now, since the initramfs is out of reach once the root has changed.
+pub fn open_module(module: &Module) -> Result<OpenModule, AgentError> {
+    let open = || {
+        let parameters = fs::read(format!("{}{PARAMETERS}", module.path)).unwrap_or_default();
+        io::Result::Ok(OpenModule {
+            file: File::open(&module.path)?,
+            parameters: CString::new(parameters)?,
+        })
+    };
+    open().doing(format!("open the module {}", module.label))
+}
+
+pub fn load_module(module: &Module, open: &OpenModule) -> Result<(), AgentError> {
     let explained = |text| Err(io::Error::other(text));
-    match rustix::system::finit_module(file, c"", 0) {
+    match rustix::system::finit_module(&open.file, &open.parameters, 0) {
+        Err(Errno::INVAL | Errno::RANGE | Errno::NOSPC) if !open.parameters.is_empty() => {
+            explained("it failed with the parameters that --append gives it; check their values")
+        }
         Err(Errno::NOEXEC) => explained("it was not built for this kernel; build it again"),
         Err(Errno::NOENT) => explained("it needs a symbol that this kernel does not export"),
         Err(Errno::EXIST) => explained("a module of that name is loaded; try --no-providers"),

@@ -9,7 +9,7 @@ use parking_lot::{Condvar, Mutex};
 
 /// The most bytes of one stream that may be in flight.
 pub const WINDOW: usize = 256 << 10;
-/// The most bytes of a stream in one message.
+/// The most bytes of a stream in one message, unless the window is empty.
 pub const CHUNK: usize = 64 << 10;
 
 #[derive(Default)]
@@ -28,8 +28,17 @@ pub struct Window {
 impl Window {
     /// Waits until a whole [`CHUNK`] may be sent. Gives `false` if the stream is closed instead.
     pub fn wait_for_room(&self) -> bool {
+        self.wait_for(WINDOW - CHUNK)
+    }
+
+    /// The same until all is acknowledged.
+    pub fn wait_until_empty(&self) -> bool {
+        self.wait_for(0)
+    }
+
+    fn wait_for(&self, in_flight: usize) -> bool {
         let mut state = self.state.lock();
-        self.changed.wait_while(&mut state, |it| !it.closed && it.in_flight + CHUNK > WINDOW);
+        self.changed.wait_while(&mut state, |it| !it.closed && it.in_flight > in_flight);
         !state.closed
     }
 

@@ -37,7 +37,7 @@ pub fn in_background(owner: impl FnOnce(&Foreground) -> u8) -> u8 {
         Ok(((reader, writer), None)) => {
             drop(reader);
             // Ctrl-C during the build or the boot ends both processes.
-            let _ = set_parent_process_death_signal(Some(Signal::KILL));
+            let _ = set_parent_process_death_signal(Some(Signal::TERM));
             let _ = setsid();
             owner(&Foreground(Cell::new(Some((writer, inherited)))))
         }

@@ -10,9 +10,11 @@ mod detach;
 mod device_args;
 mod examples;
 mod inject;
-mod killed;
+mod interrupt;
+mod kernel_events;
 mod output;
 mod probing;
+mod record;
 mod session;
 mod trace;
 mod values;
@@ -22,6 +24,7 @@ mod vm_args;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use fclab_lab::text::{printable, stderr_line};
 
 use crate::commands::{audit, doctor, dump, inspect, kernel, run, selftest, vms};
 use crate::output::status;
@@ -162,7 +165,14 @@ fn main() -> ExitCode {
 }
 
 fn refuse(error: &clap::Error) -> u8 {
-    let _ = error.print();
+    let is_plain =
+        |text: std::ffi::OsString| text.to_str() == Some(&printable(text.as_encoded_bytes()));
+    if error.use_stderr() && !std::env::args_os().all(is_plain) {
+        // It may quote the argument.
+        stderr_line(error.render().to_string().trim_end());
+    } else {
+        let _ = error.print();
+    }
     if !error.use_stderr() {
         status::OK
     } else if std::env::args_os().take_while(|it| it != "--").any(|it| it == "--bisect") {

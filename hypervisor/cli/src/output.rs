@@ -6,8 +6,10 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::process;
 
-use fclab_lab::text::notice;
+use fclab_lab::Failure;
 use serde::Serialize;
+
+use crate::{interrupt, session};
 
 /// The statuses that are fclab's own. Those of a guest's end come from `fclab_lab`.
 pub mod status {
@@ -15,8 +17,6 @@ pub mod status {
     pub const CHECK_FAILED: u8 = 1;
     pub const USAGE: u8 = 2;
     pub const FAILED: u8 = 125;
-    /// What a shell reports for a program that `SIGPIPE` ended.
-    pub const BROKEN_PIPE: u8 = 141;
 
     pub fn of_check(passed: bool) -> u8 {
         if passed { OK } else { CHECK_FAILED }
@@ -26,17 +26,23 @@ pub mod status {
 /// Raised only for a change that is more than a new key.
 pub const SCHEMA: u32 = 1;
 
+pub const SIGPIPE: u8 = 13;
+
 /// Prints a line of the result. If nobody can get it, there is no point in going on.
 pub fn line(text: impl Display) {
-    match writeln!(io::stdout(), "{text}") {
-        Ok(()) => {}
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-            process::exit(status::BROKEN_PIPE.into())
-        }
-        Err(error) => {
-            notice(format_args!("cannot write to stdout: {error}"));
-            process::exit(status::FAILED.into())
-        }
+    let Err(error) = writeln!(io::stdout(), "{text}") else { return };
+    let failure = unwritable("to stdout", &error);
+    if interrupt::is_stoppable() {
+        return interrupt::raise(failure);
+    }
+    process::exit(session::show(&failure).into())
+}
+
+/// A reader that has left ends a command as `SIGPIPE` would.
+pub fn unwritable(what: &str, error: &io::Error) -> Failure {
+    match error.kind() {
+        io::ErrorKind::BrokenPipe => Failure::stopped(SIGPIPE),
+        _ => Failure::engine(format!("cannot write {what}: {error}")),
     }
 }
 

@@ -3,115 +3,149 @@
 //! What every command that boots or reaches a guest does around its own work.
 
 use std::error::Error;
-use std::fs::{self, File};
-use std::io::Write;
-use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use fclab_lab::text::{notice, printable, stderr_line};
-use fclab_lab::{Connection, Engine, Exit, Failure, LabError, Outcome, Plan, Vm, exit_status};
-use serde::Serialize;
+use fclab_lab::{Connection, Engine, Exit, Failure, KernelEventKind, LabError, Outcome, Plan, Vm};
+use fclab_output::Output;
 
-use crate::bisect;
-use crate::output::{self, status};
+use crate::kernel_events::Reporter;
+use crate::output::{SIGPIPE, status};
+use crate::record::{Record, ResultFiles};
 use crate::vm_args::VmArgs;
-
-/// The contents of `--result`. What is not known is null.
-#[derive(Default, Serialize)]
-struct Record {
-    outcome: Option<Outcome>,
-    exit_status: u8,
-    signal: Option<u8>,
-    reason: Option<String>,
-    last_messages: Vec<String>,
-    places: Vec<String>,
-    name: Option<String>,
-    engine: Option<Engine>,
-    emulated: Option<bool>,
-    boot_retries: Option<u32>,
-    boot_time_ms: Option<u64>,
-    total_time_ms: Option<u64>,
-    /// The status under `--bisect`, where that is not to give up.
-    #[serde(skip)]
-    verdict: Option<u8>,
-}
+use crate::{bisect, interrupt};
 
 /// Boots the guest, does `work`, reports any failure, and returns fclab's exit status.
-///
-/// `usage` is the status for a request that makes no sense.
 pub fn with_guest(
     args: &VmArgs,
     usage: u8,
     work: impl FnOnce(&Vm, Engine) -> Result<Exit, Failure>,
 ) -> u8 {
-    let work = |vm: &Vm| vm.await_boot().and_then(|_| work(vm, vm.info().engine));
-    with_booting_guest(args, usage, work, |_, _| {})
+    Session::new(args, usage).run(|vm| work(vm, vm.info().engine)).status
 }
 
-/// The same, but `work` starts with the boot. `on_kept` gets the name and the status of a guest that
-/// is kept after a crash, once that is reported.
-pub fn with_booting_guest(
-    args: &VmArgs,
+/// One guest, from the check of its options to its result file.
+pub struct Session<'a> {
+    args: &'a VmArgs,
     usage: u8,
-    work: impl FnOnce(&Vm) -> Result<Exit, Failure>,
-    on_kept: impl FnOnce(&str, u8),
-) -> u8 {
-    session(args, usage, work, on_kept).exit_status
+    /// The command's name, if it cannot work on the `qemu` engine.
+    pub needs_vmm: Option<&'static str>,
+    /// A file of the command's own, to set aside when the guest starts.
+    pub output: Option<&'a Output>,
+    /// Which of the kernel's events go to stderr. The result file has all.
+    pub is_reported: fn(KernelEventKind) -> bool,
 }
 
-/// As [`with_guest`], with the statuses of `git bisect run`.
-pub fn for_bisect(args: &VmArgs, work: impl FnOnce(&Vm) -> Result<Exit, Failure>) -> u8 {
-    let work = |vm: &Vm| vm.await_boot().and_then(|_| work(vm));
-    session(args, status::FAILED, work, |_, _| {}).verdict.unwrap_or(bisect::ABORT)
+/// How a session ended.
+pub struct End {
+    pub status: u8,
+    /// The same for `git bisect run`.
+    pub bisect_status: u8,
 }
 
-fn session(
-    args: &VmArgs,
-    usage: u8,
-    work: impl FnOnce(&Vm) -> Result<Exit, Failure>,
-    on_kept: impl FnOnce(&str, u8),
-) -> Record {
-    let ending = |exit_status| Record { exit_status, ..Record::default() };
-    // Created first: a bad path is refused before the boot, and no old result survives a kill.
-    let files = match result_files(args) {
-        Ok(files) => files,
-        Err(error) => {
+impl<'a> Session<'a> {
+    /// `usage` is the status for a request that makes no sense.
+    pub fn new(args: &'a VmArgs, usage: u8) -> Self {
+        Self { args, usage, needs_vmm: None, output: None, is_reported: |_| true }
+    }
+
+    /// Does `work` once the guest has booted.
+    pub fn run(self, work: impl FnOnce(&Vm) -> Result<Exit, Failure>) -> End {
+        self.run_from_boot(|vm| vm.await_boot().and_then(|_| work(vm)), |_, _| {})
+    }
+
+    /// The same, but `work` starts with the boot. `on_kept` gets the name and the status of a guest
+    /// that is kept after a crash, once that is reported.
+    pub fn run_from_boot(
+        self,
+        work: impl FnOnce(&Vm) -> Result<Exit, Failure>,
+        on_kept: impl FnOnce(&str, u8),
+    ) -> End {
+        let give_up = |error: &dyn Error, status| {
             notice(error);
-            return ending(usage);
+            End { status, bisect_status: bisect::ABORT }
+        };
+        let files = match self.args.claim_results() {
+            Ok(outputs) => ResultFiles::new(outputs),
+            Err(error) => return give_up(&error, self.usage),
+        };
+        let last_resort = files.clone();
+        interrupt::before_exit(move |failure| last_resort.write_failure(failure));
+        interrupt::watch_signals();
+
+        let (mut record, mut vm) = (Record::default(), None);
+        let bisect_status = match self.plan() {
+            Ok(plan) => {
+                record = Record::of(&plan);
+                vm = self.start(plan, &files, &mut record, work);
+                let verdict = |outcome| bisect::of_run(outcome, record.exit_status, record.signal);
+                record.outcome.map_or(bisect::ABORT, verdict)
+            }
+            Err((reason, end)) => {
+                notice(&reason);
+                record.add_failure(Failure::engine(reason));
+                record.exit_status = end.status;
+                end.bisect_status
+            }
+        };
+        if let Err(error) = files.write(&record) {
+            return give_up(&error, status::FAILED);
         }
-    };
-    let mut record = Record::default();
-    let vm = match args.options().map(|options| Plan::new(&options)) {
-        Ok(Ok(plan)) => {
-            let vm = record.run(plan, work);
-            let verdict = |outcome| bisect::of_run(outcome, record.exit_status, record.signal);
-            record.verdict = record.outcome.map(verdict);
-            vm
+        if let Some((vm, _stoppable)) = vm.filter(|(vm, _)| vm.is_kept()) {
+            announce_kept(&vm);
+            on_kept(&vm.info().name, record.exit_status);
+            vm.idle();
+        } else if record.boot_time_ms.is_none() {
+            interrupt::die_of_interrupt();
         }
-        Ok(Err(error)) => {
-            let (status, verdict) = (status_of(&error, usage), bisect::of_error(&error));
-            record.fail(error.into());
-            (record.exit_status, record.verdict) = (status, Some(verdict));
-            None
-        }
-        Err(reason) => {
-            record.fail(Failure::engine(reason));
-            record.exit_status = usage;
-            None
-        }
-    };
-    for (path, mut file) in files {
-        if let Err(cause) = writeln!(file, "{}", output::json("run", &record)) {
-            notice(LabError::output(&path)(cause));
-            return ending(status::FAILED);
-        }
+        End { status: record.exit_status, bisect_status }
     }
-    if let Some(vm) = vm.filter(Vm::is_kept) {
-        announce_kept(&vm);
-        on_kept(&vm.info().name, record.exit_status);
-        vm.idle();
+
+    fn plan(&self) -> Result<Plan, (String, End)> {
+        let usage = |reason| (reason, End { status: self.usage, bisect_status: bisect::ABORT });
+        let plan = Plan::new(&self.args.options().map_err(usage)?);
+        let plan = plan.and_then(|plan| match self.needs_vmm {
+            Some(command) if plan.engine() == Engine::Qemu => Err(LabError::NeedsVmm(command)),
+            _ => Ok(plan),
+        });
+        plan.map_err(|error| {
+            let status = status_of(&error, self.usage);
+            (error.to_string(), End { status, bisect_status: bisect::of_error(&error) })
+        })
     }
-    record
+
+    fn start(
+        &self,
+        plan: Plan,
+        files: &ResultFiles,
+        record: &mut Record,
+        work: impl FnOnce(&Vm) -> Result<Exit, Failure>,
+    ) -> Option<(Vm, interrupt::Stoppable)> {
+        let started = Instant::now();
+        let vm = Vm::start(plan).map_err(|failure| fail(record, failure, None)).ok()?;
+        let stoppable = interrupt::stop_with(vm.stopper());
+        let reporter = Reporter::start();
+        vm.on_kernel_event(reporter.listener(self.is_reported));
+        let cleared = files.start(record).and(self.output.map_or(Ok(()), Output::set_aside));
+        let end = cleared.map_err(Failure::engine).and_then(|()| work(&vm));
+        record.add_guest(&vm, started.elapsed());
+        drop(reporter);
+        match (end, interrupt::cause().cloned()) {
+            (Ok(Exit::Code(_)), Some(failure)) | (Err(failure), _) => {
+                let is_crash =
+                    matches!(failure.outcome, Outcome::GuestCrashed | Outcome::GuestHung);
+                let advice = "to look inside, run again with --on-crash pause and use `fclab gdb`";
+                fail(record, failure, (is_crash && !vm.is_kept()).then_some(advice));
+            }
+            (Ok(exit), _) => record.add_exit(&exit),
+        }
+        Some((vm, stoppable))
+    }
+}
+
+fn fail(record: &mut Record, failure: Failure, advice: Option<&str>) {
+    show_with(&failure, advice);
+    record.add_failure(failure);
 }
 
 pub fn announce_kept(vm: &Vm) {
@@ -149,59 +183,8 @@ fn show_with(failure: &Failure, advice: Option<&str>) -> u8 {
     failure.last_messages.iter().for_each(stderr_line);
     failure.places.iter().for_each(notice);
     advice.into_iter().for_each(notice);
-    notice(failure);
+    if failure.signal != Some(SIGPIPE) {
+        notice(failure);
+    }
     failure.status()
-}
-
-pub fn result_files(args: &VmArgs) -> Result<Vec<(PathBuf, File)>, LabError> {
-    if let Some(folder) = &args.artifacts {
-        fs::create_dir_all(folder).map_err(LabError::output(folder))?;
-    }
-    let artifact = args.artifacts.as_ref().map(|folder| folder.join("result.json"));
-    (artifact.into_iter().chain(args.result.clone()))
-        .map(|path| Ok((path.clone(), File::create(&path).map_err(LabError::output(&path))?)))
-        .collect()
-}
-
-impl Record {
-    fn run(&mut self, plan: Plan, work: impl FnOnce(&Vm) -> Result<Exit, Failure>) -> Option<Vm> {
-        let engine = plan.engine();
-        self.name = Some(plan.name().into());
-        (self.engine, self.emulated) = (Some(engine), Some(engine.is_emulated()));
-        let started = Instant::now();
-        let vm = Vm::start(plan).map_err(|failure| self.fail(failure)).ok()?;
-        let end = work(&vm);
-        self.total_time_ms = milliseconds(started.elapsed());
-        if let Ok(boot) = vm.await_boot() {
-            (self.boot_retries, self.boot_time_ms) = (Some(boot.retries), milliseconds(boot.time));
-        }
-        match end {
-            Ok(exit) => {
-                (self.outcome, self.exit_status) = (Some((&exit).into()), exit_status(&exit));
-                self.signal = if let Exit::Signal(signal) = exit { Some(signal) } else { None };
-            }
-            Err(failure) => {
-                let is_crash =
-                    matches!(failure.outcome, Outcome::GuestCrashed | Outcome::GuestHung);
-                let advice = "to look inside, run again with --on-crash pause and use `fclab gdb`";
-                self.fail_with(failure, (is_crash && !vm.is_kept()).then_some(advice));
-            }
-        }
-        Some(vm)
-    }
-
-    fn fail(&mut self, failure: Failure) {
-        self.fail_with(failure, None);
-    }
-
-    fn fail_with(&mut self, failure: Failure, advice: Option<&str>) {
-        (self.outcome, self.exit_status, self.signal) =
-            (Some(failure.outcome), show_with(&failure, advice), failure.signal);
-        (self.reason, self.last_messages) = (Some(failure.reason), failure.last_messages);
-        self.places = failure.places;
-    }
-}
-
-fn milliseconds(time: Duration) -> Option<u64> {
-    time.as_millis().try_into().ok()
 }

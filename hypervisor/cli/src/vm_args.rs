@@ -2,13 +2,15 @@
 
 //! The options of every command that boots a guest.
 
-use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
+use std::{env, fs};
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use fclab_lab::{CpuFeatures, Disk, Engine, MAX_CPUS, Net, OnCrash, Pmem, Terms, User, VmOptions};
+
+use fclab_output::Output;
 
 use crate::{device_args, values};
 
@@ -150,6 +152,16 @@ impl VmArgs {
         options.break_at = self.break_at.clone();
         options.wait_for_debugger = self.wait_gdb;
         Ok(options)
+    }
+
+    /// The files for the result: that among the artifacts, and `--result`.
+    pub fn claim_results(&self) -> Result<Vec<Output>, fclab_output::Error> {
+        if let Some(folder) = &self.artifacts {
+            fs::create_dir_all(folder).map_err(fclab_output::Error::at(folder))?;
+        }
+        let artifact = self.artifacts.as_ref().map(|folder| folder.join("result.json"));
+        let named = self.result.as_ref().filter(|&path| Some(path) != artifact.as_ref());
+        artifact.iter().chain(named).map(Output::claim).collect()
     }
 
     /// `--icount` overrules the environment, but not `--engine`.

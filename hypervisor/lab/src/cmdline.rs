@@ -2,7 +2,16 @@
 
 //! The guest kernel's command line.
 
-use crate::{LabError, VmOptions, role};
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use memchr::memmem;
+
+use crate::{Engine, LabError, QemuCpu, VmOptions, role};
+
+/// What a kernel loads comes first in its ELF file, and is smaller than this.
+const LOADED_MAX: u64 = 128 << 20;
 
 /// Warnings and worse. Each character on the serial port costs two exits. It must come before
 /// `earlyprintk`, which at once prints all that the level of the moment lets through.
@@ -16,31 +25,102 @@ pub struct Cmdline {
     pub text: String,
     /// Whether fclab holds the log level down, and so should raise it after the boot.
     pub is_hushed: bool,
+    pub users: Arguments,
+}
+
+/// The user's kernel arguments, as Linux splits them.
+#[derive(Clone, Default)]
+pub struct Arguments(Vec<String>);
+
+impl Arguments {
+    /// Double quotes protect spaces, and all after `--` is for init.
+    fn split(text: &str) -> Self {
+        let mut is_quoted = false;
+        let words = text.split(|character| {
+            is_quoted ^= character == '"';
+            character == ' ' && !is_quoted
+        });
+        let words = words.filter(|word| !word.is_empty()).take_while(|word| *word != "--");
+        Self(words.map(Into::into).collect())
+    }
+
+    pub fn sets(&self, name: &str) -> bool {
+        self.0.iter().any(|word| key(word) == key(name))
+    }
+
+    /// The `MODULE.NAME=VALUE` arguments, as `modprobe` would pass them to `module`.
+    pub fn of_module(&self, module: &str) -> String {
+        let parameter = |word: &String| {
+            let quote = if word.starts_with('"') { "\"" } else { "" };
+            let (_, rest) =
+                word.split_once('.').filter(|_| owner(word).as_deref() == Some(module))?;
+            Some(format!("{quote}{rest}"))
+        };
+        self.0.iter().filter_map(parameter).collect::<Vec<_>>().join(" ")
+    }
+
+    /// The names with a dot that belong to none of `modules`, and are not in `vmlinux` either. Linux
+    /// takes them for parameters of a module that is yet to come, and says nothing.
+    pub fn without_owner(&self, modules: &[String], vmlinux: &Path) -> Vec<String> {
+        let is_stray = |word: &&String| owner(word).is_some_and(|it| !modules.contains(&it));
+        let mut names: Vec<_> = self.0.iter().filter(is_stray).map(|word| key(word)).collect();
+        let mut image = Vec::new();
+        let mut read = || File::open(vmlinux)?.take(LOADED_MAX).read_to_end(&mut image);
+        if names.is_empty() || read().is_err() {
+            return Vec::new();
+        }
+        names.retain(|name| {
+            let Some((module, parameter)) = name.split_once('.') else { return false };
+            let is_this_one = |at: usize| {
+                let text = image[at..].split(|byte| b"\0=".contains(byte)).next();
+                text.is_some_and(|text| key(&String::from_utf8_lossy(text)) == *name)
+            };
+            let is_known =
+                |start: String| memmem::find_iter(&image, &(start + ".")).any(is_this_one);
+            parameter != "dyndbg" && !is_known(module.into()) && !is_known(module.replace('_', "-"))
+        });
+        names
+    }
+}
+
+/// The name of an argument. To Linux a dash is an underscore.
+fn key(word: &str) -> String {
+    word.trim_matches('"').split('=').next().unwrap_or_default().replace('-', "_")
+}
+
+fn owner(word: &str) -> Option<String> {
+    key(word).split_once('.').map(|(module, _)| module.into())
 }
 
 impl Cmdline {
     /// The user's arguments come last, so they win.
-    pub fn new(options: &VmOptions, engine_arguments: &str) -> Result<Self, LabError> {
+    pub fn new(options: &VmOptions, engine: Engine) -> Result<Self, LabError> {
         let users: Vec<_> = options.append.iter().map(|text| text.trim()).collect();
         let users = users.join(" ").replace(['\n', '\t'], " ");
         if users.contains(char::is_control) {
             return Err(LabError::ControlInCmdline);
         }
-        let sets = |key| users.split(' ').any(|word| word.split('=').next() == Some(key));
+        let arguments = Arguments::split(&users);
+        let sets = |name| arguments.sets(name);
         let is_hushed =
             !options.wants_boot_log() && !["loglevel", "quiet", "debug"].into_iter().any(sets);
 
+        // `fastcall=on` turns KPTI on, against speculation. QEMU does not speculate, and is slow
+        // with KPTI. A user who gives the switch gets what the kernel makes of it.
+        let speculates = engine == Engine::Kvm || options.qemu_cpu == QemuCpu::Host;
+        let spares_kpti = !speculates && !["fastcall", "pti", "nopti"].into_iter().any(sets);
         let init = format!("rdinit={}", role::AGENT);
         let parts = [
             if is_hushed { QUIET } else { "" },
             COMMON,
             &init,
-            engine_arguments,
+            &engine.kernel_arguments(options),
+            if spares_kpti { "pti=auto" } else { "" },
             if sets("fastcall") { "" } else { "fastcall=on" },
             &users,
         ];
         let parts: Vec<_> = parts.into_iter().filter(|part| !part.is_empty()).collect();
-        Ok(Self { text: parts.join(" "), is_hushed })
+        Ok(Self { text: parts.join(" "), is_hushed, users: arguments })
     }
 }
 
@@ -49,7 +129,27 @@ mod tests {
     use super::*;
 
     fn with(append: &str) -> Result<Cmdline, LabError> {
-        Cmdline::new(&VmOptions { append: vec![append.into()], ..Default::default() }, "")
+        on(Engine::Kvm, append)
+    }
+
+    fn on(engine: Engine, append: &str) -> Result<Cmdline, LabError> {
+        Cmdline::new(&VmOptions { append: vec![append.into()], ..Default::default() }, engine)
+    }
+
+    #[test]
+    fn only_an_emulated_engine_is_spared_kpti() {
+        let is_spared = |engine, append| on(engine, append).unwrap().text.contains("pti=auto");
+        assert!(is_spared(Engine::EmulatedKvm, "fastcall.nr=442") && !is_spared(Engine::Kvm, ""));
+        for choice in ["pti=on", "nopti", "fastcall=on"] {
+            assert!(!is_spared(Engine::EmulatedKvm, choice), "{choice}");
+        }
+    }
+
+    #[test]
+    fn a_module_gets_its_own_parameters_in_any_spelling() {
+        let text =
+            r#"a=my_p.b my-p.n=1.5  my_p.flag my_p2.x=1 my_p.s="a b" "my_p.t=c d" -- my_p.z"#;
+        assert_eq!(Arguments::split(text).of_module("my_p"), r#"n=1.5 flag s="a b" "t=c d""#);
     }
 
     #[test]

@@ -148,6 +148,7 @@ impl GuestCommand {
             umask,
             terminal: None,
             merge_stderr: false,
+            acknowledge_reads: false,
         }
     }
 }

@@ -4,30 +4,38 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::mem;
 
-use crate::text::{notice, printable, stderr_line};
+use fclab_output::Output;
+
+use crate::text::{notice, printable, try_stderr_line};
 
 /// Enough for an oops with its registers and call trace, and the panic after it.
 const LINES_KEPT: usize = 100;
 const LINE_MAX: usize = 2048;
 
 /// Keeps the last lines, and copies each to files and to stderr if asked.
+#[derive(Default)]
 pub struct Log {
     unfinished: Vec<u8>,
     last: VecDeque<String>,
+    outputs: Vec<Output>,
     files: Vec<File>,
     echo: bool,
+    /// Nobody reads the stderr that it echoes to.
+    pub has_lost_reader: bool,
 }
 
 impl Log {
-    pub fn new(echo: bool) -> Self {
-        Self { unfinished: Vec::new(), last: VecDeque::new(), files: Vec::new(), echo }
+    pub fn new(echo: bool, outputs: Vec<Output>) -> Self {
+        Self { outputs, echo, ..Self::default() }
     }
 
-    pub fn copy_to(&mut self, file: File) {
-        self.files.push(file);
+    /// Starts the files.
+    pub fn open(&mut self) -> Result<(), fclab_output::Error> {
+        self.files = self.outputs.iter().map(Output::stream).collect::<Result<_, _>>()?;
+        Ok(())
     }
 
     /// Takes more output, and shows each line that it completes to `watch`.
@@ -57,8 +65,8 @@ impl Log {
     fn end_line(&mut self, mut watch: impl FnMut(&str)) {
         let line = printable(mem::take(&mut self.unfinished));
         watch(&line);
-        if self.echo {
-            stderr_line(&line);
+        if self.echo && try_stderr_line(&line).is_err_and(|it| it.kind() == ErrorKind::BrokenPipe) {
+            self.has_lost_reader = true;
         }
         self.files.retain_mut(|file| {
             let written = file.write_all(format!("{line}\n").as_bytes());
@@ -82,7 +90,7 @@ mod tests {
 
     #[test]
     fn a_flood_keeps_only_the_end() {
-        let mut log = Log::new(false);
+        let mut log = Log::new(false, Vec::new());
         log.push(&vec![b'x'; 500 * LINE_MAX], |_| {});
         log.push(b"one\r\ntw", |_| {});
         log.push(b"o\x1b", |_| {});

@@ -83,14 +83,14 @@ pub enum LabError {
     Share(#[from] fclab_share::ExportError),
     #[error("cannot find the working directory: {0}; run from another folder")]
     WorkingDirectory(io::Error),
-    #[error("cannot write {path:?}: {cause}; choose another place")]
-    Output { path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Output(#[from] fclab_output::Error),
 }
 
 impl LabError {
     /// For `map_err`, when `path` could not be written.
     pub fn output(path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self::Output { path: path.into(), cause }
+        move |cause| fclab_output::Error::at(path)(cause).into()
     }
 
     /// Whether the request is at fault, and not the host or fclab.

@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 
 use fclab_image::{Cache, CustomKernel, Image, Recipe, is_clean_tree};
 use fclab_vmm::{KernelFormat, KernelImage, MIB};
+use object::{Object, ObjectSection};
 
 use crate::text::notice;
 use crate::{Engine, LabError, VmOptions};
@@ -146,6 +147,17 @@ pub struct ModuleFile {
 }
 
 impl ModuleFile {
+    /// A field of its `.modinfo`, or nothing.
+    pub fn info(&self, field: &str) -> String {
+        let find = || {
+            let section =
+                object::File::parse(&*self.bytes).ok()?.section_by_name(".modinfo")?.data();
+            let mut lines = section.ok()?.split(|&byte| byte == 0);
+            lines.find_map(|line| line.strip_prefix(field.as_bytes())?.strip_prefix(b"="))
+        };
+        String::from_utf8_lossy(find().unwrap_or_default()).into()
+    }
+
     fn read(path: &Path) -> Result<Self, LabError> {
         let read = || {
             let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;

@@ -15,6 +15,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod artifacts;
 mod cmdline;
 mod command;
 mod console;
@@ -29,6 +30,7 @@ mod initramfs;
 mod job;
 mod jobs;
 mod kernel;
+mod kernel_events;
 mod options;
 mod outcome;
 mod plan;
@@ -43,6 +45,7 @@ mod watchdog;
 
 pub use command::{GuestCommand, OWN_EXECUTABLE, User};
 pub use control::protocol::{VmInfo, VmState};
+pub use control::registry::release_names;
 pub use control::{Connection, running_vms};
 pub use devices::DeviceError;
 pub use devices::options::{Disk, Net, NetPeer, Pmem};
@@ -52,9 +55,13 @@ pub use fastcall::devices::Terms;
 pub use fclab_agent::protocol::Exit;
 pub use fclab_agent::protocol::{PROVIDER, PROVIDER_READY};
 pub use fclab_vmm::{CpuFeatures, MAX_CPUS};
+pub use kernel_events::{
+    KERNEL_EVENTS_MAX, KernelEvent, KernelEventKind, KernelEvents, SourcePlace,
+};
 pub use options::{OnCrash, QemuCpu, VmOptions};
 pub use outcome::{Failure, Outcome, exit_status};
 pub use plan::Plan;
 pub use process::Process;
 pub use role::take_hidden_role;
+pub use stdio::signals::on_termination;
 pub use vm::{BootRecord, Output, Vm};

@@ -59,7 +59,7 @@ impl Failure {
     }
 
     /// The user has ended the VM, as if by `signal`.
-    pub(crate) fn stopped(signal: u8) -> Self {
+    pub fn stopped(signal: u8) -> Self {
         Self { signal: Some(signal), ..Self::new(Outcome::Signalled, "the VM was stopped") }
     }
 

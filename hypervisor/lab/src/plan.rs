@@ -2,19 +2,17 @@
 
 //! Turns options into all that a boot needs. Cheap checks come before any build.
 
-use std::fs::{self, File};
-use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use fclab_agent::protocol::{DRIVERS, Module, ROOT_SHARE, Setup, WRITABLE_SHARE};
+use fclab_agent::protocol::{DRIVERS, Module, PARAMETERS, ROOT_SHARE, Setup, WRITABLE_SHARE};
 use fclab_image::Cache;
 use fclab_share::Export;
 use fclab_vmm::{KernelFormat, KernelImage, MAX_CPUS, MIB, MachineConfig};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::cmdline::Cmdline;
+use crate::artifacts::Artifacts;
+use crate::cmdline::{Arguments, Cmdline};
 use crate::command::Surroundings;
-use crate::console::Log;
 use crate::control::registry::{self, Claim, Registry};
 use crate::crash::Aftermath;
 use crate::devices::{Devices, grants};
@@ -22,7 +20,9 @@ use crate::early_stop::EarlyStop;
 use crate::engine::outer::Outer;
 use crate::engine::{Blueprint, Stack};
 use crate::initramfs::Initramfs;
-use crate::kernel::{self, Bundled, UserKernel};
+use crate::kernel::{self, Bundled, ModuleFile, UserKernel};
+use crate::kernel_events::Classifier;
+use crate::text::notice;
 use crate::watchdog::Patience;
 use crate::{Engine, LabError, VmInfo, VmOptions, VmState, role};
 
@@ -37,8 +37,8 @@ pub struct Plan {
     pub(crate) blueprint: Blueprint,
     pub(crate) setup: Setup,
     pub(crate) surroundings: Surroundings,
-    pub(crate) console: Log,
-    pub(crate) engine_log: Log,
+    pub(crate) artifacts: Artifacts,
+    pub(crate) classifier: Classifier,
     pub(crate) patience: Patience,
     pub(crate) timeout: Option<Duration>,
     pub(crate) info: VmInfo,
@@ -66,10 +66,9 @@ impl Plan {
         }
         let engine = Engine::choose(options)?;
         let early_stop = EarlyStop::new(options, engine)?;
-        // Before any file is written: a VM of this name may be using the same ones.
         let claim = Some(Registry::open()?.claim(&name)?);
-        let cmdline = Cmdline::new(options, &engine.kernel_arguments(options))?;
-        let (console, engine_log) = logs(options, &cmdline.text)?;
+        let cmdline = Cmdline::new(options, engine)?;
+        let artifacts = Artifacts::claim(options)?;
         if let Some(kernel) = &user_kernel
             && engine == Engine::Qemu
             && kernel.image.format() == (KernelFormat::Vmlinux { pvh: false })
@@ -98,6 +97,7 @@ impl Plan {
             pid: std::process::id(),
             engine,
             state: VmState::Booting,
+            is_paused_by_user: false,
             cpus,
             memory_bytes,
             command: Vec::new(),
@@ -107,18 +107,27 @@ impl Plan {
         };
         let aftermath = Aftermath::new(options, &name);
         kernel.check_cmdline(&cmdline.text)?;
+        let loaded = drivers.iter().flatten().chain(&module_files);
+        let loaded: Vec<_> = loaded.map(|file| file.info("name")).collect();
+        for stray in info.vmlinux.iter().flat_map(|it| cmdline.users.without_owner(&loaded, it)) {
+            notice(format_args!(
+                "nothing takes the argument {stray}: it is neither the kernel's nor that of a \
+                 module that fclab loads; check its spelling, or add --module"
+            ));
+        }
+        let classifier = Classifier::new(cmdline.users.clone(), &info.modules);
 
         let base =
             Initramfs::with_self(&[role::AGENT, role::OUTER]).map_err(LabError::Initramfs)?;
         let mut initramfs = base.clone();
         for (index, file) in drivers.iter().flatten().enumerate() {
             let path = format!("{DRIVERS}/{index:03}-{}", file.name);
-            initramfs.add_file(&path, &file.bytes).map_err(LabError::Initramfs)?;
+            add_module(&mut initramfs, &path, file, &cmdline.users)?;
         }
         let mut modules = Vec::new();
         for (index, file) in module_files.into_iter().enumerate() {
             let path = format!("/modules/{index}.ko");
-            initramfs.add_file(&path, &file.bytes).map_err(LabError::Initramfs)?;
+            add_module(&mut initramfs, &path, &file, &cmdline.users)?;
             modules.push(Module { path, label: file.name });
         }
         let offers = options.verified.as_ref().filter(|offers| !offers.is_empty());
@@ -147,7 +156,7 @@ impl Plan {
             cpu_features: options.cpu_features.clone(),
             ports: vec![fclab_agent::protocol::AGENT_PORT.into()],
             shares: shares.into_iter().flatten().map(Into::into).collect(),
-            nics: devices.links.iter().map(|link| link.mac).collect(),
+            nics: devices.ports.iter().map(|port| port.mac).collect(),
             disks: devices.disks.iter().map(|image| image.config.clone()).collect(),
             // Each engine has its own path to it.
             pmem: None,
@@ -170,8 +179,8 @@ impl Plan {
             blueprint,
             setup,
             surroundings,
-            console,
-            engine_log,
+            artifacts,
+            classifier,
             patience,
             timeout,
             info,
@@ -179,6 +188,12 @@ impl Plan {
             aftermath,
             early_stop,
         })
+    }
+
+    /// Sets the files of an earlier run aside, and starts new ones. Until now none has changed.
+    pub(crate) fn start_files(&mut self) -> Result<(), LabError> {
+        self.artifacts.start(&self.blueprint.cmdline)?;
+        Ok(self.blueprint.devices.start()?)
     }
 
     /// The engine that was chosen.
@@ -200,6 +215,20 @@ impl Plan {
 /// The time since the Unix epoch.
 pub fn now() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+fn add_module(
+    initramfs: &mut Initramfs,
+    path: &str,
+    module: &ModuleFile,
+    arguments: &Arguments,
+) -> Result<(), LabError> {
+    let parameters = arguments.of_module(&module.info("name"));
+    if !parameters.is_empty() {
+        let path = format!("{path}{PARAMETERS}");
+        initramfs.add_file(&path, parameters.as_bytes()).map_err(LabError::Initramfs)?;
+    }
+    initramfs.add_file(path, &module.bytes).map_err(LabError::Initramfs)
 }
 
 fn cpus(options: &VmOptions) -> Result<u8, LabError> {
@@ -247,21 +276,4 @@ fn export(options: &VmOptions) -> Result<Export, LabError> {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let owner = options.user.as_ref().map(|user| user.identity.clone()).unwrap_or_default();
     Ok(Export::new(&options.writable)?.owned_by(owner.uid, owner.gid))
-}
-
-/// The logs of the guest's console and of the engine.
-fn logs(options: &VmOptions, cmdline: &str) -> Result<(Log, Log), LabError> {
-    let create = |path: &Path| File::create(path).map_err(LabError::output(path));
-    let (mut console, mut engine) = (Log::new(options.verbose), Log::new(false));
-    if let Some(folder) = &options.artifacts {
-        fs::create_dir_all(folder).map_err(LabError::output(folder))?;
-        let file = folder.join("cmdline.txt");
-        fs::write(&file, format!("{cmdline}\n")).map_err(LabError::output(&file))?;
-        console.copy_to(create(&folder.join("console.log"))?);
-        engine.copy_to(create(&folder.join("engine.log"))?);
-    }
-    if let Some(path) = &options.console_log {
-        console.copy_to(create(path)?);
-    }
-    Ok((console, engine))
 }

@@ -38,11 +38,17 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-/// Writes a line to stderr. A closed stderr is no reason to fail.
-pub fn stderr_line(line: impl Display) {
+/// Writes lines to stderr, each made [`printable`], whatever paths or names they quote.
+pub fn try_stderr_line(text: impl Display) -> io::Result<()> {
     // The terminal may be in raw mode.
     let end = if io::stderr().is_terminal() { "\r\n" } else { "\n" };
-    let _ = io::stderr().write_all(format!("{line}{end}").as_bytes());
+    let lines: String = text.to_string().split('\n').map(|line| printable(line) + end).collect();
+    io::stderr().write_all(lines.as_bytes())
+}
+
+/// The same where a closed stderr is no reason to fail.
+pub fn stderr_line(text: impl Display) {
+    let _ = try_stderr_line(text);
 }
 
 /// Tells the user something on stderr, under the program's name.

@@ -2,9 +2,7 @@
 
 //! A running guest.
 
-use std::fs::File;
 use std::io::Write;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 use std::thread::{self, JoinHandle};
@@ -15,10 +13,13 @@ use parking_lot::Mutex;
 use crate::command::Surroundings;
 use crate::control::owner::{Holder, Owner};
 use crate::job::{Job, Sink};
-use crate::sinks::{Capture, Head};
+use crate::sinks::{Capture, Tail};
 use crate::stdio::signals;
 use crate::supervisor::{News, Supervisor};
-use crate::{Connection, Exit, Failure, GuestCommand, LabError, Plan, VmInfo, stdio};
+use crate::{
+    Connection, Exit, Failure, GuestCommand, KernelEvent, KernelEvents, LabError, Plan, VmInfo,
+    stdio,
+};
 
 /// How much news may wait for the supervisor before the engine is held back.
 const NEWS_BACKLOG: usize = 64;
@@ -49,7 +50,8 @@ pub struct Vm {
     owner: Arc<Owner>,
     surroundings: Surroundings,
     booted: Mutex<(Receiver<BootEnd>, Option<BootEnd>)>,
-    log: PathBuf,
+    /// The artifact for the output of a detached command.
+    output_file: Option<fclab_output::Output>,
     keeps_dead_guest: bool,
     supervisor: Option<JoinHandle<()>>,
 }
@@ -63,8 +65,9 @@ impl Vm {
         vm.await_boot().map(|_| vm)
     }
 
-    /// Starts the boot, and returns at once.
-    pub fn start(plan: Plan) -> Result<Self, Failure> {
+    /// Sets the files of an earlier run aside, starts the boot, and returns at once.
+    pub fn start(mut plan: Plan) -> Result<Self, Failure> {
+        plan.start_files()?;
         let (reporter, news) = mpsc::sync_channel(NEWS_BACKLOG);
         let (booted, boot_ends) = mpsc::channel();
         let owner = Owner::new(plan.info.clone(), reporter);
@@ -74,7 +77,7 @@ impl Vm {
             .try_clone()
             .and_then(|listener| owner.listen(listener))
             .map_err(Failure::engine)?;
-        let (log, surroundings) = (claim.registry.log(&claim.name), plan.surroundings.clone());
+        let (output_file, surroundings) = (plan.artifacts.output.take(), plan.surroundings.clone());
         let keeps_dead_guest = plan.aftermath.keeps_guest();
         let supervisor =
             Supervisor { plan, news, owner: Arc::clone(&owner), booted, started: Instant::now() };
@@ -85,7 +88,7 @@ impl Vm {
             owner,
             surroundings,
             booted: Mutex::new((boot_ends, None)),
-            log,
+            output_file,
             keeps_dead_guest,
             supervisor,
         })
@@ -100,6 +103,22 @@ impl Vm {
     /// The facts that `fclab ls` shows.
     pub fn info(&self) -> VmInfo {
         self.owner.info()
+    }
+
+    /// What the kernel has reported so far. That includes all that an ended command caused.
+    pub fn kernel_events(&self) -> KernelEvents {
+        self.owner.journal.lock().events.clone()
+    }
+
+    /// Tells `listener` of each of those events, from the boot on. It must not wait.
+    pub fn on_kernel_event(&self, listener: impl FnMut(&KernelEvent) + Send + 'static) {
+        self.owner.journal.lock().listen(listener);
+    }
+
+    /// A way for any thread to end the VM. Its commands then end with the failure that is given.
+    pub fn stopper(&self) -> impl Fn(Failure) + Send + Sync + use<> {
+        let news = self.owner.news.clone();
+        move |failure| drop(news.send(News::Stop(failure)))
     }
 
     /// A way to look into the guest and to steer it.
@@ -123,11 +142,11 @@ impl Vm {
 
     /// Waits until the VM ends or this process gets a signal, and gives the reason.
     pub fn idle(&self) -> Failure {
-        let mut caught = signals::catch(false).ok();
+        let mut caught = signals::catch(signals::TERMINATING).ok();
         while !self.has_ended() {
             let mut pending = caught.iter_mut().flat_map(|caught| caught.pending());
-            if let Some(signal) = pending.find(|signal| signals::TERMINATING.contains(signal)) {
-                let _ = self.owner.news.send(News::Stop(signal.try_into().unwrap_or_default()));
+            if let Some(signal) = pending.next() {
+                self.stopper()(Failure::stopped(signal.try_into().unwrap_or_default()));
             }
             thread::sleep(IDLE_POLL);
         }
@@ -135,20 +154,22 @@ impl Vm {
         failure.unwrap_or_else(|| Failure::engine("the VM has ended"))
     }
 
-    /// Runs `command` without input or a terminal, with its output in the file that
-    /// [`Connection::log_path`] names, up to 16 MiB. Signals to this process go to the command.
+    /// Runs `command` without input or a terminal, and keeps the last 16 MiB of its output
+    /// for [`Connection::read_output`] and the artifacts. Signals to this process go to the command.
     pub fn run_detached(
         &self,
         command: &GuestCommand,
         on_start: impl FnMut(),
     ) -> Result<Exit, Failure> {
-        let log = File::create(&self.log).map_err(LabError::output(&self.log))?;
+        let tail = self.owner.output.get_or_init(Tail::default);
         let mut job = self.job(command)?;
-        let caught = signals::catch(false).map_err(Failure::engine)?;
-        job.start(command.message(&self.surroundings, &[]), Box::new(Head::new(log)), None)?;
-        let _forwarder = signals::forward(caught, job.remote()).map_err(Failure::engine)?;
+        job.start(command.message(&self.surroundings, &[]), Box::new(tail.clone()), None)?;
+        let _forwarder = signals::forward(job.remote(), false).map_err(Failure::engine)?;
         job.remote().end_input();
-        job.wait(on_start).map(|end| end.exit)
+        let end = job.wait(on_start);
+        let saved =
+            self.output_file.iter().try_for_each(|it| it.write_with(|file| tail.save(file)));
+        end.and_then(|end| saved.map(|()| end.exit).map_err(Failure::engine))
     }
 
     /// Runs `command` as if it were a local one: on this process's stdin, stdout, stderr and

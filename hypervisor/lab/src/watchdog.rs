@@ -86,7 +86,8 @@ impl Sign {
     fn grace(self) -> Duration {
         Duration::from_secs(match self {
             Self::Panicked | Self::Halted => 4,
-            Self::Panicking | Self::Signalled => 15,
+            Self::Signalled => 5,
+            Self::Panicking => 15,
         })
     }
 
@@ -148,10 +149,13 @@ impl Watchdog {
     }
 
     pub fn suspect(&mut self, sign: Sign) {
-        if self.suspicion.is_none_or(|(old, left)| old == Sign::Signalled || sign.grace() < left) {
-            let left = self.suspicion.map_or(Duration::MAX, |(_, left)| left);
-            self.suspicion = Some((sign, left.min(sign.grace())));
-        }
+        self.suspicion = Some(match self.suspicion {
+            None => (sign, sign.grace()),
+            // A signal shortens the wait, but says nothing of the cause.
+            Some((old, left)) if sign == Sign::Signalled => (old, left.min(sign.grace())),
+            Some((old, left)) if old != Sign::Signalled && left <= sign.grace() => (old, left),
+            Some((_, left)) => (sign, left.min(sign.grace())),
+        });
     }
 
     /// The failure that explains a reset, if the kernel announced one.

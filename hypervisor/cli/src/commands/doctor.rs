@@ -35,6 +35,7 @@ struct Report {
 }
 
 pub fn main(args: &Args) -> u8 {
+    crate::interrupt::watch_signals();
     match examine(&args.require) {
         Ok(report) => {
             if args.json {

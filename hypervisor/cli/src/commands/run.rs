@@ -11,9 +11,10 @@ use fclab_lab::text::{notice, printable};
 use fclab_lab::{Exit, Failure, GuestCommand, Vm};
 
 use crate::detach::{self, Foreground};
+use crate::kernel_events;
 use crate::output::status;
+use crate::session::Session;
 use crate::vm_args::VmArgs;
-use crate::{killed, session};
 
 pub const STATUSES: &str = "\
 Exit status:
@@ -45,18 +46,19 @@ const BOOT_POLL: Duration = Duration::from_millis(10);
 
 pub fn main(args: &Args) -> u8 {
     let command = command(&args.command, &args.vm.env);
-    if args.bisect {
-        return session::for_bisect(&args.vm, |vm| execute(vm, &command));
-    }
+    let mut session = Session::new(&args.vm, status::FAILED);
     if !args.detach {
-        return session::with_guest(&args.vm, status::FAILED, |vm, _| execute(vm, &command));
+        let end = session.run(|vm| execute(vm, &command));
+        return if args.bisect { end.bisect_status } else { end.status };
     }
     let command = Some(&command).filter(|_| !args.command.is_empty());
+    if command.is_none() && !args.vm.env.is_empty() {
+        notice("there is no command for --env to apply to; give it to each `fclab exec`");
+    }
+    session.is_reported = |_| false;
     detach::in_background(|foreground| {
         let work = |vm: &Vm| detached(vm, command, foreground);
-        session::with_booting_guest(&args.vm, status::FAILED, work, |name, status| {
-            foreground.release(name, status)
-        })
+        session.run_from_boot(work, |name, status| foreground.release(name, status)).status
     })
 }
 
@@ -65,9 +67,7 @@ pub fn command(argv: &[OsString], env: &[(OsString, OsString)]) -> GuestCommand 
 }
 
 pub fn execute(vm: &Vm, command: &GuestCommand) -> Result<Exit, Failure> {
-    let exit = vm.run(command)?;
-    killed::explain(vm, &exit);
-    explain(command, exit)
+    explain(command, vm.run(command)?)
 }
 
 fn detached(
@@ -88,6 +88,8 @@ fn detached(
             thread::sleep(BOOT_POLL);
         }
         if can_go() {
+            // The user's stderr goes with the foreground.
+            kernel_events::show_all(&vm.kernel_events());
             foreground.release(&vm.info().name, status::OK);
         }
         work.join().unwrap_or_else(|_| Err(Failure::engine("a thread failed")))

@@ -10,13 +10,14 @@ use std::time::Duration;
 
 use fclab_image::Cache;
 use fclab_lab::text::{notice, printable};
-use fclab_lab::{Exit, Failure, GuestCommand, Vm, exit_status};
+use fclab_lab::{Exit, Failure, GuestCommand, KernelEventKind, Vm, exit_status};
 use serde::Serialize;
 use serde_json::json;
 
 use crate::output::{self, line, status};
+use crate::session::Session;
+use crate::values;
 use crate::vm_args::VmArgs;
-use crate::{session, values};
 
 /// kselftest's status for a test that cannot run.
 const SKIPPED: u8 = 4;
@@ -78,8 +79,12 @@ pub fn main(args: &Args) -> u8 {
         programs.iter().for_each(|path| line(name(path)));
         return status::OK;
     }
-    session::with_guest(&args.vm, status::USAGE, |vm, engine| {
-        let mut tests = Vec::new();
+    let mut session = Session::new(&args.vm, status::USAGE);
+    // The tests have processes killed on purpose.
+    session.is_reported =
+        |kind| !matches!(kind, KernelEventKind::FastcallFault | KernelEventKind::OutOfMemory);
+    let end = session.run(|vm| {
+        let (engine, mut tests) = (vm.info().engine, Vec::new());
         let end = args.run_all(vm, &programs, &mut tests);
         let count = |verdict| tests.iter().filter(|test| test.verdict == verdict).count();
         let [passed, failed, skipped] =
@@ -94,7 +99,8 @@ pub fn main(args: &Args) -> u8 {
             Err(failure) => args.tap(format!("Bail out! {failure}")),
         }
         end.map(|()| Exit::Code(status::of_check(ok)))
-    })
+    });
+    end.status
 }
 
 fn name(program: &Path) -> String {

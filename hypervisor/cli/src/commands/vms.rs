@@ -4,18 +4,24 @@
 
 use std::error::Error;
 use std::ffi::OsString;
-use std::fs::File;
-use std::io;
+use std::io::{self, Write};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use fclab_lab::text::notice;
-use fclab_lab::{Connection, GuestCommand, User, VmState, exit_status, running_vms};
+use fclab_lab::{Connection, Failure, GuestCommand, User, VmState, exit_status, running_vms};
 use fclab_probe::Control;
 use serde_json::{Value, json};
 
 use super::run;
+use crate::kernel_events::{self, Reporter};
 use crate::output::{self, line, status};
-use crate::{examples, session, values};
+use crate::{examples, interrupt, session, values};
+
+const STATE_POLL: Duration = Duration::from_millis(20);
+const USER_PAUSE_LIMIT: Duration = Duration::from_secs(1);
+const SILENT_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -73,14 +79,7 @@ pub fn main(command: &Command) -> u8 {
         Command::Exec { name, env, user, command } => {
             exec(name, &run::command(command, env), user.as_ref())
         }
-        Command::Logs { name } => with_vm(name, |vm| {
-            let log = File::open(vm.log_path()?)
-                .map_err(|_| format!("{name} has no detached command"))?;
-            match io::copy(&mut &log, &mut io::stdout()) {
-                Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-                _ => Ok(()),
-            }
-        }),
+        Command::Logs { name } => with_vm(name, |vm| logs(&vm)),
         Command::Pause { name } => with_vm(name, |vm| Ok(vm.keep_paused(true)?)),
         Command::Resume { name } => with_vm(name, |vm| Ok(vm.keep_paused(false)?)),
         Command::Stop { name } => with_vm(name, |vm| Ok(vm.stop()?)),
@@ -91,24 +90,52 @@ fn with_vm(name: &str, work: impl FnOnce(Connection) -> Result<(), Box<dyn Error
     session::with_running_vm(name, |vm| work(vm).map(|()| status::OK))
 }
 
+fn logs(vm: &Connection) -> Result<(), Box<dyn Error>> {
+    let (mut stdout, mut written) = (io::stdout(), Ok(()));
+    let read = vm.read_output(|bytes| {
+        written = stdout.write_all(bytes).and_then(|()| stdout.flush());
+        written.is_ok()
+    });
+    match written {
+        Ok(()) => kernel_events::show_all(&vm.kernel_events()?),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+        Err(error) => return Err(output::unwritable("to stdout", &error).into()),
+    }
+    Ok(read?)
+}
+
 fn exec(name: &str, command: &GuestCommand, user: Option<&User>) -> u8 {
     let end = Connection::open(name).map_err(Into::into).and_then(|vm| {
-        if stays_paused(&vm) {
-            let reason = format!("{name} is paused; `fclab resume {name}` lets it go on");
-            return Err(fclab_lab::Failure::engine(reason));
-        }
-        run::explain(command, vm.run(command, user)?)
+        wait_for_turn(&vm)?;
+        let _stoppable = interrupt::stop_with(drop);
+        interrupt::watch_signals();
+        let reporter = Reporter::start();
+        vm.on_kernel_event(reporter.listener(|_| true));
+        let exit = vm.run(command, user);
+        drop(reporter);
+        run::explain(command, exit?)
     });
     end.map_or_else(|failure| session::show(&failure), |exit| exit_status(&exit))
 }
 
-/// A debugger that lets the guest run still pauses it for moments.
-fn stays_paused(vm: &Connection) -> bool {
-    let is_still_paused = |_| {
-        std::thread::sleep(std::time::Duration::from_millis(10));
-        vm.current_info().is_ok_and(|info| info.state == VmState::Paused)
-    };
-    vm.info().state == VmState::Paused && (0..100).all(is_still_paused)
+/// Waits out the boot, and another client's pause. Only the user can end the user's own pause, but
+/// a debugger that has just attached is about to.
+fn wait_for_turn(vm: &Connection) -> Result<(), Failure> {
+    let (mut info, started) = (vm.info().clone(), Instant::now());
+    let (name, mut has_told) = (&vm.info().name, false);
+    while matches!(info.state, VmState::Paused | VmState::Booting) {
+        if info.is_paused_by_user && started.elapsed() >= USER_PAUSE_LIMIT {
+            let reason = format!("{name} is paused; `fclab resume {name}` lets it go on");
+            return Err(Failure::engine(reason));
+        }
+        if info.state == VmState::Paused && started.elapsed() >= SILENT_WAIT && !has_told {
+            notice(format_args!("waiting for {name}, which gdb or another command has paused"));
+            has_told = true;
+        }
+        thread::sleep(STATE_POLL);
+        info = vm.current_info().map_err(|error| vm.failure().unwrap_or(Failure::engine(error)))?;
+    }
+    Ok(())
 }
 
 fn list(as_json: bool) -> u8 {

@@ -2,11 +2,14 @@
 
 //! The three formats of a trace. Each is written as the calls come, so memory does not grow.
 
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
-use fclab_lab::text::{printable, stderr_line};
+use fclab_lab::text::{printable, try_stderr_line};
 use fclab_probe::{Call, CallEnd, CallKind, Instruction};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::{Map, Value, json};
 
 use crate::output::SCHEMA;
@@ -24,12 +27,29 @@ pub enum Format {
 pub struct Recorder {
     format: Format,
     sink: Box<dyn Write + Send>,
+    /// What `sink` writes to.
+    descriptor: OwnedFd,
     is_empty: bool,
 }
 
 impl Recorder {
-    pub fn new(format: Format, sink: impl Write + Send + 'static) -> Self {
-        Self { format, sink: Box::new(sink), is_empty: true }
+    pub fn to_file(format: Format, file: File) -> io::Result<Self> {
+        let descriptor = file.try_clone()?.into();
+        Ok(Self { format, sink: Box::new(BufWriter::new(file)), descriptor, is_empty: true })
+    }
+
+    pub fn to_stderr(format: Format) -> io::Result<Self> {
+        let descriptor = io::stderr().as_fd().try_clone_to_owned()?;
+        Ok(Self { format, sink: Box::new(Stderr::default()), descriptor, is_empty: true })
+    }
+
+    /// Fails if the reader of a pipe has left. The next write may be a long time away.
+    pub fn check_reader(&self) -> io::Result<()> {
+        let mut watched = [PollFd::new(&self.descriptor, PollFlags::empty())];
+        match poll(&mut watched, Some(&Timespec::default())) {
+            Ok(1) => Err(io::ErrorKind::BrokenPipe.into()),
+            _ => Ok(()),
+        }
     }
 
     pub fn write(&mut self, call: &Call) -> io::Result<()> {
@@ -67,13 +87,13 @@ impl Recorder {
 
 /// Writes whole lines, so that they do not mix with the command's, and suit a raw terminal.
 #[derive(Default)]
-pub struct Stderr(Vec<u8>);
+struct Stderr(Vec<u8>);
 
 impl Write for Stderr {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0.extend(bytes);
         if self.0.pop_if(|last| *last == b'\n').is_some() {
-            stderr_line(String::from_utf8_lossy(&std::mem::take(&mut self.0)));
+            try_stderr_line(String::from_utf8_lossy(&std::mem::take(&mut self.0)))?;
         }
         Ok(bytes.len())
     }

@@ -6,8 +6,7 @@ pub mod format;
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, BufWriter};
+use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
@@ -16,13 +15,14 @@ use std::time::Duration;
 
 use fclab_lab::text::{notice, printable};
 use fclab_lab::{Connection, Engine, Failure, LabError, Vm, VmState};
+use fclab_output::Output;
 use fclab_probe::{Call, Condition, Control, Error, Kernel, TargetError, TraceOptions, Tracer};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use self::format::{Format, Recorder, Stderr};
+use self::format::{Format, Recorder};
 use crate::commands::run;
-use crate::output::status;
-use crate::session;
+use crate::interrupt;
+use crate::output::{self, status};
+use crate::session::{self, Session};
 use crate::vm_args::VmArgs;
 
 /// How soon the tracer notices that it should end.
@@ -80,56 +80,56 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> u8 {
+    let usage = if args.attach.is_some() { status::USAGE } else { status::FAILED };
+    let refuse = |error: LabError| {
+        notice(&error);
+        session::status_of(&error, usage)
+    };
+    let output = match args.output.as_ref().map(Output::claim).transpose() {
+        Ok(output) => output,
+        Err(error) => return refuse(error.into()),
+    };
+    let output = output.as_ref();
     match &args.attach {
-        Some(name) => args.attach(name).unwrap_or_else(|(error, status)| {
-            notice(error);
-            status
-        }),
-        None => match args.recorder() {
-            Ok(recorder) => {
-                session::with_guest(&args.vm, status::FAILED, |vm, _| args.run(vm, recorder))
-            }
-            Err(error) => {
-                notice(error);
-                status::FAILED
-            }
-        },
+        Some(name) => Connection::open(name).map_or_else(refuse, |vm| args.attach(&vm, output)),
+        None => {
+            let mut session = Session::new(&args.vm, usage);
+            (session.needs_vmm, session.output) = (Some("trace"), output);
+            session.run(|vm| args.run(vm, output)).status
+        }
     }
 }
 
 impl Args {
-    fn recorder(&self) -> Result<Recorder, LabError> {
+    fn recorder(&self, output: Option<&Output>) -> Result<Recorder, Failure> {
         let format = if self.json { Format::Jsonl } else { self.format };
-        Ok(match &self.output {
-            Some(path) => Recorder::new(
-                format,
-                BufWriter::new(File::create(path).map_err(LabError::output(path))?),
-            ),
-            None => Recorder::new(format, Stderr::default()),
-        })
-    }
-
-    fn attach(&self, name: &str) -> Result<u8, (String, u8)> {
-        let refused =
-            |error: LabError| (error.to_string(), session::status_of(&error, status::USAGE));
-        let machine = Connection::open(name).map_err(refused)?;
-        let recorder = self.recorder().map_err(refused)?;
-        let is_over = Arc::<AtomicBool>::default();
-        for signal in [SIGHUP, SIGINT, SIGTERM] {
-            signal_hook::flag::register(signal, Arc::clone(&is_over))
-                .map_err(|it| (it.to_string(), status::FAILED))?;
+        match output.map(Output::stream).transpose().map_err(Failure::engine)? {
+            Some(file) => Recorder::to_file(format, file),
+            None => Recorder::to_stderr(format),
         }
-        let begun = || notice(format_args!("tracing {name}; Ctrl-C leaves it running"));
-        let traced = self.trace(&machine, recorder, &is_over, begun);
-        traced.map(|()| status::OK).map_err(|failure| (failure.reason, status::FAILED))
+        .map_err(Failure::engine)
     }
 
-    fn run(&self, vm: &Vm, recorder: Recorder) -> Result<fclab_lab::Exit, Failure> {
+    fn attach(&self, machine: &Connection, output: Option<&Output>) -> u8 {
+        let is_over = Arc::<AtomicBool>::default();
+        let flag = Arc::clone(&is_over);
+        let _stoppable = interrupt::stop_with(move |_| flag.store(true, Ordering::Relaxed));
+        interrupt::watch_signals();
+        let name = &machine.info().name;
+        let begun = || notice(format_args!("tracing {name}; Ctrl-C leaves it running"));
+        let traced = self.trace(machine, output, &is_over, begun);
+        traced.map_or_else(|failure| session::show(&failure), |()| status::OK)
+    }
+
+    fn run(&self, vm: &Vm, output: Option<&Output>) -> Result<fclab_lab::Exit, Failure> {
         let is_over = AtomicBool::new(false);
         let (begun, has_begun) = mpsc::channel();
         thread::scope(|scope| {
             let tracer = scope.spawn(|| {
-                self.trace(&vm.connect()?, recorder, &is_over, move || _ = begun.send(()))
+                let traced =
+                    self.trace(&vm.connect()?, output, &is_over, move || _ = begun.send(()));
+                // The command may never end by itself, and it runs only to be traced.
+                traced.inspect_err(|failure| vm.stopper()(failure.clone()))
             });
             let exit = has_begun
                 .recv()
@@ -139,7 +139,9 @@ impl Args {
                 tracer.join().unwrap_or_else(|_| Err(Failure::engine("the tracer failed")));
             match exit {
                 Ok(exit) => exit.and_then(|exit| traced.map(|()| exit)),
-                Err(error) => traced.and(Err(Failure::engine(error))),
+                Err(error) => {
+                    traced.and(Err(interrupt::cause().cloned().unwrap_or(Failure::engine(error))))
+                }
             }
         })
     }
@@ -157,12 +159,14 @@ impl Args {
     fn trace(
         &self,
         machine: &Connection,
-        recorder: Recorder,
+        output: Option<&Output>,
         is_over: &AtomicBool,
         begun: impl FnOnce(),
     ) -> Result<(), Failure> {
-        let failed = |error: Error| Failure::engine(printable(error.to_string()));
-        let unwritable = |error| Failure::engine(format!("cannot write the trace: {error}"));
+        let failed = |error: Error| {
+            machine.failure().unwrap_or(Failure::engine(printable(error.to_string())))
+        };
+        let unwritable = |error| output::unwritable("the trace", &error);
         if machine.info().engine == Engine::Qemu {
             return Err(LabError::NeedsVmm("trace").into());
         }
@@ -170,15 +174,17 @@ impl Args {
         let kernel = Kernel::open(machine, &machine.info().debug_files()).map_err(failed)?;
         let mut tracer = Tracer::attach(&kernel, machine, self.options()).map_err(failed)?;
         machine.resume().map_err(|error| failed(error.into()))?;
+        let recorder = self.recorder(output)?;
         if !tracer.has_fastcalls() {
             notice("fastcalls are off in this guest, so there will be none to record");
         }
         begun();
 
-        let mut tail = Tail { recorder, last: self.last, kept: VecDeque::new() };
+        let mut tail = Tail { recorder, last: self.last, kept: VecDeque::new(), is_empty: true };
         let mut wanted = self.count.or(self.then.map(|_| 1)).unwrap_or(u64::MAX);
         let mut end = Ok(());
         while wanted > 0 && end.is_ok() && !is_over.load(Ordering::Relaxed) {
+            tail.recorder.check_reader().map_err(unwritable)?;
             match tracer.poll(POLL) {
                 Ok(Some(call)) => {
                     wanted -= 1;
@@ -193,6 +199,13 @@ impl Args {
             end = machine.keep_paused(true).map_err(Into::into);
         } else if wanted > 0 {
             tracer.unfinished().try_for_each(|call| tail.push(call)).map_err(unwritable)?;
+        }
+        if tail.is_empty
+            && !(self.pid.is_empty() && self.function.is_empty() && self.when.is_empty())
+        {
+            notice(
+                "no call passed --pid, --name and --when; a trace without them shows what is called",
+            );
         }
         tail.finish().map_err(unwritable)?;
 
@@ -223,10 +236,12 @@ struct Tail {
     recorder: Recorder,
     last: Option<u32>,
     kept: VecDeque<Call>,
+    is_empty: bool,
 }
 
 impl Tail {
     fn push(&mut self, call: Call) -> io::Result<()> {
+        self.is_empty = false;
         let Some(last) = self.last else { return self.recorder.write(&call) };
         if self.kept.len() == last as usize {
             self.kept.pop_front();

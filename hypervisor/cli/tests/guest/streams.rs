@@ -5,13 +5,16 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 use std::thread;
 
 use serde_json::json;
 use tempfile::tempdir;
 
+use crate::detached::Detached;
 use crate::support::*;
 
 on_both_engines! {
@@ -19,6 +22,7 @@ on_both_engines! {
     streams_stay_apart_and_arrive_as_written,
     one_file_for_both_streams_keeps_their_order,
     twenty_megabytes_pass_each_way,
+    a_pipe_or_a_socket_keeps_what_the_command_did_not_read,
     a_closed_pipe_raises_sigpipe,
     a_program_that_cannot_start_gives_126_or_127,
 }
@@ -96,6 +100,26 @@ fn twenty_megabytes_pass_each_way(engine: &str) {
     assert_eq!(output.status.code(), Some(0));
     assert!(output.stdout == *data, "stdout differs, with {} bytes", output.stdout.len());
     assert!(output.stderr == *data, "stderr differs, with {} bytes", output.stderr.len());
+}
+
+fn a_pipe_or_a_socket_keeps_what_the_command_did_not_read(engine: &str) {
+    let vm = Detached::new();
+    vm.run(engine, "").finish().expect(0);
+    let data: String = (0..100_000).map(|number| format!("{number:06}\n")).collect();
+    let (pipe, sockets) = (std::io::pipe().unwrap(), UnixStream::pair().unwrap());
+    let queues: [(OwnedFd, OwnedFd); 2] =
+        [(pipe.0.into(), pipe.1.into()), (sockets.0.into(), sockets.1.into())];
+    for (reader, writer) in queues {
+        let all = data.clone();
+        thread::spawn(move || File::from(writer).write_all(all.as_bytes()));
+        let mut seen = String::new();
+        for script in ["true", "head -c 3", "read x; echo $x", "head -c 300001", "sleep 1"] {
+            let mut exec = vm.fclab("exec vm");
+            seen += &exec.sh(script).stdin(reader.try_clone().unwrap()).finish().expect(0);
+        }
+        assert_eq!(seen.len(), 7 + 300_001);
+        assert!(seen + &std::io::read_to_string(File::from(reader)).unwrap() == data);
+    }
 }
 
 fn a_closed_pipe_raises_sigpipe(engine: &str) {

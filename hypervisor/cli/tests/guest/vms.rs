@@ -68,7 +68,7 @@ fn a_detached_vm_from_start_to_stop(engine: &str) {
     assert_eq!(fs::read_dir(vm.path("fclab")).unwrap().count(), 0);
     orphan.finish().expect(128 + libc::SIGTERM);
     eventually("the result", || {
-        fs::read_to_string(vm.path("result.json")).unwrap().contains("was stopped")
+        fs::read_to_string(vm.path("result.json")).is_ok_and(|it| it.contains("was stopped"))
     });
 }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::io::{self, BufReader};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
@@ -25,7 +25,11 @@ use crate::command::Surroundings;
 use crate::engine::AgentLink;
 use crate::job::Job;
 use crate::jobs::Jobs;
-use crate::{Exit, Failure, GuestCommand, LabError, Process, User, stdio};
+use crate::kernel_events::Journal;
+use crate::text::notice;
+use crate::{
+    Exit, Failure, GuestCommand, KernelEvent, KernelEvents, LabError, Process, User, sinks, stdio,
+};
 
 /// An owner answers at once, unless it is stopped.
 const GREETING_PATIENCE: Duration = Duration::from_secs(5);
@@ -52,6 +56,7 @@ pub struct Connection {
     answers: Receiver<Result<Answer, String>>,
     pub(super) traps: Receiver<(usize, Box<CpuState>)>,
     jobs: Arc<Mutex<Jobs>>,
+    journal: Arc<Mutex<Journal>>,
     pub(super) view: Mutex<View>,
 }
 
@@ -74,12 +79,15 @@ impl Connection {
         let jobs = Arc::<Mutex<Jobs>>::default();
         let (mut input, listeners) =
             (BufReader::new(stream.try_clone().map_err(unreachable)?), Arc::clone(&jobs));
+        let journal = Arc::<Mutex<Journal>>::default();
+        let events = Arc::clone(&journal);
         let read = move || {
             while let Ok(message) = wire::receive(&mut input) {
                 match message {
                     FromOwner::Answer(answer) => drop(answered.send(answer)),
                     FromOwner::Trapped(cpu, state) => drop(trapped.send((cpu, state))),
                     FromOwner::Job(news) => Jobs::deliver(&listeners, 0, news),
+                    FromOwner::Kernel(event) => events.lock().add(event),
                     FromOwner::Lost(failure) => Jobs::fail(&listeners, &failure),
                 }
             }
@@ -87,7 +95,16 @@ impl Connection {
         };
         thread::Builder::new().spawn(read).map_err(unreachable)?;
         let output = Arc::new(Mutex::new(stream.try_clone().map_err(unreachable)?));
-        Ok(Self { info, output, socket: stream, answers, traps, jobs, view: Mutex::default() })
+        Ok(Self {
+            info,
+            output,
+            socket: stream,
+            answers,
+            traps,
+            jobs,
+            journal,
+            view: Mutex::default(),
+        })
     }
 
     /// The facts as they were when this connected.
@@ -99,7 +116,7 @@ impl Connection {
     pub fn current_info(&self) -> Result<VmInfo, TargetError> {
         match self.ask(&ToOwner::Info)? {
             Answer::Info(info) => Ok(*info),
-            Answer::Debug(_) => Err(out_of_turn()),
+            _ => Err(out_of_turn()),
         }
     }
 
@@ -108,9 +125,37 @@ impl Connection {
         self.jobs.lock().failure.clone()
     }
 
-    /// The file that holds the output of the VM's command, if that is detached.
-    pub fn log_path(&self) -> Result<PathBuf, LabError> {
-        Ok(Registry::open()?.log(&self.info.name))
+    /// Gives `take` what is kept of the detached command's output, until it returns `false`. Where
+    /// some is missing, stderr says so.
+    pub fn read_output(&self, mut take: impl FnMut(&[u8]) -> bool) -> Result<(), TargetError> {
+        let (mut position, mut end) = (0, None);
+        while end.is_none_or(|end| position < end) {
+            let Answer::Output(piece) = self.ask(&ToOwner::Output(position))? else {
+                return Err(out_of_turn());
+            };
+            if piece.start > position {
+                notice(sinks::gap(piece.start - position));
+            }
+            position = piece.start + piece.bytes.len() as u64;
+            end.get_or_insert(piece.total);
+            if !take(&piece.bytes) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// What the kernel has reported since the boot.
+    pub fn kernel_events(&self) -> Result<KernelEvents, TargetError> {
+        match self.ask(&ToOwner::KernelEvents)? {
+            Answer::KernelEvents(events) => Ok(events),
+            _ => Err(out_of_turn()),
+        }
+    }
+
+    /// Tells `listener` of each event since this connected. It must not wait.
+    pub fn on_kernel_event(&self, listener: impl FnMut(&KernelEvent) + Send + 'static) {
+        self.journal.lock().listen(listener);
     }
 
     /// Runs one more command in the guest, as [`Vm::run`](crate::Vm::run) does.

@@ -38,7 +38,7 @@ impl Connection {
     fn debug(&self, request: DebugRequest) -> Result<DebugReply, TargetError> {
         match self.ask(&ToOwner::Debug(request))? {
             Answer::Debug(reply) => Ok(reply),
-            Answer::Info(_) => Err(out_of_turn()),
+            _ => Err(out_of_turn()),
         }
     }
 

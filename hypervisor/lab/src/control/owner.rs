@@ -20,8 +20,10 @@ use super::protocol::{FromOwner, VmInfo, VmState};
 use super::{Connection, session};
 use crate::engine::{AgentLink, Debuggee};
 use crate::jobs::Jobs;
+use crate::kernel_events::Journal;
+use crate::sinks::Tail;
 use crate::supervisor::News;
-use crate::{Failure, LabError};
+use crate::{Failure, KernelEvent, LabError};
 
 /// How long clients get to hear why the VM ended.
 const FAREWELL: Duration = Duration::from_secs(1);
@@ -59,6 +61,9 @@ pub struct Owner {
     pub agent: OnceLock<AgentLink>,
     pub jobs: Arc<Mutex<Jobs>>,
     pub news: SyncSender<News>,
+    pub journal: Mutex<Journal>,
+    /// That of the detached command.
+    pub output: OnceLock<Tail>,
 }
 
 impl Owner {
@@ -74,8 +79,8 @@ impl Owner {
             last_paused: None,
             last_steered: BTreeMap::new(),
         };
-        let (changing, agent, jobs) = Default::default();
-        Arc::new(Self { state: Mutex::new(state), changing, agent, jobs, news })
+        let (changing, agent, jobs, journal, output) = Default::default();
+        Arc::new(Self { state: Mutex::new(state), changing, agent, jobs, news, journal, output })
     }
 
     /// Takes clients of this user, until the listener is shut down.
@@ -137,7 +142,8 @@ impl Owner {
             () if self.agent.get().is_none() => VmState::Booting,
             () => VmState::Running,
         };
-        VmInfo { state: now, ..state.info.clone() }
+        let is_paused_by_user = state.holders.contains(&Holder::User);
+        VmInfo { state: now, is_paused_by_user, ..state.info.clone() }
     }
 
     pub fn note_command(&self, command: impl FnOnce() -> Vec<String>) {
@@ -236,6 +242,13 @@ impl Owner {
             state.trapped.insert(cpu);
             state.info.trapped_cpu = Some(cpu);
         }
+    }
+
+    /// Records an event, and tells every client.
+    pub fn on_kernel_event(&self, event: KernelEvent) {
+        let message = FromOwner::Kernel(event.clone());
+        self.journal.lock().add(event);
+        self.state.lock().clients.values().for_each(|outbox| outbox.send(&message));
     }
 
     /// Tells every job and every client that the guest is gone.

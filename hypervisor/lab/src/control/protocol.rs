@@ -10,11 +10,12 @@ use fclab_vmm::{CpuState, DebugReply, DebugRequest};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use crate::{Engine, Failure};
+use crate::sinks::Piece;
+use crate::{Engine, Failure, KernelEvent, KernelEvents};
 
 /// The owner's first message, as a bare `u32`. A detached VM can outlive the binary that started
 /// it, so raise this with any change here or in the agent's and the VMM's messages.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// What a VM is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +44,8 @@ pub struct VmInfo {
     pub engine: Engine,
     /// What it was doing when it was asked.
     pub state: VmState,
+    /// Whether it stays paused until the user resumes it. Any other pause ends with its client.
+    pub is_paused_by_user: bool,
     /// The number of its vCPUs.
     pub cpus: u8,
     /// The size of its RAM.
@@ -73,6 +76,9 @@ pub enum ToOwner {
     Debug(DebugRequest),
     /// A framed `ToGuest` for this client's one command. It gets no answer.
     Guest(ByteBuf),
+    /// Asks for the detached command's output from this position on.
+    Output(u64),
+    KernelEvents,
     /// Gets no answer but the end of the VM.
     Stop,
 }
@@ -81,6 +87,8 @@ pub enum ToOwner {
 pub enum Answer {
     Info(Box<VmInfo>),
     Debug(DebugReply),
+    Output(Piece),
+    KernelEvents(KernelEvents),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -89,6 +97,7 @@ pub enum FromOwner {
     /// For the client that has the breakpoints.
     Trapped(usize, Box<CpuState>),
     Job(FromJob),
+    Kernel(KernelEvent),
     /// The guest takes no more commands. It may still be kept for inspection.
     Lost(Failure),
 }

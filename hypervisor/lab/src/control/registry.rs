@@ -3,21 +3,32 @@
 //! The names of one user's VMs.
 //!
 //! `NAME.lock` is locked for as long as the owner lives, so the kernel says which names are dead.
-//! `NAME.sock` is the control socket, and `NAME.log` the output of a detached command.
+//! `NAME.sock` is the control socket.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 use std::{env, io};
 
+use parking_lot::Mutex;
 use rustix::process::geteuid;
 
 use crate::LabError;
 
 const FOLDER: &str = "fclab";
 const NAME_MAX: usize = 63;
+const EXTENSIONS: [&str; 2] = ["sock", "lock"];
+
+/// The files of the names that this process has.
+static CLAIMED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+/// Gives up the names of this process's VMs, for an end that drops nothing. `exit` calls it.
+pub extern "C" fn release_names() {
+    CLAIMED.lock().drain(..).for_each(|file| drop(fs::remove_file(file)));
+}
 
 pub fn check_name(name: &str) -> Result<(), LabError> {
     let is_valid = name.len() <= NAME_MAX
@@ -87,6 +98,10 @@ impl Registry {
         let _ = self.folder.unlock();
         match claimed {
             Ok((lock, listener)) => {
+                static AT_EXIT: Once = Once::new();
+                // SAFETY: the function lives as long as the process, and does not unwind.
+                AT_EXIT.call_once(|| _ = unsafe { libc::atexit(release_names) });
+                CLAIMED.lock().extend(self.files(name));
                 Ok(Claim { registry: self, name: name.into(), listener, _lock: lock })
             }
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
@@ -120,10 +135,12 @@ impl Registry {
         Ok(living)
     }
 
+    fn files(&self, name: &str) -> [PathBuf; 2] {
+        EXTENSIONS.map(|extension| self.file(name, extension))
+    }
+
     fn remove(&self, name: &str) {
-        for extension in ["sock", "log", "lock"] {
-            let _ = fs::remove_file(self.file(name, extension));
-        }
+        self.files(name).into_iter().for_each(|file| drop(fs::remove_file(file)));
     }
 
     pub fn connect(&self, name: &str) -> Result<UnixStream, LabError> {
@@ -135,23 +152,23 @@ impl Registry {
                 running: self.names().unwrap_or_default(),
             })
     }
-
-    pub fn log(&self, name: &str) -> PathBuf {
-        self.path.join(format!("{name}.log"))
-    }
 }
 
 /// A name that this process has, until it is dropped.
 pub struct Claim {
-    pub registry: Registry,
-    pub name: String,
+    registry: Registry,
+    name: String,
     pub listener: UnixListener,
     _lock: File,
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.registry.remove(&self.name);
+        let files = self.registry.files(&self.name);
+        let mut claimed = CLAIMED.lock();
+        claimed
+            .extract_if(.., |file| files.contains(file))
+            .for_each(|it| drop(fs::remove_file(it)));
         // Wakes the thread that waits for clients.
         let _ = rustix::net::shutdown(&self.listener, rustix::net::Shutdown::Both);
     }

@@ -32,8 +32,13 @@ pub fn serve(owner: &Owner, id: ClientId, stream: UnixStream, outbox: &Outbox) {
                 }
                 continue;
             }
+            ToOwner::Output(position) => match owner.output.get() {
+                Some(tail) => Ok(Answer::Output(tail.piece(position))),
+                None => Err(format!("{} has no detached command", owner.info().name)),
+            },
+            ToOwner::KernelEvents => Ok(Answer::KernelEvents(owner.journal.lock().events.clone())),
             ToOwner::Stop => {
-                let _ = owner.news.send(News::Stop(SIGTERM));
+                let _ = owner.news.send(News::Stop(Failure::stopped(SIGTERM)));
                 continue;
             }
         };

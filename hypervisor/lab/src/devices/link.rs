@@ -14,7 +14,8 @@ use rustix::event::PollFlags;
 use rustix::fs::{Mode, OFlags};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
-use super::{DeviceError, pcap};
+use super::DeviceError;
+use super::pcap::{self, Capture};
 use crate::engine::Lifeline;
 use crate::supervisor::News;
 use crate::text::notice;
@@ -22,6 +23,42 @@ use crate::{Net, NetPeer};
 
 /// How long a slow reader has for the last frames, once the VM has ended.
 const LINGER: Duration = Duration::from_secs(1);
+
+/// A network device whose guest has not started, so that its capture is still untouched.
+pub struct Port {
+    pub mac: [u8; 6],
+    peer: Peer,
+    path: PathBuf,
+}
+
+enum Peer {
+    Capture(Capture),
+    Socket(File),
+}
+
+impl Port {
+    /// `number` counts from 1.
+    pub fn claim(number: u8, net: &Net) -> Result<Self, DeviceError> {
+        let (peer, path) = match &net.peer {
+            NetPeer::Pcap(path) => (Peer::Capture(Capture::claim(path)?), path),
+            NetPeer::Socket(path) => {
+                let fix = "bind a Unix datagram socket there first";
+                (Peer::Socket(connect(path).map_err(DeviceError::open(path, fix))?), path)
+            }
+        };
+        let mac = net.mac.unwrap_or([0x52, 0x54, 0, 0xfc, 0, number]);
+        Ok(Self { mac, peer, path: path.clone() })
+    }
+
+    pub fn start(&self) -> Result<Link, DeviceError> {
+        let (file, is_socket) = match &self.peer {
+            Peer::Capture(capture) => (capture.start(), false),
+            Peer::Socket(socket) => (socket.try_clone(), true),
+        };
+        let file = file.map_err(DeviceError::open(&self.path, pcap::FIX))?;
+        Ok(Link { mac: self.mac, is_socket, file, path: self.path.clone() })
+    }
+}
 
 pub struct Link {
     pub mac: [u8; 6],
@@ -32,19 +69,6 @@ pub struct Link {
 }
 
 impl Link {
-    /// `number` counts from 1.
-    pub fn open(number: u8, net: &Net) -> Result<Self, DeviceError> {
-        let (file, path, is_socket) = match &net.peer {
-            NetPeer::Pcap(path) => (pcap::create(path)?, path, false),
-            NetPeer::Socket(path) => {
-                let fix = "bind a Unix datagram socket there first";
-                (connect(path).map_err(DeviceError::open(path, fix))?, path, true)
-            }
-        };
-        let mac = net.mac.unwrap_or([0x52, 0x54, 0, 0xfc, 0, number]);
-        Ok(Self { mac, is_socket, file, path: path.clone() })
-    }
-
     /// Sends the guest's `frames`, waiting for room, and calls `sent` after each.
     pub fn carry(
         &self,

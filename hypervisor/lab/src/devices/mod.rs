@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use self::disk::Image;
-use self::link::Link;
+use self::link::{Link, Port};
 use crate::VmOptions;
 
 /// Of network devices, and of disks.
@@ -57,6 +57,8 @@ impl DeviceError {
 /// The files stay locked for as long as this lives.
 #[derive(Default)]
 pub struct Devices {
+    pub ports: Vec<Port>,
+    /// One for each port, from the start on.
     pub links: Vec<Arc<Link>>,
     pub disks: Vec<Arc<Image>>,
     pub pmem: Option<File>,
@@ -72,9 +74,15 @@ impl Devices {
         let disks = (1..).zip(&options.disks).map(|(n, disk)| Image::open(n, disk).map(Arc::new));
         let disks = disks.collect::<Result<_, _>>()?;
         let pmem = options.pmem.as_ref().map(pmem::open).transpose()?;
-        // Last, since this empties the captures.
-        let links = (1..).zip(&options.nets).map(|(n, net)| Link::open(n, net).map(Arc::new));
-        Ok(Self { links: links.collect::<Result<_, _>>()?, disks, pmem })
+        let ports = (1..).zip(&options.nets).map(|(n, net)| Port::claim(n, net));
+        Ok(Self { ports: ports.collect::<Result<_, _>>()?, links: Vec::new(), disks, pmem })
+    }
+
+    /// Sets old captures aside, and starts new ones.
+    pub fn start(&mut self) -> Result<(), DeviceError> {
+        let links = self.ports.iter().map(|port| port.start().map(Arc::new));
+        self.links = links.collect::<Result<_, _>>()?;
+        Ok(())
     }
 }
 

@@ -7,7 +7,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use fclab_image::{CustomKernel, Image};
-use memchr::memmem;
 use walkdir::WalkDir;
 
 use super::needs::{self, Config};
@@ -108,7 +107,7 @@ impl Drivers {
                 Step::Load(file) => order.push(file),
                 Step::Visit(name) if seen.insert(name.clone()) => {
                     let file = ModuleFile::read(self.0.get(&name).ok_or_else(|| absent(&name))?)?;
-                    let uses = dependencies(&file.bytes);
+                    let uses = dependencies(&file);
                     steps.push(Step::Load(file));
                     steps.extend(uses.into_iter().map(Step::Visit));
                 }
@@ -124,10 +123,7 @@ fn module_name(path: &Path) -> Option<String> {
     ["", ".xz", ".zst", ".gz"].contains(&compression).then(|| name.replace('-', "_"))
 }
 
-/// The `depends` field of a module's `.modinfo`.
-fn dependencies(module: &[u8]) -> Vec<String> {
-    const KEY: &[u8] = b"\0depends=";
-    let field = memmem::find(module, KEY).map(|at| &module[at + KEY.len()..]).unwrap_or_default();
-    let list = String::from_utf8_lossy(field.split(|&byte| byte == 0).next().unwrap_or_default());
+fn dependencies(module: &ModuleFile) -> Vec<String> {
+    let list = module.info("depends");
     list.split(',').filter(|name| !name.is_empty()).map(|name| name.replace('-', "_")).collect()
 }

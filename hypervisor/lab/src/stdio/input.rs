@@ -1,15 +1,24 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Carries this process's stdin to the command.
+//! Carries this process's stdin to the command, and takes from it only what the command has read.
+//! So the next command of a script gets the rest, as it would after a local one.
 
-use std::thread;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 use std::time::Duration;
+use std::{io, thread};
 
 use fclab_agent::protocol::ToJob;
-use fclab_agent::window::CHUNK;
+use fclab_agent::window::{CHUNK, WINDOW};
+use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{FileType, SeekFrom, fstat, seek, tell};
 use rustix::io::{Errno, pread, read};
+use rustix::net::sockopt::socket_type;
+use rustix::net::{RecvFlags, SocketType, recv};
+use rustix::pipe::{
+    PipeFlags, SpliceFlags, fcntl_getpipe_size, fcntl_setpipe_size, pipe_with, splice, tee,
+};
 use rustix::stdio::stdin;
 
 use super::terminal;
@@ -21,52 +30,150 @@ const ESCAPE: [u8; 3] = [0x1d; 3];
 const SIGKILL: u8 = 9;
 const BACKGROUND_POLL: Duration = Duration::from_millis(200);
 
+/// What stdin is.
+enum Source {
+    /// A regular file that stood at this position.
+    File(u64),
+    /// A pipe, with one of our own through which its bytes are copied.
+    Pipe(OwnedFd, OwnedFd),
+    Socket,
+    /// A terminal or another device, which cannot be read without taking the bytes.
+    Device,
+}
+
+impl Source {
+    fn of_stdin() -> io::Result<Self> {
+        Ok(match fstat(stdin()).map(|stat| FileType::from_raw_mode(stat.st_mode)) {
+            Ok(FileType::RegularFile) => tell(stdin()).map_or(Self::Device, Self::File),
+            Ok(FileType::Fifo) => {
+                let (reader, writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+                Self::Pipe(reader, writer)
+            }
+            Ok(FileType::Socket) if socket_type(stdin()) == Ok(SocketType::STREAM) => Self::Socket,
+            _ => Self::Device,
+        })
+    }
+
+    /// Gives the bytes after the `sent` ones. Those of a queue are the ones at its head.
+    fn peek(&self, buffer: &mut [u8], sent: u64) -> rustix::io::Result<usize> {
+        match self {
+            Self::File(start) => pread(stdin(), buffer, start + sent),
+            Self::Pipe(reader, writer) => {
+                match tee(stdin(), writer, buffer.len(), SpliceFlags::NONBLOCK)? {
+                    0 => Ok(0),
+                    _ => read(reader, buffer),
+                }
+            }
+            Self::Socket => Ok(recv(stdin(), buffer, RecvFlags::PEEK | RecvFlags::DONTWAIT)?.0),
+            Self::Device => read(stdin(), buffer),
+        }
+    }
+
+    /// Takes up to a chunk from the head of a queue. It does not wait, since another reader of the
+    /// queue may have been faster.
+    fn take(&self, count: usize) -> rustix::io::Result<usize> {
+        let buffer = &mut vec![0; count.min(CHUNK)][..];
+        match self {
+            Self::Pipe(reader, writer) => {
+                splice(stdin(), None, writer, None, buffer.len(), SpliceFlags::NONBLOCK)?;
+                read(reader, buffer)
+            }
+            Self::Socket => Ok(recv(stdin(), buffer, RecvFlags::DONTWAIT)?.0),
+            Self::File(_) | Self::Device => Ok(0),
+        }
+    }
+
+    /// Lets a pipe hold a whole window, since each batch costs a round trip to the guest.
+    fn widen(&self) {
+        if let Self::Pipe(ours, _) = self {
+            for pipe in [stdin(), ours.as_fd()] {
+                if fcntl_getpipe_size(pipe).is_ok_and(|size| size < WINDOW) {
+                    let _ = fcntl_setpipe_size(pipe, WINDOW);
+                }
+            }
+        }
+    }
+
+    fn is_queue(&self) -> bool {
+        matches!(self, Self::Pipe(..) | Self::Socket)
+    }
+}
+
+/// Stdin, with the count of the bytes that were sent, and of those that are gone from it.
+struct Reader {
+    source: Source,
+    sent: u64,
+    taken: u64,
+    is_over: bool,
+}
+
+impl Reader {
+    fn next(&mut self, buffer: &mut [u8]) -> rustix::io::Result<usize> {
+        let length = if self.is_over { 0 } else { self.source.peek(buffer, self.sent)? };
+        self.sent += length as u64;
+        Ok(length)
+    }
+
+    /// The guest may claim to have read more than it was sent.
+    fn take_up_to(&mut self, read: u64) {
+        let read = read.min(self.sent);
+        if let Source::File(start) = self.source {
+            let _ = seek(stdin(), SeekFrom::Start(start + read));
+        }
+        while let Ok(count @ 1..) = usize::try_from(read.saturating_sub(self.taken))
+            && let Ok(length @ 1..) = self.source.take(count)
+        {
+            self.taken += length as u64;
+        }
+        self.taken = self.taken.max(read);
+    }
+}
+
 pub struct Input {
-    /// Taken by the thread that reads.
-    remote: Option<Remote>,
-    watches_for_escape: bool,
-    /// Where stdin stands, if it is a regular file. It is read without moving that position.
-    file_position: Option<u64>,
+    reader: Arc<Mutex<Reader>>,
+    is_device: bool,
 }
 
 impl Input {
-    pub fn new(remote: Remote, watches_for_escape: bool) -> Self {
-        let is_file =
-            fstat(stdin()).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_file());
-        let file_position = tell(stdin()).ok().filter(|_| is_file);
-        Self { remote: Some(remote), watches_for_escape, file_position }
+    pub fn new() -> io::Result<Self> {
+        let reader = Reader { source: Source::of_stdin()?, sent: 0, taken: 0, is_over: false };
+        let is_device = matches!(reader.source, Source::Device);
+        Ok(Self { reader: Arc::new(reader.into()), is_device })
     }
 
-    /// Starts to read. The thread is never joined, since a read may block for ever.
-    pub fn start(&mut self) {
-        let Some(remote) = self.remote.take() else { return };
-        let (theirs, position, watches) =
-            (remote.clone(), self.file_position, self.watches_for_escape);
-        if let Err(error) = thread::Builder::new().spawn(move || carry(&theirs, position, watches))
-        {
+    /// Whether the agent must say when the command has read a chunk. A queue shows its next bytes
+    /// only once the earlier ones are taken.
+    pub fn needs_read_receipts(&self) -> bool {
+        self.reader.lock().source.is_queue()
+    }
+
+    /// Starts to read. The thread is never joined, since it may wait for ever.
+    pub fn start(&self, remote: &Remote, watches_for_escape: bool) {
+        let (reader, theirs) = (Arc::clone(&self.reader), remote.clone());
+        let carry = move || carry(&reader, &theirs, watches_for_escape);
+        if let Err(error) = thread::Builder::new().spawn(carry) {
             notice(format_args!("cannot read stdin: {error}"));
             remote.end_input();
         }
     }
 
-    /// Moves a file past what the command read and no further, so that the next reader in a
-    /// script gets the rest. What was taken from a pipe cannot be put back.
-    pub fn leave_unread(&self, read: u64) {
-        if let Some(start) = self.file_position {
-            let _ = seek(stdin(), SeekFrom::Start(start.saturating_add(read)));
+    /// Moves stdin past the bytes that the command has read.
+    pub fn finish(self, read: u64) {
+        // A device's reader may be waiting with the lock, and has nothing to put back.
+        if !self.is_device {
+            let mut reader = self.reader.lock();
+            reader.take_up_to(read);
+            reader.is_over = true;
         }
     }
 }
 
-fn carry(remote: &Remote, mut file_position: Option<u64>, watches_for_escape: bool) {
-    let mut buffer = vec![0; CHUNK];
+fn carry(reader: &Mutex<Reader>, remote: &Remote, watches_for_escape: bool) {
+    let is_queue = reader.lock().source.is_queue();
+    let mut buffer = vec![0; if is_queue { WINDOW } else { CHUNK }];
     let mut recent = [0; ESCAPE.len()];
     while remote.input_window.wait_for_room() {
-        let result = match file_position {
-            Some(position) => pread(stdin(), &mut buffer[..], position),
-            None => wait_for_input().and_then(|()| read(stdin(), &mut buffer[..])),
-        };
-        let bytes = match result {
+        let bytes = match wait_for_input().and_then(|()| reader.lock().next(&mut buffer)) {
             Err(Errno::AGAIN | Errno::INTR) => continue,
             // `nohup` leaves stdin unreadable, and a terminal that hung up gives EIO.
             Ok(0) | Err(Errno::BADF | Errno::IO) => break,
@@ -76,7 +183,6 @@ fn carry(remote: &Remote, mut file_position: Option<u64>, watches_for_escape: bo
                 break;
             }
         };
-        file_position = file_position.map(|position| position + bytes.len() as u64);
         for &byte in bytes.iter().filter(|_| watches_for_escape) {
             recent = [recent[1], recent[2], byte];
             if recent == ESCAPE {
@@ -85,6 +191,18 @@ fn carry(remote: &Remote, mut file_position: Option<u64>, watches_for_escape: bo
         }
         remote.input_window.spend(bytes.len());
         remote.send(ToJob::Input(bytes.to_vec()));
+        if is_queue {
+            if !remote.input_window.wait_until_empty() {
+                return;
+            }
+            let mut reader = reader.lock();
+            if !reader.is_over {
+                reader.take_up_to(u64::MAX);
+            }
+            if reader.taken >= CHUNK as u64 {
+                reader.source.widen();
+            }
+        }
     }
     remote.end_input();
 }

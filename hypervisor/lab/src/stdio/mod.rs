@@ -36,17 +36,21 @@ pub fn run(
         (!is_same_file(stdout(), stderr())).then(|| Box::new(Unbuffered(stderr())) as Sink);
 
     let failed = |error| Failure::engine(format!("cannot attach to the command: {error}"));
-    let signals = signals::catch(size.is_some()).map_err(failed)?;
+    let input = Input::new().map_err(failed)?;
+    message.acknowledge_reads = input.needs_read_receipts();
     let raw_mode = size.map(|_| RawMode::prepare()).transpose().map_err(failed)?;
     job.start(message, Box::new(Unbuffered(stdout())), stderr)?;
-    let _forwarder = signals::forward(signals, job.remote()).map_err(failed)?;
+    let remote = job.remote();
+    let _forwarder = signals::forward(remote.clone(), size.is_some()).map_err(failed)?;
 
-    let mut input = Input::new(job.remote(), size.is_some());
+    let mut is_reading = false;
     let end = job.wait(|| {
-        raw_mode.iter().for_each(RawMode::enter);
-        input.start();
+        if !std::mem::replace(&mut is_reading, true) {
+            raw_mode.iter().for_each(RawMode::enter);
+            input.start(&remote, size.is_some());
+        }
     })?;
-    input.leave_unread(end.input_read);
+    input.finish(end.input_read);
     Ok(end.exit)
 }
 

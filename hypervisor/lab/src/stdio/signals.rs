@@ -1,49 +1,92 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Passes this process's signals on to the command.
+//! Decides who gets this process's signals: the guest's command while one runs in its place, and
+//! otherwise the handler that ends it.
 
 use std::ffi::c_int;
+use std::sync::Arc;
 use std::{fs, io, thread};
 
 use fclab_agent::protocol::ToJob;
+use parking_lot::Mutex;
 use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
-use signal_hook::iterator::{Handle, Signals};
+use signal_hook::iterator::Signals;
+use signal_hook::low_level::emulate_default_handler;
 
 use super::terminal;
 use crate::job::Remote;
 
 pub const TERMINATING: [c_int; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
-const OTHERS: [c_int; 3] = [SIGUSR1, SIGUSR2, SIGALRM];
+const OTHERS: [c_int; 4] = [SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH];
+
+type Handler = Arc<dyn Fn(u8) + Send + Sync>;
+
+struct Routes {
+    is_listening: bool,
+    /// With whether it has a terminal.
+    command: Option<(Remote, bool)>,
+    handler: Option<Handler>,
+}
+
+static ROUTES: Mutex<Routes> =
+    Mutex::new(Routes { is_listening: false, command: None, handler: None });
 
 /// Starts to collect signals, except those that the caller had this process ignore, as `nohup` does.
-pub fn catch(has_terminal: bool) -> io::Result<Signals> {
+pub fn catch(wanted: impl IntoIterator<Item = c_int>) -> io::Result<Signals> {
     let status = fs::read_to_string("/proc/self/status")?;
     let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
     let ignored = ignored.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0);
-    let wanted = TERMINATING.into_iter().chain(OTHERS);
-    let wanted = wanted.filter(|signal| ignored >> (signal - 1) & 1 == 0);
-    Signals::new(wanted.chain(has_terminal.then_some(SIGWINCH)))
+    Signals::new(wanted.into_iter().filter(|signal| ignored >> (signal - 1) & 1 == 0))
+}
+
+/// Has `handler` end this process for each signal that no guest command takes, because none runs
+/// or because the guest cannot deliver it. `handler` must not wait.
+pub fn on_termination(handler: impl Fn(u8) + Send + Sync + 'static) -> io::Result<()> {
+    route(|routes| routes.handler = Some(Arc::new(handler)))
+}
+
+/// Tells that handler of a signal, and says whether there is one.
+pub fn end_process(signal: u8) -> bool {
+    let handler = ROUTES.lock().handler.clone();
+    handler.inspect(|handler| handler(signal)).is_some()
 }
 
 /// Forwards signals until it is dropped.
-pub struct Forwarder(Handle);
+pub struct Forwarder(());
 
-pub fn forward(mut signals: Signals, remote: Remote) -> io::Result<Forwarder> {
-    let handle = signals.handle();
-    thread::Builder::new().spawn(move || {
-        for signal in signals.forever() {
-            match u8::try_from(signal) {
-                Ok(number) if TERMINATING.contains(&signal) => remote.terminate(number),
-                _ if signal != SIGWINCH => remote.send(ToJob::Signal(signal)),
-                _ => terminal::size().into_iter().for_each(|size| remote.send(ToJob::Resize(size))),
-            }
-        }
-    })?;
-    Ok(Forwarder(handle))
+pub fn forward(remote: Remote, has_terminal: bool) -> io::Result<Forwarder> {
+    route(|routes| routes.command = Some((remote, has_terminal))).map(Forwarder)
 }
 
 impl Drop for Forwarder {
     fn drop(&mut self) {
-        self.0.close();
+        ROUTES.lock().command = None;
+    }
+}
+
+fn route(change: impl FnOnce(&mut Routes)) -> io::Result<()> {
+    let mut routes = ROUTES.lock();
+    if !routes.is_listening {
+        let mut signals = catch(TERMINATING.into_iter().chain(OTHERS))?;
+        thread::Builder::new().spawn(move || signals.forever().for_each(dispatch))?;
+        routes.is_listening = true;
+    }
+    change(&mut routes);
+    Ok(())
+}
+
+/// Never waits, or a guest that does not listen would keep SIGTERM behind a lesser signal.
+fn dispatch(signal: c_int) {
+    let Ok(number) = u8::try_from(signal) else { return };
+    let command = ROUTES.lock().command.clone();
+    match (signal, command) {
+        (SIGWINCH, Some((remote, true))) => {
+            terminal::size().into_iter().for_each(|size| remote.offer(ToJob::Resize(size)));
+        }
+        (SIGWINCH, _) => {}
+        (_, Some((remote, _))) if TERMINATING.contains(&signal) => remote.terminate(number),
+        (_, Some((remote, _))) => remote.offer(ToJob::Signal(signal)),
+        (_, None) if end_process(number) => {}
+        (_, None) => drop(emulate_default_handler(signal)),
     }
 }

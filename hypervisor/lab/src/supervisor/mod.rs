@@ -16,6 +16,7 @@ use fclab_agent::wire::Decoder;
 use fclab_vmm::{CpuState, Stop};
 
 use self::stuck::Sentry;
+use crate::artifacts::Artifacts;
 use crate::control::owner::{Holder, Owner};
 use crate::devices::Devices;
 use crate::engine::Running;
@@ -28,6 +29,10 @@ const MOMENT: Duration = Duration::from_millis(10);
 const TICK: Duration = Duration::from_millis(100);
 /// How long to wait for the last output of an engine that was killed.
 const LAST_WORDS: Duration = Duration::from_secs(5);
+/// How long a client's pause or breakpoint may keep a signal from the command.
+const HELD_SIGNAL_LIMIT: Duration = Duration::from_secs(3);
+const SIGINT: u8 = 2;
+const SIGPIPE: u8 = 13;
 
 /// What the supervisor hears, from the engine's threads and from the VM's owner.
 pub enum News {
@@ -50,8 +55,8 @@ pub enum News {
     Trapped(usize, Box<CpuState>),
     /// This signal is on its way to the command, to end it.
     Signalled(u8),
-    /// The user ends the VM, as if by this signal.
-    Stop(u8),
+    /// The user ends the VM, for this reason.
+    Stop(Failure),
     /// The owner is done with the VM.
     Shutdown,
 }
@@ -84,6 +89,8 @@ struct Watch {
     /// Unlike a line on the console, pvpanic is beyond doubt.
     has_panicked: bool,
     sentry: Option<Sentry>,
+    /// A signal since which the guest has not answered, and its time.
+    signal: Option<(u8, Instant)>,
 }
 
 impl Supervisor {
@@ -93,6 +100,7 @@ impl Supervisor {
         self.owner.attach(None);
         self.plan.claim = None;
         self.plan.blueprint.devices = Devices::default();
+        self.plan.artifacts = Artifacts::default();
         self.announce(&failure);
         self.owner.close();
     }
@@ -112,7 +120,15 @@ impl Supervisor {
         };
         let dog = Watchdog::new(self.plan.patience, Phase::OuterBoot);
         let decoder = Decoder::default();
-        let mut watch = Watch { running, decoder, dog, retries, has_panicked: false, sentry: None };
+        let mut watch = Watch {
+            running,
+            decoder,
+            dog,
+            retries,
+            has_panicked: false,
+            sentry: None,
+            signal: None,
+        };
         if engine != Engine::EmulatedKvm {
             self.machine_is_up(&mut watch);
         }
@@ -122,17 +138,21 @@ impl Supervisor {
             failure @ Failure { outcome: Outcome::GuestCrashed | Outcome::GuestHung, .. },
         ) = &mut end
         {
-            self.post_mortem(failure);
+            // Ctrl-C is how a user gets at a hung guest. Any other signal wants this process gone.
+            let may_keep = watch.signal.is_none_or(|(signal, _)| signal == SIGINT);
+            self.post_mortem(failure, &mut watch.running.process, may_keep);
         }
         let how = self.finish(&mut watch.running, matches!(end, End::EngineGone));
 
         let with_engine_log = |reason| Failure {
-            last_messages: self.plan.engine_log.unseen(),
+            last_messages: self.plan.artifacts.engine_log.unseen(),
             ..Failure::engine(reason)
         };
         match end {
             End::Plain(failure) => failure,
-            End::Guest(failure) => Failure { last_messages: self.plan.console.unseen(), ..failure },
+            End::Guest(failure) => {
+                Failure { last_messages: self.plan.artifacts.console.unseen(), ..failure }
+            }
             End::EngineGone => with_engine_log(format!("{how}; `fclab doctor` checks this host")),
             End::OuterHung if retries > 0 => with_engine_log(
                 "the emulated host hung twice while booting; on a busy machine raise \
@@ -160,14 +180,14 @@ impl Supervisor {
         let how = running.process.end(is_gone);
         while !is_gone && let Ok(news) = self.news.recv_timeout(LAST_WORDS) {
             match news {
-                News::Console(bytes) => self.plan.console.push(&bytes, |_| {}),
-                News::EngineLog(bytes) => self.plan.engine_log.push(&bytes, |_| {}),
+                News::Console(bytes) => self.plan.artifacts.console.push(&bytes, |_| {}),
+                News::EngineLog(bytes) => self.plan.artifacts.engine_log.push(&bytes, |_| {}),
                 News::EngineGone => break,
                 _ => {}
             }
         }
-        self.plan.console.flush();
-        self.plan.engine_log.flush();
+        self.plan.artifacts.console.flush();
+        self.plan.artifacts.engine_log.flush();
         how
     }
 
@@ -186,6 +206,15 @@ impl Supervisor {
                     Failure::new(Outcome::TimedOut, format!("timed out after {limit:?}{when}"));
                 return End::Guest(failure);
             }
+            if self.plan.artifacts.console.has_lost_reader {
+                return End::Plain(Failure::stopped(SIGPIPE));
+            }
+            if let Some((signal, since)) = watch.signal
+                && since.elapsed() >= HELD_SIGNAL_LIMIT
+                && self.owner.is_held()
+            {
+                return End::Plain(Failure::stopped(signal));
+            }
             let elapsed = mem::replace(&mut last_tick, Instant::now()).elapsed();
             match watch.dog.tick(if self.owner.is_held() { Duration::ZERO } else { elapsed }) {
                 None => {}
@@ -203,11 +232,11 @@ impl Supervisor {
                 let mut look = |line: &str| {
                     Sign::in_line(line).into_iter().for_each(|sign| watch.dog.suspect(sign))
                 };
-                self.plan.console.push(&bytes, &mut look);
+                self.plan.artifacts.console.push(&bytes, &mut look);
                 // The decompressor halts in mid-line.
-                look(&self.plan.console.unfinished());
+                look(&self.plan.artifacts.console.unfinished());
             }
-            News::EngineLog(bytes) => self.plan.engine_log.push(&bytes, |_| {}),
+            News::EngineLog(bytes) => self.plan.artifacts.engine_log.push(&bytes, |_| {}),
             News::Agent(bytes) => {
                 watch.decoder.push(&bytes);
                 while let Some(message) = watch.decoder.pop().transpose() {
@@ -228,8 +257,12 @@ impl Supervisor {
             News::Signalled(signal) if self.owner.is_held_by(Holder::User) => {
                 return Break(End::Plain(Failure::stopped(signal)));
             }
-            News::Signalled(_) => watch.dog.suspect(Sign::Signalled),
-            News::Stop(signal) => return Break(End::Plain(Failure::stopped(signal))),
+            News::Signalled(signal) => {
+                let since = watch.signal.map_or_else(Instant::now, |(_, since)| since);
+                watch.signal = Some((signal, since));
+                watch.dog.suspect(Sign::Signalled);
+            }
+            News::Stop(failure) => return Break(End::Plain(failure)),
             News::Suspect(sign) => {
                 watch.has_panicked |= sign == Sign::Panicked;
                 watch.dog.suspect(sign);
@@ -266,7 +299,18 @@ impl Supervisor {
             (Phase::Boot, FromGuest::Failed(reason)) => {
                 return Break(End::Guest(Failure::engine(printable(reason))));
             }
-            (Phase::Running, FromGuest::Pong) => {}
+            (phase @ (Phase::Boot | Phase::Running), FromGuest::KernelLog(lines)) => {
+                let classifier = &mut self.plan.classifier;
+                for line in &lines {
+                    if phase == Phase::Boot
+                        && let Some(reason) = classifier.ignored_parameter(line)
+                    {
+                        return Break(End::Plain(Failure::engine(reason)));
+                    }
+                    classifier.push(line).into_iter().for_each(|it| self.owner.on_kernel_event(it));
+                }
+            }
+            (Phase::Running, FromGuest::Pong) => watch.signal = None,
             (Phase::Running, FromGuest::Job(id, news)) => Jobs::deliver(&self.owner.jobs, id, news),
             _ => return Break(End::Guest(garbled("a message out of turn"))),
         }

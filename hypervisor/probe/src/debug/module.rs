@@ -40,7 +40,8 @@ pub struct Blob {
 }
 
 impl ModuleFile {
-    pub(super) fn open(path: &Path) -> Result<Self> {
+    /// Maps the file, and finds its blobs.
+    pub fn open(path: &Path) -> Result<Self> {
         let elf = Elf::open(path)?;
         let name = elf.section(".modinfo").and_then(|info| {
             info.split(|byte| *byte == 0).find_map(|line| line.strip_prefix(b"name=").map(text))

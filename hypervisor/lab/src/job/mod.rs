@@ -5,27 +5,27 @@
 //! Whatever can block, such as a full pipe or a guest that does not listen, has a thread of its
 //! own. So the loop in [`Job::wait`] can always act on a crash, a timeout or a signal.
 
+mod deadlines;
+
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use fclab_agent::protocol::{Command, FromJob, JobId, Stream, ToGuest, ToJob};
 use fclab_agent::window::{WINDOW, Window};
 use parking_lot::Mutex;
 
+use self::deadlines::Deadlines;
 use crate::engine::AgentLink;
 use crate::jobs::{Jobs, Listener};
+use crate::stdio::signals;
 use crate::supervisor::{News, garbled};
-use crate::{Exit, Failure, Outcome};
+use crate::{Exit, Failure};
 
 const EVENT_BACKLOG: usize = 64;
-/// How long output that nobody reads may hold up a timeout or a stop.
-const FLUSH_AFTER_TIMEOUT: Duration = Duration::from_secs(1);
-/// How long a command on a terminal gets to act on a signal, which an interactive shell ignores.
-const HANG_UP_AFTER: Duration = Duration::from_secs(2);
 
 pub type Sink = Box<dyn Write + Send>;
 
@@ -62,15 +62,23 @@ impl Remote {
         let _ = self.link.send(&ToGuest::Job(self.id, message));
     }
 
+    /// Sends `message` if that takes no waiting.
+    pub fn offer(&self, message: ToJob) {
+        self.link.offer(&ToGuest::Job(self.id, message));
+    }
+
     pub fn end_input(&self) {
         self.send(ToJob::EndOfInput);
     }
 
-    /// Delivers a signal by which the user wants to end the command.
+    /// Delivers a signal by which the user wants to end the command. It does not wait for the guest.
     pub fn terminate(&self, signal: u8) {
         let _ = self.events.send(JobEvent::Signalled(signal));
-        let _ = self.news.as_ref().map(|news| news.send(News::Signalled(signal)));
-        self.send(ToJob::Signal(signal.into()));
+        let this = self.clone();
+        let _ = thread::Builder::new().spawn(move || {
+            let _ = this.news.as_ref().map(|news| news.send(News::Signalled(signal)));
+            this.send(ToJob::Signal(signal.into()));
+        });
     }
 }
 
@@ -146,21 +154,20 @@ impl Job {
         let mut unflushed = self.writers.iter().flatten().count();
         let mut end: Option<Result<JobEnd, Failure>> = None;
         let mut write_failure = None;
-        // When to stop waiting, and the end to report then.
-        let mut ultimatum: Option<(Instant, Result<JobEnd, Failure>)> = None;
-        let by_signal = |signal| Ok(JobEnd { exit: Exit::Signal(signal), input_read: 0 });
+        let mut deadlines = Deadlines::new(self.has_terminal, self.remote.news.is_some());
 
         loop {
             if let Some(end) = end.take_if(|_| unflushed == 0) {
                 return end.and_then(|end| write_failure.map_or(Ok(end), Err));
             }
-            if let Some((_, end)) = ultimatum.take_if(|(deadline, _)| *deadline <= Instant::now()) {
-                return end;
+            if let Some(cause) = deadlines.overdue(Instant::now()) {
+                return cause.map(|signal| {
+                    // What held this up may hold up the rest of the way out too.
+                    signals::end_process(signal);
+                    JobEnd { exit: Exit::Signal(signal), input_read: 0 }
+                });
             }
-            let patience = ultimatum.as_ref().map_or(Duration::MAX, |(deadline, _)| {
-                deadline.saturating_duration_since(Instant::now())
-            });
-            let Ok(event) = self.events.recv_timeout(patience) else { continue };
+            let Ok(event) = self.events.recv_timeout(deadlines.time_left()) else { continue };
             match event {
                 JobEvent::Guest(_) if end.is_some() => {}
                 JobEvent::Guest(FromJob::Started) => on_start(),
@@ -168,22 +175,17 @@ impl Job {
                     self.remote.input_window.acknowledge(bytes);
                 }
                 JobEvent::Guest(FromJob::Output(stream, bytes)) => self.write(stream, bytes)?,
+                JobEvent::Guest(FromJob::Signalled) => deadlines.delivered(),
+                JobEvent::Guest(FromJob::Exited(exit)) => deadlines.exited(&exit),
                 JobEvent::Guest(FromJob::Ended { exit, input_read }) => {
+                    deadlines.exited(&exit);
                     end = Some(Ok(JobEnd { exit, input_read }));
                 }
                 JobEvent::Lost(failure) => {
-                    if matches!(failure.outcome, Outcome::TimedOut | Outcome::Signalled) {
-                        ultimatum =
-                            Some((Instant::now() + FLUSH_AFTER_TIMEOUT, Err(failure.clone())));
-                    }
+                    deadlines.lost(&failure);
                     end.get_or_insert(Err(failure));
                 }
-                // Only a reader that does not read can be holding things up now.
-                JobEvent::Signalled(signal) if end.is_some() => return by_signal(signal),
-                JobEvent::Signalled(signal) if self.has_terminal => {
-                    ultimatum.get_or_insert((Instant::now() + HANG_UP_AFTER, by_signal(signal)));
-                }
-                JobEvent::Signalled(_) => {}
+                JobEvent::Signalled(signal) => deadlines.signalled(signal, end.is_some()),
                 JobEvent::Flushed(stream, result) => {
                     unflushed -= 1;
                     write_failure = write_failure.or(lost_output(stream, result));

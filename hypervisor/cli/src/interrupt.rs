@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Ends a command early, for a signal or for a reader that has left.
+//!
+//! The work is asked to stop, so that it can write its results. It may be stuck on a full pipe or
+//! on a VM that does not answer, so the process ends a little later in any case.
+
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
+use std::{process, thread};
+
+use fclab_lab::Failure;
+use signal_hook::consts::SIGINT;
+use signal_hook::low_level::emulate_default_handler;
+
+const GRACE: Duration = Duration::from_secs(4);
+
+type Action = Arc<dyn Fn(Failure) + Send + Sync>;
+
+static CAUSE: OnceLock<Failure> = OnceLock::new();
+static STOP: Mutex<Option<Action>> = Mutex::new(None);
+static BEFORE_EXIT: Mutex<Option<Action>> = Mutex::new(None);
+
+fn lock(action: &Mutex<Option<Action>>) -> MutexGuard<'_, Option<Action>> {
+    action.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// From now on, a signal that no guest command takes is a [`raise`].
+pub fn watch_signals() {
+    // Without a handler the signal still ends the process.
+    let _ = fclab_lab::on_termination(|signal| raise(Failure::stopped(signal)));
+}
+
+/// Makes [`raise`] wait for the work, until this is dropped.
+pub struct Stoppable(());
+
+/// `stop` asks the work to end. It may wait.
+pub fn stop_with(stop: impl Fn(Failure) + Send + Sync + 'static) -> Stoppable {
+    *lock(&STOP) = Some(Arc::new(stop));
+    Stoppable(())
+}
+
+impl Drop for Stoppable {
+    fn drop(&mut self) {
+        *lock(&STOP) = None;
+    }
+}
+
+pub fn is_stoppable() -> bool {
+    lock(&STOP).is_some()
+}
+
+/// `save` runs if the process has to end without the work's help.
+pub fn before_exit(save: impl Fn(Failure) + Send + Sync + 'static) {
+    *lock(&BEFORE_EXIT) = Some(Arc::new(save));
+}
+
+/// Why the command is ending early, if it is.
+pub fn cause() -> Option<&'static Failure> {
+    CAUSE.get()
+}
+
+/// Begins the end, and returns at once.
+pub fn raise(failure: Failure) {
+    if CAUSE.set(failure.clone()).is_err() {
+        return;
+    }
+    let stop = lock(&STOP).clone();
+    thread::spawn(move || {
+        if let Some(stop) = stop {
+            let failure = failure.clone();
+            thread::spawn(move || stop(failure));
+            thread::sleep(GRACE);
+        }
+        lock(&BEFORE_EXIT).iter().for_each(|save| save(failure.clone()));
+        die_of_interrupt();
+        process::exit(failure.status().into())
+    });
+}
+
+/// If the cause is Ctrl-C, dies of it. A shell would take any exit status for a command that has
+/// dealt with the key, and would go on with its loop.
+pub fn die_of_interrupt() {
+    if cause().is_some_and(|cause| cause.signal.map(Into::into) == Some(SIGINT)) {
+        fclab_lab::release_names();
+        let _ = emulate_default_handler(SIGINT);
+    }
+}
