@@ -3,17 +3,23 @@
 //! Ends a command early, for a signal or for a reader that has left.
 //!
 //! The work is asked to stop, so that it can write its results. It may be stuck on a full pipe or
-//! on a VM that does not answer, so the process ends a little later in any case.
+//! on a VM that does not answer, so the process ends a little later in any case. That is safe: a
+//! VM's owner undoes the pause and the breakpoints of a client that has gone, an engine dies with its
+//! parent, and an output file is whole at every moment.
 
+use std::ffi::c_int;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 use std::{process, thread};
 
 use fclab_lab::Failure;
+use rustix::event::{PollFd, PollFlags, poll};
 use signal_hook::consts::SIGINT;
 use signal_hook::low_level::emulate_default_handler;
 
-const GRACE: Duration = Duration::from_secs(4);
+use crate::output::SIGPIPE;
+
+const GRACE: Duration = Duration::from_secs(5);
 
 type Action = Arc<dyn Fn(Failure) + Send + Sync>;
 
@@ -27,8 +33,29 @@ fn lock(action: &Mutex<Option<Action>>) -> MutexGuard<'_, Option<Action>> {
 
 /// From now on, a signal that no guest command takes is a [`raise`].
 pub fn watch_signals() {
+    watch_signals_but(&[]);
+}
+
+/// The same, but the `spared` ones have no effect. A child still starts with their default action.
+pub fn watch_signals_but(spared: &'static [c_int]) {
     // Without a handler the signal still ends the process.
-    let _ = fclab_lab::on_termination(|signal| raise(Failure::stopped(signal)));
+    let _ = fclab_lab::on_termination(move |signal| {
+        if !spared.contains(&signal.into()) {
+            raise(Failure::stopped(signal));
+        }
+    });
+}
+
+/// So is the loss of stdout's reader. A command that prints at its end would not notice until then.
+pub fn watch_stdout() {
+    thread::spawn(|| {
+        let mut stdout = [PollFd::from_borrowed_fd(rustix::stdio::stdout(), PollFlags::empty())];
+        let _ = rustix::io::retry_on_intr(|| poll(&mut stdout, None));
+        // A terminal that has gone also gives HUP, and is the business of SIGHUP.
+        if stdout[0].revents() == PollFlags::ERR {
+            raise(Failure::stopped(SIGPIPE));
+        }
+    });
 }
 
 /// Makes [`raise`] wait for the work, until this is dropped.
@@ -60,6 +87,11 @@ pub fn cause() -> Option<&'static Failure> {
     CAUSE.get()
 }
 
+/// The signal that stands for the cause.
+pub fn signal() -> Option<u8> {
+    cause()?.signal
+}
+
 /// Begins the end, and returns at once.
 pub fn raise(failure: Failure) {
     if CAUSE.set(failure.clone()).is_err() {
@@ -81,8 +113,13 @@ pub fn raise(failure: Failure) {
 /// If the cause is Ctrl-C, dies of it. A shell would take any exit status for a command that has
 /// dealt with the key, and would go on with its loop.
 pub fn die_of_interrupt() {
-    if cause().is_some_and(|cause| cause.signal.map(Into::into) == Some(SIGINT)) {
+    die_of(&[SIGINT]);
+}
+
+/// Dies of the cause, if it is one of `signals`.
+pub fn die_of(signals: &[c_int]) {
+    if let Some(signal) = signal().map(Into::into).filter(|signal| signals.contains(signal)) {
         fclab_lab::release_names();
-        let _ = emulate_default_handler(SIGINT);
+        let _ = emulate_default_handler(signal);
     }
 }

@@ -7,6 +7,7 @@ use fclab_lab::doctor::{self, EngineReport, HostReport, KernelReport, State};
 use fclab_lab::text::{notice, printable};
 use serde::Serialize;
 
+use crate::interrupt;
 use crate::output::{self, line, status};
 use crate::values;
 
@@ -35,7 +36,8 @@ struct Report {
 }
 
 pub fn main(args: &Args) -> u8 {
-    crate::interrupt::watch_signals();
+    interrupt::watch_signals();
+    interrupt::watch_stdout();
     match examine(&args.require) {
         Ok(report) => {
             if args.json {

@@ -9,8 +9,9 @@ use fclab_lab::text::{notice, printable};
 use fclab_probe::{Control, Written, write_core};
 use serde_json::json;
 
+use crate::interrupt;
 use crate::output::{self, status};
-use crate::probing::{EndRequest, Refusal};
+use crate::probing::Refusal;
 
 const MIB: u64 = 1 << 20;
 
@@ -29,7 +30,7 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> u8 {
-    EndRequest::when_unread();
+    interrupt::watch_stdout();
     let Written { size_bytes, stored_bytes, no_vmcoreinfo, no_debug_info } = match dump(args) {
         Ok(written) => written,
         Err(refusal) => return refusal.report(),

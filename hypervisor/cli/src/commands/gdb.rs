@@ -15,12 +15,10 @@ use fclab_lab::text::{notice, printable};
 use fclab_lab::{Connection, Outcome};
 use fclab_probe::{Control, GdbFolder, GdbHost, GuestEnd, Kernel, serve_gdb};
 use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
-use signal_hook::iterator::Signals;
+use signal_hook::consts::{SIGINT, SIGQUIT};
 
 use crate::output::status;
-use crate::probing::EndRequest;
-use crate::session;
+use crate::{interrupt, session};
 
 const POLL: Duration = Duration::from_millis(20);
 /// A signal to the process group reaches gdb too, and a second one can crash it on its way out.
@@ -37,33 +35,28 @@ pub struct Args {
 
 pub fn main(args: &Args) -> u8 {
     session::with_running_vm(&args.name, |vm| {
-        let request = EndRequest::default();
-        let end = debug(vm, &args.arguments, &request)?;
-        let signal = request.signal().map(i32::from).or(end.signal());
+        let end = debug(vm, &args.arguments)?;
+        let signal = interrupt::signal().map(i32::from).or(end.signal());
         let code = signal.map(|signal| 128 + signal).or(end.code());
         Ok(code.and_then(|code| code.try_into().ok()).unwrap_or(status::FAILED))
     })
 }
 
-fn debug(
-    vm: Connection,
-    arguments: &[OsString],
-    request: &EndRequest,
-) -> Result<ExitStatus, Box<dyn Error>> {
+fn debug(vm: Connection, arguments: &[OsString]) -> Result<ExitStatus, Box<dyn Error>> {
     let files = vm.info().debug_files();
     let vmlinux = files.vmlinux.as_ref().ok_or(
         "gdb needs the kernel's ELF file; start the VM with -k and a vmlinux or a kernel tree",
     )?;
     vm.pause()?;
     let kernel = Kernel::open(&vm, &files)?;
-    // The terminal sends these to gdb too. They are caught, since gdb would inherit ignoring them.
-    let _keys = Signals::new([SIGINT, SIGQUIT])?;
-    request.watch(&[SIGHUP, SIGTERM])?;
+    let _stoppable = interrupt::stop_with(drop);
+    // The terminal sends these to gdb too.
+    interrupt::watch_signals_but(&[SIGINT, SIGQUIT]);
+    interrupt::watch_stdout();
     let folder = GdbFolder::new()?;
     let listener = folder.listen()?;
     let gdb = start(&folder.script(&kernel, vmlinux)?, arguments)?;
-    let request = request.clone();
-    let gdb = thread::spawn(move || wait(gdb, &request));
+    let gdb = thread::spawn(|| wait(gdb));
 
     let served = accept(listener, &gdb).map_err(Box::<dyn Error>::from).and_then(|stream| {
         Ok(stream.map_or(Ok(()), |it| serve_gdb(&kernel, &vm, &Host(&vm), &folder, it))?)
@@ -88,13 +81,13 @@ fn start(script: &str, arguments: &[OsString]) -> Result<Child, String> {
 }
 
 /// Passes a request for the end on. gdb does not heed it while it runs a shell command.
-fn wait(mut gdb: Child, request: &EndRequest) -> io::Result<ExitStatus> {
+fn wait(mut gdb: Child) -> io::Result<ExitStatus> {
     let (mut asked, mut steps) = (None, vec![(3 * GRACE, Signal::KILL), (GRACE, Signal::TERM)]);
     loop {
         if let Some(status) = gdb.try_wait()? {
             return Ok(status);
         }
-        if request.signal().is_some() {
+        if interrupt::cause().is_some() {
             let waited = asked.get_or_insert_with(Instant::now).elapsed();
             if let Some((_, signal)) = steps.pop_if(|(after, _)| waited > *after) {
                 kill_process(Pid::from_child(&gdb), signal)?;

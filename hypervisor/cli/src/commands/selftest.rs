@@ -16,8 +16,8 @@ use serde_json::json;
 
 use crate::output::{self, line, status};
 use crate::session::Session;
-use crate::values;
 use crate::vm_args::VmArgs;
+use crate::{interrupt, values};
 
 /// kselftest's status for a test that cannot run.
 const SKIPPED: u8 = 4;
@@ -79,6 +79,7 @@ pub fn main(args: &Args) -> u8 {
         programs.iter().for_each(|path| line(name(path)));
         return status::OK;
     }
+    interrupt::watch_stdout();
     let mut session = Session::new(&args.vm, status::USAGE);
     // The tests have processes killed on purpose.
     session.is_reported =

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use self::outside::Outside;
 use crate::output::{self, line, status};
-use crate::session;
 use crate::vm_args::VmArgs;
+use crate::{interrupt, session};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -67,6 +67,7 @@ struct Report {
 }
 
 pub fn main(args: &Args) -> u8 {
+    interrupt::watch_stdout();
     session::with_guest(&args.vm, status::USAGE, |vm, engine| {
         let Some(findings) = ask(vm)? else { return Ok(Exit::Code(status::CHECK_FAILED)) };
         let outside = Outside::look(vm).map_err(|error| {

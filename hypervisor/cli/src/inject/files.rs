@@ -3,7 +3,6 @@
 //! The result files, which are whole at every moment.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::time::{Duration, Instant};
 
 use fclab_campaign::{Outcome, Report};
@@ -52,14 +51,9 @@ pub struct Files {
 impl Files {
     /// Refuses a bad path, and changes no file.
     pub fn claim(args: &Args) -> Result<Self, Error> {
-        if let Some(folder) = &args.vm.artifacts {
-            fs::create_dir_all(folder).map_err(Error::at(folder))?;
-        }
-        let artifact = args.vm.artifacts.as_ref().map(|folder| folder.join("result.json"));
-        let json = artifact.iter().chain(&args.vm.result).map(|path| (Format::Json, path));
-        let all = json.chain(args.junit.iter().map(|path| (Format::Junit, path)));
-        let files = all.map(|(format, path)| Ok((format, Output::claim(path)?)));
-        let files = files.collect::<Result<_, Error>>()?;
+        let json = args.vm.claim_results()?.into_iter().map(|file| (Format::Json, file));
+        let junit = args.junit.as_ref().map(Output::claim).transpose()?;
+        let files = json.chain(junit.map(|file| (Format::Junit, file))).collect();
         Ok(Self { files, has_started: false, next_checkpoint: Instant::now() })
     }
 

@@ -18,18 +18,16 @@ use fclab_campaign::{
     CASES_MAX, Campaign, Cases, Error, Injection, Mode, Observer, Outcome, Report, Series, Shard,
 };
 use fclab_lab::text::{notice, printable, stderr_line};
-use fclab_lab::{Engine, Exit, Vm, exit_status};
+use fclab_lab::{Engine, Failure, Vm, exit_status};
 use fclab_probe::{Fault, Kind};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use self::files::Files;
 use self::progress::Progress;
 use self::replay::Replay;
 use crate::commands::run;
 use crate::output::{self, status};
-use crate::probing::EndRequest;
-use crate::session;
 use crate::vm_args::VmArgs;
+use crate::{interrupt, session};
 
 /// How long `--attach` waits for the trigger, unless `--timeout` says otherwise.
 const ATTACH_PATIENCE: Duration = Duration::from_secs(30);
@@ -97,13 +95,12 @@ pub fn main(args: &Args) -> u8 {
             files,
             replay: Replay::from_command_line(),
             progress: Progress::default(),
-            end: EndRequest::default(),
             is_shown: false,
         },
         Err(error) => return args.refuse(error.into()),
     };
     session.run().unwrap_or_else(|error| match error {
-        Error::Interrupted => exit_status(&Exit::Signal(session.end.signal().unwrap_or_default())),
+        Error::Interrupted => interrupt::cause().map_or(status::FAILED, Failure::status),
         error => args.refuse(error),
     })
 }
@@ -161,25 +158,19 @@ struct Session<'a> {
     files: Files,
     replay: Replay,
     progress: Progress,
-    end: EndRequest,
     is_shown: bool,
 }
 
 impl Session<'_> {
-    /// From here on, a signal or a closed stdout ends the work in good order. The result says whether
-    /// it has come to that.
-    fn catch_signals(&self) -> Result<impl Fn() -> bool + use<>, Error> {
-        self.end.watch(&[SIGHUP, SIGINT, SIGTERM]).map_err(fclab_lab::Failure::engine)?;
-        let end = self.end.clone();
-        Ok(move || end.signal().is_some())
-    }
-
     fn run(&mut self) -> Result<u8, Error> {
+        interrupt::watch_signals();
+        interrupt::watch_stdout();
+        let stop = || interrupt::cause().is_some();
         let args = self.args;
         if let Some((name, fault)) = args.attach.as_ref().zip(args.fault.as_ref()) {
             let patience = args.vm.timeout.unwrap_or(ATTACH_PATIENCE);
             let patience = if patience.is_zero() { Duration::MAX } else { patience };
-            let stop = self.catch_signals()?;
+            let _stoppable = interrupt::stop_with(drop);
             let mut started = |report: &Report| self.started(report);
             let mut report = fclab_campaign::attach(name, fault, patience, &mut started, &stop)?;
             report.injections.iter_mut().for_each(|it| it.replay = replay::attached(name, fault));
@@ -189,7 +180,7 @@ impl Session<'_> {
         let command = (!args.command.is_empty()).then(|| run::command(&args.command, &[]));
         let options = args.vm.options().map_err(Error::Usage)?;
         let mut series = Series::new(options, command, &args.vm.env, args.cases()?, args.shard)?;
-        let stop = self.catch_signals()?;
+        let _stoppable = interrupt::stop_with(drop);
         let end = series.run(self, &stop);
         self.show(series.report(), end.is_ok())?;
         end.map(|()| self.status(series.report()))
@@ -214,7 +205,12 @@ impl Session<'_> {
         } else if is_complete || !report.injections.is_empty() {
             output::line(text::render(report, is_complete));
         }
-        Ok(saved.map_err(fclab_lab::Failure::engine)?)
+        saved.map_err(Failure::engine)?;
+        match interrupt::cause() {
+            Some(cause) if cause.signal.is_none() => Err(cause.clone().into()),
+            Some(cause) if cause.signal == Some(output::SIGPIPE) => Err(Error::Interrupted),
+            _ => Ok(()),
+        }
     }
 
     fn status(&self, report: &Report) -> u8 {

@@ -1,10 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! What `inspect`, `audit`, `dump` and their kin share: their target, their reports as text, and
-//! their early end.
+//! What `inspect`, `audit` and `dump` share: their target, and their reports as text.
 
 pub mod audit_text;
-mod end_request;
 pub mod inspection_text;
 mod subject;
 
@@ -13,7 +11,6 @@ use fclab_lab::text::{notice, printable};
 use fclab_probe::{Damage, Half, KernelFacts};
 use serde::Serialize;
 
-pub use self::end_request::EndRequest;
 pub use self::subject::{Cost, TargetArgs};
 use crate::output::{self, status};
 use crate::session;

@@ -15,7 +15,8 @@ use fclab_probe::{
 };
 use serde::Serialize;
 
-use super::{EndRequest, Refusal};
+use super::Refusal;
+use crate::interrupt;
 use crate::output::status;
 
 #[derive(clap::Args)]
@@ -68,7 +69,7 @@ impl TargetArgs {
         &self,
         look: impl FnOnce(&Kernel, Damage) -> Result<T, Error>,
     ) -> Result<(T, Cost), Refusal> {
-        EndRequest::when_unread();
+        interrupt::watch_stdout();
         let (target, source, damage) = self.open()?;
         let target = Metered { target, cost: Cell::default() };
         let kernel = match (&self.vmlinux, source) {
