@@ -3,6 +3,7 @@
 //! The files that one boot writes. They are claimed with the plan, and touched only at the start.
 
 use std::fs;
+use std::path::PathBuf;
 
 use fclab_output::{Error, Output};
 
@@ -16,10 +17,12 @@ pub struct Artifacts {
     cmdline: Option<Output>,
     /// For the output of a detached command.
     pub output: Option<Output>,
+    /// Whoever writes the core claims it then.
+    core: Option<PathBuf>,
 }
 
 impl Artifacts {
-    pub fn claim(options: &VmOptions) -> Result<Self, Error> {
+    pub fn claim(options: &VmOptions, core: Option<PathBuf>) -> Result<Self, Error> {
         let folder = options.artifacts.as_deref();
         folder.map(|folder| fs::create_dir_all(folder).map_err(Error::at(folder))).transpose()?;
         let inside = |name| folder.map(|folder| Output::claim(folder.join(name))).transpose();
@@ -32,6 +35,7 @@ impl Artifacts {
             engine_log: Log::new(false, inside("engine.log")?.into_iter().collect()),
             cmdline: inside("cmdline.txt")?,
             output: inside("output.log")?,
+            core,
         })
     }
 
@@ -39,6 +43,8 @@ impl Artifacts {
     pub fn start(&mut self, cmdline: &str) -> Result<(), Error> {
         self.cmdline.iter().chain(&self.output).try_for_each(Output::set_aside)?;
         self.cmdline.iter().try_for_each(|file| file.write(format!("{cmdline}\n")))?;
+        let mut old_core = self.core.iter().filter(|path| path.is_file());
+        old_core.try_for_each(|path| Output::claim(path)?.set_aside())?;
         self.console.open()?;
         self.engine_log.open()
     }

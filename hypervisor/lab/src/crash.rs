@@ -24,6 +24,11 @@ impl Aftermath {
         Self { policy: options.on_crash, core }
     }
 
+    /// The core that a crash would leave.
+    pub fn core(&self) -> Option<PathBuf> {
+        (self.policy == OnCrash::Dump).then(|| self.core.clone())
+    }
+
     pub fn keeps_guest(&self) -> bool {
         self.policy == OnCrash::Pause
     }

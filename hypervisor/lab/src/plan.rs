@@ -68,7 +68,8 @@ impl Plan {
         let early_stop = EarlyStop::new(options, engine)?;
         let claim = Some(Registry::open()?.claim(&name)?);
         let cmdline = Cmdline::new(options, engine)?;
-        let artifacts = Artifacts::claim(options)?;
+        let aftermath = Aftermath::new(options, &name);
+        let artifacts = Artifacts::claim(options, aftermath.core())?;
         if let Some(kernel) = &user_kernel
             && engine == Engine::Qemu
             && kernel.image.format() == (KernelFormat::Vmlinux { pvh: false })
@@ -105,7 +106,6 @@ impl Plan {
             vmlinux,
             modules: module_files.iter().map(|module| module.unstripped.clone()).collect(),
         };
-        let aftermath = Aftermath::new(options, &name);
         kernel.check_cmdline(&cmdline.text)?;
         let loaded = drivers.iter().flatten().chain(&module_files);
         let loaded: Vec<_> = loaded.map(|file| file.info("name")).collect();

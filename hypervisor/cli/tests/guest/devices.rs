@@ -148,7 +148,10 @@ fn a_socket_loses_nothing_and_can_stall(engine: &str) {
     let sent: usize = guest.line().parse().unwrap();
     assert!((20..2000).contains(&sent), "{sent}");
     assert_eq!(guest.line(), "eth0");
-    guest.finish().expect(0);
+    let output = guest.finish();
+    output.expect(0);
+    // QEMU has the socket to itself.
+    assert_eq!(output.stderr().contains("the last frames are lost"), engine != "qemu");
     (0..10).for_each(expect);
 }
 

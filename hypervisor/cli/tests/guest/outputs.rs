@@ -15,7 +15,7 @@ use crate::errors::refusal;
 use crate::support::*;
 
 const ALL: &str = "--result result --console-log console --net capture --artifacts kept";
-const FILES: [&str; 9] = [
+const FILES: [&str; 10] = [
     "trace",
     "result",
     "console",
@@ -25,6 +25,7 @@ const FILES: [&str; 9] = [
     "kept/engine.log",
     "kept/cmdline.txt",
     "kept/output.log",
+    "kept/vm.core",
 ];
 /// It starts as a capture does.
 const OLD: &[u8] = b"\xd4\xc3\xb2\xa1 from an earlier run";
@@ -71,6 +72,7 @@ fn a_refused_command_changes_no_file() {
 fn a_running_command_has_set_old_files_aside_and_keeps_others_off() {
     let vm = with_old_files();
     let mut command = vm.fclab(&format!("trace --engine {} -o trace {ALL}", vmm_engine()));
+    command.args(["--vm-name", "vm", "--on-crash", "dump"]);
     let guest = command.sh("echo ready; sleep 9999").start();
     for option in ["trace -o trace", "run --result result", "run --console-log ./console"] {
         let second = vm.fclab(&format!("{option} --engine emulated-kvm true")).finish();

@@ -82,7 +82,12 @@ impl Link {
             let bytes = if self.is_socket { frame } else { pcap::record(&frame) };
             match if is_plugged { self.write(&bytes, engine) } else { Ok(()) } {
                 Ok(()) => {}
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    let path = &self.path;
+                    return notice(format_args!(
+                        "nobody reads {path:?}, so the last frames are lost"
+                    ));
+                }
                 // The reader has left, as if it had pulled the cable.
                 Err(error) if self.is_socket || error.kind() == ErrorKind::BrokenPipe => {
                     is_plugged = false;

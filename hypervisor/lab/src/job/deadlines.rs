@@ -19,7 +19,7 @@ const HANG_UP_AFTER: Duration = Duration::from_secs(2);
 const DELIVERY: Duration = Duration::from_secs(5);
 /// What the supervisor gets on top of that, to report a guest that hangs.
 const DIAGNOSIS: Duration = Duration::from_secs(3);
-const SIGINT: u8 = 2;
+pub const SIGINT: u8 = 2;
 const SIGTERM: u8 = 15;
 
 pub struct Deadlines {
@@ -50,6 +50,10 @@ impl Deadlines {
             (false, _) => DELIVERY,
         };
         self.delivery.get_or_insert(Instant::now() + limit);
+    }
+
+    pub fn signal(&self) -> Option<u8> {
+        self.signal
     }
 
     pub fn delivered(&mut self) {

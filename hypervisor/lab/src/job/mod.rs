@@ -18,7 +18,7 @@ use fclab_agent::protocol::{Command, FromJob, JobId, Stream, ToGuest, ToJob};
 use fclab_agent::window::{WINDOW, Window};
 use parking_lot::Mutex;
 
-use self::deadlines::Deadlines;
+use self::deadlines::{Deadlines, SIGINT};
 use crate::engine::AgentLink;
 use crate::jobs::{Jobs, Listener};
 use crate::stdio::signals;
@@ -158,14 +158,19 @@ impl Job {
 
         loop {
             if let Some(end) = end.take_if(|_| unflushed == 0) {
-                return end.and_then(|end| write_failure.map_or(Ok(end), Err));
+                let end = end.and_then(|end| write_failure.map_or(Ok(end), Err));
+                // Its report may meet a full pipe. After Ctrl-C the guest may be kept, though.
+                if let (Err(_), Some(signal)) =
+                    (&end, deadlines.signal().filter(|&it| it != SIGINT))
+                {
+                    signals::end_process(signal);
+                }
+                return end;
             }
             if let Some(cause) = deadlines.overdue(Instant::now()) {
-                return cause.map(|signal| {
-                    // What held this up may hold up the rest of the way out too.
-                    signals::end_process(signal);
-                    JobEnd { exit: Exit::Signal(signal), input_read: 0 }
-                });
+                // What held this up may hold up the rest of the way out too.
+                deadlines.signal().inspect(|&signal| _ = signals::end_process(signal));
+                return cause.map(|signal| JobEnd { exit: Exit::Signal(signal), input_read: 0 });
             }
             let Ok(event) = self.events.recv_timeout(deadlines.time_left()) else { continue };
             match event {
