@@ -76,7 +76,7 @@ pub struct Output {
 
 #[derive(Debug)]
 enum Target {
-    Regular(Regular),
+    Regular(Box<Regular>),
     Special(File),
 }
 
@@ -93,7 +93,7 @@ impl Output {
 
     fn new(path: &Path, is_private: bool) -> Result<Self, Error> {
         let target = resolve(path).and_then(|regular| match regular {
-            Some(file) => Regular::claim(file, is_private).map(Target::Regular),
+            Some(file) => Regular::claim(file, is_private).map(|it| Target::Regular(it.into())),
             None => (File::options().append(true).custom_flags(libc::O_NOCTTY).open(path))
                 .map(Target::Special),
         });

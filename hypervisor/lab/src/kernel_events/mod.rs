@@ -50,7 +50,7 @@ pub struct SourcePlace {
     pub line: u32,
 }
 
-/// Shows the file without its folder, which is that of a copy in the cache.
+/// Shows the file without its folder.
 impl fmt::Display for SourcePlace {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}:{}", self.file.rsplit('/').next().unwrap_or_default(), self.line)
