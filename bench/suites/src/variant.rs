@@ -5,8 +5,9 @@
 
 use std::fs;
 
+pub use fclab_lab::kernel_arguments as words;
 use fclab_lab::text::{notice, printable};
-use fclab_lab::{Exit, GuestCommand, Vm};
+use fclab_lab::{Exit, GuestCommand, Vm, unknown_arguments};
 use fclab_results::DEFAULT_VARIANT;
 
 use crate::Settings;
@@ -18,29 +19,6 @@ use crate::worker::Mode;
 /// Those of the bundled suites, which need no trial.
 const KNOWN: [&str; 5] = [DEFAULT_VARIANT, STOCK, "pti=on", "nopti", "mitigations=off"];
 
-const UNKNOWN: &str = "Unknown kernel command line parameters \"";
-/// x86 finds these by a search of its own, and Linux then lists them as unknown all the same.
-const FOUND_EARLY: [&str; 19] = [
-    "dis_ucode_ldr",
-    "edd=",
-    "fred=",
-    "mem_encrypt=",
-    "no5lvl",
-    "nokaslr",
-    "nopti",
-    "nospec_store_bypass_disable",
-    "nospectre_v2",
-    "nousershstk",
-    "noxsave",
-    "noxsaveopt",
-    "noxsaves",
-    "pti=",
-    "spec_store_bypass_disable=",
-    "spectre_v2=",
-    "spectre_v2_user=",
-    "split_lock_detect=",
-    "tsx=",
-];
 /// How Linux words it when it knows a parameter, and not the value.
 const OBJECTIONS: [&str; 7] =
     ["failed to set", "ignor", "invalid", "malformed", "too large", "unknown", "unsupported"];
@@ -79,16 +57,6 @@ pub fn check(settings: &Settings, variant: &str) -> Result {
     Ok(())
 }
 
-/// As the kernel splits them.
-pub fn words(arguments: &str) -> impl Iterator<Item = &str> {
-    let mut is_quoted = false;
-    let words = arguments.split(move |it: char| {
-        is_quoted ^= it == '"';
-        it.is_ascii_whitespace() && !is_quoted
-    });
-    words.filter(|word| !word.is_empty())
-}
-
 fn name_of(word: &str) -> &str {
     word.split_once('=').map_or(word, |(name, _)| name).trim_matches('"')
 }
@@ -100,16 +68,13 @@ fn unknown(word: &str) -> String {
 /// What the kernel's log holds against `word`.
 fn complaint(word: &str, log: &str) -> Option<String> {
     let name = name_of(word);
-    let is_found_early = FOUND_EARLY.contains(&word.split_inclusive('=').next()?);
     let mut mentions = vec![format!("'{name}'"), format!("`{name}'")];
     if let Some((_, value)) = word.split_once('=') {
         mentions.extend([word.into(), format!("({value})")]);
     }
     log.lines().map(|line| line.split_once("] ").map_or(line, |(_, text)| text)).find_map(|line| {
-        if let Some(list) = line.strip_prefix(UNKNOWN) {
-            let mut listed = list.rsplit_once('"')?.0.split(' ');
-            return (!is_found_early && listed.any(|it| name_of(it) == name))
-                .then(|| unknown(word));
+        if let Some(mut listed) = unknown_arguments(line) {
+            return (listed.any(|it| name_of(it) == name)).then(|| unknown(word));
         }
         let lower = line.to_lowercase();
         let objects = OBJECTIONS.iter().any(|it| lower.contains(it))

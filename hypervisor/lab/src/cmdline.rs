@@ -21,6 +21,51 @@ pub const QUIET: &str = "loglevel=5";
 pub const COMMON: &str =
     "8250.nr_uarts=1 console=ttyS0,115200 earlyprintk=serial,ttyS0,115200 panic=-1";
 
+const UNKNOWN: &str = "Unknown kernel command line parameters \"";
+/// x86 finds these by a search of its own, and Linux then lists them as unknown all the same.
+const FOUND_EARLY: [&str; 20] = [
+    "dis_ucode_ldr",
+    "edd=",
+    "forcepae",
+    "fred=",
+    "mem_encrypt=",
+    "no5lvl",
+    "nokaslr",
+    "nopti",
+    "nospec_store_bypass_disable",
+    "nospectre_v2",
+    "nousershstk",
+    "noxsave",
+    "noxsaveopt",
+    "noxsaves",
+    "pti=",
+    "spec_store_bypass_disable=",
+    "spectre_v2=",
+    "spectre_v2_user=",
+    "split_lock_detect=",
+    "tsx=",
+];
+
+/// Splits a command line as Linux does. Double quotes protect spaces.
+pub fn kernel_arguments(text: &str) -> impl Iterator<Item = &str> {
+    let mut is_quoted = false;
+    let words = text.split(move |character: char| {
+        is_quoted ^= character == '"';
+        character.is_ascii_whitespace() && !is_quoted
+    });
+    words.filter(|word| !word.is_empty())
+}
+
+/// The arguments that had no effect, if `line` is the one of the kernel's log that lists them.
+pub fn unknown_arguments(line: &str) -> Option<impl Iterator<Item = &str>> {
+    let words = line.strip_prefix(UNKNOWN)?.rsplit_once('"')?.0.split(' ');
+    Some(
+        words.filter(|word| {
+            !FOUND_EARLY.contains(&word.split_inclusive('=').next().unwrap_or(word))
+        }),
+    )
+}
+
 pub struct Cmdline {
     pub text: String,
     /// Whether fclab holds the log level down, and so should raise it after the boot.
@@ -33,15 +78,9 @@ pub struct Cmdline {
 pub struct Arguments(Vec<String>);
 
 impl Arguments {
-    /// Double quotes protect spaces, and all after `--` is for init.
+    /// All after `--` is for init.
     fn split(text: &str) -> Self {
-        let mut is_quoted = false;
-        let words = text.split(|character| {
-            is_quoted ^= character == '"';
-            character == ' ' && !is_quoted
-        });
-        let words = words.filter(|word| !word.is_empty()).take_while(|word| *word != "--");
-        Self(words.map(Into::into).collect())
+        Self(kernel_arguments(text).take_while(|word| *word != "--").map(Into::into).collect())
     }
 
     pub fn sets(&self, name: &str) -> bool {

@@ -43,6 +43,7 @@ pub mod text;
 mod vm;
 mod watchdog;
 
+pub use cmdline::{kernel_arguments, unknown_arguments};
 pub use command::{GuestCommand, OWN_EXECUTABLE, User};
 pub use control::protocol::{VmInfo, VmState};
 pub use control::registry::release_names;

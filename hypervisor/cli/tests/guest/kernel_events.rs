@@ -71,7 +71,8 @@ fn an_argument_reaches_its_module_or_is_named() {
         let mut command = vm.fclab("run --engine qemu --module my_p -a");
         command.arg(arguments).sh("cd /sys/module/my_p/parameters; cat quota motto").finish()
     };
-    let output = attempt(r#"my-p.quota=5 my_p.motto="a b" nokaslr fastcall.nr=442 printk.time=1"#);
+    let output =
+        attempt(r#"my-p.quota=5 my_p.motto="a b" nokaslr tsx=off fastcall.nr=442 printk.time=1"#);
     assert_eq!(output.expect(0), "5\na b\n");
     assert!(!output.stderr().contains("argument"), "{}", output.stderr());
 

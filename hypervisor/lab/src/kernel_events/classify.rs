@@ -11,7 +11,7 @@ use fclab_agent::protocol::LOG_OVERFLOW;
 use fclab_probe::ModuleFile;
 
 use super::{KERNEL_EVENTS_MAX, KernelEvent, KernelEventKind as Kind, SourcePlace};
-use crate::cmdline::Arguments;
+use crate::cmdline::{Arguments, unknown_arguments};
 use crate::text::printable;
 
 /// As in Linux.
@@ -35,10 +35,6 @@ const WARNINGS: [&str; 9] = [
     "unchecked MSR access",
     LOG_OVERFLOW,
 ];
-const UNKNOWN_ARGUMENTS: &str = "Unknown kernel command line parameters \"";
-/// The decompressor reads these, and the kernel proper then calls them unknown. `kaslr` undoes
-/// the `nokaslr` of a campaign.
-const DECOMPRESSORS: [&str; 6] = ["nokaslr", "kaslr", "no5lvl", "edd", "forcepae", "quiet"];
 
 pub struct Classifier {
     arguments: Arguments,
@@ -78,13 +74,9 @@ impl Classifier {
         if line.contains("ut of memory") && line.contains(": Killed process ") {
             return event(Kind::OutOfMemory, vec![line]);
         }
-        if let Some(words) = line.strip_prefix(UNKNOWN_ARGUMENTS) {
-            let words = words.rsplit_once('"')?.0.split(' ');
-            let is_lost = |word: &&str| {
-                self.arguments.sets(word)
-                    && !DECOMPRESSORS.contains(&word.split('=').next().unwrap_or_default())
-            };
-            let words = words.filter(is_lost).collect::<Vec<_>>().join(" ");
+        if let Some(words) = unknown_arguments(&line) {
+            let words: Vec<_> = words.filter(|word| self.arguments.sets(word)).collect();
+            let words = words.join(" ");
             let line = format!("the kernel does not know the argument {words}");
             return event(Kind::UnknownArgument, vec![line]).filter(|_| !words.is_empty());
         }
