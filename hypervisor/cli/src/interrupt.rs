@@ -36,7 +36,14 @@ pub fn watch_signals() {
     watch_signals_but(&[]);
 }
 
-/// The same, but the `spared` ones have no effect. A child still starts with their default action.
+/// The same for a command that scripts end with `kill -INT`. A shell starts a job in the background
+/// with that signal ignored, which [`watch_signals`] would respect.
+pub fn watch_signals_and_interrupt() {
+    let _ = signal_hook::flag::register(SIGINT, Arc::default());
+    watch_signals();
+}
+
+/// As [`watch_signals`], but the `spared` ones have no effect. A child still starts with their default action.
 pub fn watch_signals_but(spared: &'static [c_int]) {
     // Without a handler the signal still ends the process.
     let _ = fclab_lab::on_termination(move |signal| {
@@ -46,7 +53,8 @@ pub fn watch_signals_but(spared: &'static [c_int]) {
     });
 }
 
-/// So is the loss of stdout's reader. A command that prints at its end would not notice until then.
+/// Makes the loss of stdout's reader a [`raise`]. A command that prints at its end would not notice
+/// until then.
 pub fn watch_stdout() {
     thread::spawn(|| {
         let mut stdout = [PollFd::from_borrowed_fd(rustix::stdio::stdout(), PollFlags::empty())];

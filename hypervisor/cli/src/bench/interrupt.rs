@@ -24,6 +24,6 @@ pub fn watch(folder: Option<&Path>) {
         }
         interrupt::die_of(&[SIGHUP, SIGINT, SIGTERM]);
     });
-    interrupt::watch_signals();
+    interrupt::watch_signals_and_interrupt();
     interrupt::watch_stdout();
 }

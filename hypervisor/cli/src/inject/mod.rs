@@ -163,7 +163,7 @@ struct Session<'a> {
 
 impl Session<'_> {
     fn run(&mut self) -> Result<u8, Error> {
-        interrupt::watch_signals();
+        interrupt::watch_signals_and_interrupt();
         interrupt::watch_stdout();
         let stop = || interrupt::cause().is_some();
         let args = self.args;

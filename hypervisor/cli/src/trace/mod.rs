@@ -114,7 +114,7 @@ impl Args {
         let is_over = Arc::<AtomicBool>::default();
         let flag = Arc::clone(&is_over);
         let _stoppable = interrupt::stop_with(move |_| flag.store(true, Ordering::Relaxed));
-        interrupt::watch_signals();
+        interrupt::watch_signals_and_interrupt();
         let name = &machine.info().name;
         let begun = || notice(format_args!("tracing {name}; Ctrl-C leaves it running"));
         let traced = self.trace(machine, output, &is_over, begun);

@@ -124,6 +124,15 @@ fn a_closed_pipe_ends_a_trace_and_a_report() {
     let vm = Detached::with_known_calls();
     vm.run(&vmm_engine(), "").finish().expect(0);
     assert_eq!(into_head(vm.fclab("trace --attach vm")), BROKEN_PIPE);
+    // As a shell starts it in the background.
+    let mut tracer = Command::new("sh");
+    tracer
+        .args(["-c", r#"trap '' INT; exec "$0" trace --attach vm"#, FCLAB])
+        .stderr(Stdio::piped());
+    let mut tracer = tracer.env("FCLAB_RUNTIME_DIR", vm.path("")).spawn().unwrap();
+    BufReader::new(tracer.stderr.as_mut().unwrap()).lines().next().unwrap().unwrap();
+    kill_process(Pid::from_child(&tracer), Signal::INT).unwrap();
+    assert_eq!(status(&mut tracer), 0);
     vm.fclab("exec vm -- ./known_calls threads 2").finish().expect(0);
     vm.fclab("stop vm").finish().expect(0);
 
