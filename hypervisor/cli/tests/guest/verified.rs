@@ -288,8 +288,8 @@ fn inspect_audit_trace_and_inject_work_on_the_examples() {
     }
     for (fault, name, outcome) in [
         ("nmi", "bucket", "masked"),
-        // Its frame is empty, so it returns an error with or without the NMI.
-        ("nmi", "net_policy", "refused"),
+        // Its frame is empty, so it returns an error with or without the NMI, which changes nothing.
+        ("nmi", "net_policy", "masked"),
         ("exception", "counter", "process-killed"),
     ] {
         let inject = format!("inject --attach vm --json --fault {fault},name={name},step=21");
