@@ -53,6 +53,7 @@ pub fn check(settings: &Settings, suites: &mut [Planned]) -> Result {
     let serving = [
         ("--env", !settings.env.is_empty()),
         ("--rwdir", !vm.writable.is_empty()),
+        ("--rodir", !vm.readable.is_empty()),
         ("--timeout", vm.timeout.is_some()),
         ("--name", vm.name.is_some()),
         ("--artifacts", vm.artifacts.is_some()),

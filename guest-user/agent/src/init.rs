@@ -4,16 +4,18 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
+use std::fmt::Display;
 use std::fs::File;
-use std::io::BufReader;
-use std::sync::Arc;
-use std::{fs, thread};
+use std::io::{BufReader, Write};
+use std::sync::{Arc, OnceLock};
+use std::thread;
 
 use parking_lot::Mutex;
 use rustix::process::{WaitOptions, wait};
 use signal_hook::consts::SIGCHLD;
 use signal_hook::iterator::Signals;
 
+use crate::files::Files;
 use crate::job::Job;
 use crate::kernel_log::KernelLog;
 use crate::protocol::{AGENT_PORT, FromGuest, FromJob, JobId, Setup, ToGuest};
@@ -21,10 +23,12 @@ use crate::{
     AgentError, Context, grants, mount_kernel_file_systems, open_port, provider, root, system, wire,
 };
 
-/// The sending half of the port.
+/// The ways to the host.
 pub struct Host {
     port: Mutex<File>,
     log: Option<KernelLog>,
+    /// There by the time that a command starts.
+    pub files: OnceLock<Files>,
 }
 
 impl Host {
@@ -55,12 +59,19 @@ impl Host {
 /// The jobs that have not yet reported their end.
 pub type Jobs = Arc<Mutex<HashMap<JobId, Arc<Job>>>>;
 
+/// Opened early, since a path may lead nowhere by the time that the agent gives up.
+static KMSG: OnceLock<File> = OnceLock::new();
+
 /// Runs the agent. If it has to give up, the kernel panics and the host shows the reason.
 pub fn main() -> ! {
     let Err(error) = serve();
+    give_up(error)
+}
+
+pub fn give_up(error: impl Display) -> ! {
     // The kernel's log reaches the host even where the port does not.
     let message = format!("fclab agent: {error}\n");
-    if fs::write("/dev/kmsg", format!("<2>{message}")).is_err() {
+    if KMSG.get().is_none_or(|mut log| log.write_all(format!("<2>{message}").as_bytes()).is_err()) {
         eprint!("{message}");
     }
     std::process::exit(1)
@@ -68,10 +79,11 @@ pub fn main() -> ! {
 
 fn serve() -> Result<Infallible, AgentError> {
     mount_kernel_file_systems()?;
+    let _ = File::create("/dev/kmsg").map(|log| KMSG.set(log));
     system::load_drivers()?;
     let port = open_port(AGENT_PORT)?;
     let sending = Mutex::new(port.try_clone().doing("share the port")?);
-    let host = Arc::new(Host { port: sending, log: KernelLog::open() });
+    let host = Arc::new(Host { port: sending, log: KernelLog::open(), files: OnceLock::new() });
     let jobs = Jobs::default();
     start_reaper(Arc::clone(&jobs))?;
 
@@ -80,7 +92,7 @@ fn serve() -> Result<Infallible, AgentError> {
     loop {
         match wire::receive(&mut port).doing("hear from the host")? {
             ToGuest::Setup(setup) => {
-                let done = set_up(&setup);
+                let done = set_up(&setup, &host);
                 host.forward_log();
                 let follower = Arc::clone(&host);
                 let follow = move || follower.follow_log();
@@ -101,11 +113,11 @@ fn serve() -> Result<Infallible, AgentError> {
     }
 }
 
-fn set_up(setup: &Setup) -> Result<(), AgentError> {
+fn set_up(setup: &Setup, host: &Host) -> Result<(), AgentError> {
     system::prepare(setup)?;
     let files = setup.modules.iter().map(system::open_module).collect::<Result<Vec<_>, _>>()?;
     let offers = setup.offers.as_ref().map(File::open).transpose().doing("open the offers")?;
-    root::enter(setup)?;
+    let _ = host.files.set(root::enter(setup)?);
     if setup.raise_log_level {
         system::raise_log_level()?;
     }

@@ -2,11 +2,14 @@
 
 //! One command, from its start to the report of its end.
 
+use std::collections::HashMap;
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitStatus, kill_process, kill_process_group};
 
@@ -14,6 +17,8 @@ use crate::init::{Host, Jobs};
 use crate::protocol::{Command, Exit, FromJob, JobId, Stream, ToJob};
 use crate::pump::{Flag, Inlet, Outlet};
 use crate::spawn::{self, Ends};
+
+const INPUT_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Job {
     id: JobId,
@@ -31,17 +36,23 @@ pub struct Job {
 impl Job {
     /// Starts `command`, or reports why not.
     pub fn start(id: JobId, command: &Command, host: &Arc<Host>, jobs: &Jobs) {
+        host.files.wait().catch_up(true);
         let mut table = jobs.lock();
         let started = spawn::spawn(command).and_then(|(pid, ends)| {
             host.report(id, FromJob::Started);
-            Self::attend(id, pid, ends, Arc::clone(host), Arc::clone(jobs)).map_err(|error| {
-                let _ = kill_process(pid, Signal::KILL);
-                Exit::CannotStart(format!("cannot attend to the command: {error}"))
-            })
+            Self::attend(id, pid, ends, command.cwd.clone(), Arc::clone(host), Arc::clone(jobs))
+                .map_err(|error| {
+                    let _ = kill_process(pid, Signal::KILL);
+                    Exit::CannotStart(format!("cannot attend to the command: {error}"))
+                })
         });
         match started {
             Ok(job) => drop(table.insert(id, job)),
-            Err(exit) => host.report(id, FromJob::Ended { exit, input_read: 0 }),
+            Err(exit) => {
+                let files =
+                    host.files.wait().settle(command.cwd.clone(), other_sessions(&table, id));
+                host.report(id, FromJob::Ended { exit, input_read: 0, files });
+            }
         }
     }
 
@@ -49,6 +60,7 @@ impl Job {
         id: JobId,
         pid: Pid,
         mut ends: Ends,
+        cwd: OsString,
         host: Arc<Host>,
         jobs: Jobs,
     ) -> io::Result<Arc<Self>> {
@@ -67,11 +79,11 @@ impl Job {
         let this = Arc::clone(&job);
         thread::Builder::new().spawn(move || {
             let input_read = this.carry_streams(ends, chunks, &|news| host.report(id, news));
-            // Pages of a writable folder may still be dirty.
-            rustix::fs::sync();
+            let others = other_sessions(&jobs.lock(), id);
+            let files = host.files.wait().settle(cwd, others);
             host.forward_log();
             jobs.lock().remove(&id);
-            host.report(id, FromJob::Ended { exit: this.exit.wait().clone(), input_read });
+            host.report(id, FromJob::Ended { exit: this.exit.wait().clone(), input_read, files });
         })?;
         Ok(job)
     }
@@ -93,6 +105,14 @@ impl Job {
             }
             let (sink, acknowledges_reads) = (ends.stdin, ends.acknowledges_reads);
             let inlet = Inlet { sink, exited: &self.exited, acknowledges_reads };
+            // Input may name a file that the host has just changed. A flood of it is not held up.
+            let mut last = None::<Instant>;
+            let chunks = chunks.into_iter().map_while(|chunk| chunk).inspect(|_| {
+                if last.is_none_or(|last| last.elapsed() >= INPUT_PAUSE) {
+                    self.host.files.wait().catch_up(false);
+                    last = Some(Instant::now());
+                }
+            });
             inlet.feed(chunks, |bytes| report(FromJob::Acknowledge(bytes)))
         });
         self.exit.wait();
@@ -147,4 +167,9 @@ impl Job {
             self.handle(ToJob::EndOfInput);
         }
     }
+}
+
+/// A command leads a session of its own.
+fn other_sessions(jobs: &HashMap<JobId, Arc<Job>>, id: JobId) -> Vec<Pid> {
+    jobs.values().filter(|job| job.id != id).map(|job| job.pid).collect()
 }

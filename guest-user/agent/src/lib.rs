@@ -17,6 +17,7 @@
 //! ```
 
 mod error;
+pub mod files;
 mod grants;
 mod init;
 mod job;

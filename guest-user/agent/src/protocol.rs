@@ -11,12 +11,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::files::protocol::HostPath;
+
 /// The name of the virtio port that carries this protocol.
 pub const AGENT_PORT: &str = "fclab.agent";
-/// The 9p connection beneath the overlay. Also the name of its port, if it has one.
-pub const ROOT_SHARE: &str = "fclab.root";
-/// The 9p connection for writable folders, which is not cached.
-pub const WRITABLE_SHARE: &str = "fclab.rw";
 /// A folder in the initramfs, whose modules are loaded in name order before anything else.
 pub const DRIVERS: &str = "/drivers";
 /// Added to the path of a module, it names the file with the module's parameters, if it has any.
@@ -71,9 +69,7 @@ pub struct Setup {
     pub clock: Duration,
     /// The guest's host name.
     pub hostname: String,
-    /// How 9p gets to the host.
-    pub transport: ShareTransport,
-    /// The folders to mount from [`WRITABLE_SHARE`].
+    /// The folders whose changes go to the host.
     pub writable: Vec<OsString>,
     /// The modules to load, in order.
     pub modules: Vec<Module>,
@@ -83,15 +79,6 @@ pub struct Setup {
     pub offers: Option<String>,
     /// Whether to let the kernel's console show more than warnings from now on.
     pub raise_log_level: bool,
-}
-
-/// How 9p gets to the host.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum ShareTransport {
-    /// A virtio-9p device whose tag is the share's name.
-    Device,
-    /// A virtio port of the share's name. QEMU's own 9p device cannot use an outside server.
-    Port,
 }
 
 /// A kernel module in the initramfs.
@@ -185,7 +172,36 @@ pub enum FromJob {
         exit: Exit,
         /// How many bytes of its input it read.
         input_read: u64,
+        /// What the user must hear about its files.
+        files: FileReport,
     },
+}
+
+/// What did not go as on a local disk.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct FileReport {
+    /// Private files of the host's that a command was refused.
+    pub refused: Option<Paths>,
+    /// Files that it wrote in its working directory, and that stay in the overlay.
+    pub discarded: Option<Paths>,
+    /// A file whose mapped pages the host did not take, and the `errno`.
+    pub lost: Option<(HostPath, i32)>,
+}
+
+/// Some files.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Paths {
+    /// One of them.
+    pub first: HostPath,
+    /// The number of the rest.
+    pub others: usize,
+}
+
+impl Paths {
+    pub(crate) fn of(paths: impl IntoIterator<Item = HostPath>) -> Option<Self> {
+        let mut paths = paths.into_iter();
+        Some(Self { first: paths.next()?, others: paths.count() })
+    }
 }
 
 /// How a command ended.

@@ -4,7 +4,6 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
@@ -52,9 +51,9 @@ pub struct Inlet<'a> {
 
 impl Inlet<'_> {
     /// Writes `chunks` until they or the command end. Returns how many bytes that was.
-    pub fn feed(self, chunks: Receiver<Option<Vec<u8>>>, acknowledge: impl Fn(usize)) -> u64 {
+    pub fn feed(self, chunks: impl Iterator<Item = Vec<u8>>, acknowledge: impl Fn(usize)) -> u64 {
         let mut total = 0;
-        for chunk in chunks.into_iter().map_while(|chunk| chunk) {
+        for chunk in chunks {
             // A command that never reads has only a page to wait on, which takes no polling.
             let first = if self.acknowledges_reads && total == 0 { PAGE_SIZE } else { 0 };
             let (first, rest) = chunk.split_at(first.min(chunk.len()));

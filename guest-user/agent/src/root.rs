@@ -3,28 +3,19 @@
 //! Builds the guest's root: the host's files beneath a throw-away overlay.
 
 use std::ffi::CString;
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::symlink;
-use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::thread;
+use std::{fs, io};
 
 use rustix::mount::{MountFlags, mount_bind, mount_move};
 
-use crate::protocol::{ROOT_SHARE, Setup, ShareTransport, WRITABLE_SHARE};
-use crate::{AgentError, Context, open_port};
+use crate::files::{Files, Layout};
+use crate::protocol::Setup;
+use crate::{AgentError, Context};
 
 const NEW_ROOT: &str = "/new";
 const KERNEL_FILE_SYSTEMS: [(&str, &str); 3] =
     [("devtmpfs", "/dev"), ("proc", "/proc"), ("sysfs", "/sys")];
-/// Not the most that 9p could carry, since Linux clears this much for each directory that it lists.
-const MESSAGE_SIZE: usize = 256 << 10;
-const ROOT_OPTIONS: &str = "cache=loose,access=any";
-/// `directio` sends each write to the host at once, so a crash loses none. `cache=mmap` is still
-/// needed for shared mappings.
-const WRITABLE_OPTIONS: &str = "cache=mmap,directio,access=client";
 
 /// Mounts /dev, /proc and /sys.
 pub fn mount_kernel_file_systems() -> Result<(), AgentError> {
@@ -32,21 +23,18 @@ pub fn mount_kernel_file_systems() -> Result<(), AgentError> {
 }
 
 /// Mounts the new root and moves this process into it.
-pub fn enter(setup: &Setup) -> Result<(), AgentError> {
-    mount_share(setup.transport, ROOT_SHARE, "/host", ROOT_OPTIONS)?;
-    mount("tmpfs", "tmpfs", "/scratch", "")?;
-    for folder in ["/scratch/upper", "/scratch/work"] {
-        fs::create_dir(folder).doing(format!("create {folder}"))?;
-    }
-    let layers = "lowerdir=/host,upperdir=/scratch/upper,workdir=/scratch/work";
-    mount("overlay", "overlay", NEW_ROOT, layers)?;
-
-    if !setup.writable.is_empty() {
-        mount_share(setup.transport, WRITABLE_SHARE, "/writable", WRITABLE_OPTIONS)?;
-    }
+pub fn enter(setup: &Setup) -> Result<Files, AgentError> {
+    let layout = Layout {
+        root: NEW_ROOT,
+        scratch: "/scratch",
+        passed_on: "/writable",
+        writable: &setup.writable,
+    };
+    mount("tmpfs", "tmpfs", layout.scratch, "")?;
+    let files = Files::mount(&layout)?;
     for folder in setup.writable.iter().map(Path::new) {
         let under = |root| Path::new(root).join(folder.strip_prefix("/").unwrap_or(folder));
-        mount_bind(under("/writable"), under(NEW_ROOT))
+        mount_bind(under(layout.passed_on), under(NEW_ROOT))
             .doing(format!("mount {} for writing", folder.display()))?;
     }
 
@@ -56,7 +44,7 @@ pub fn enter(setup: &Setup) -> Result<(), AgentError> {
     std::env::set_current_dir(NEW_ROOT).doing("enter the new root")?;
     mount_move(".", "/").doing("move the new root")?;
     rustix::process::chroot(".").doing("change the root")?;
-    furnish()
+    furnish().map(|()| files)
 }
 
 /// Adds what programs expect of a booted system.
@@ -79,44 +67,7 @@ fn furnish() -> Result<(), AgentError> {
         .try_for_each(|(kind, path)| mount(kind, kind, path, ""))
 }
 
-fn mount_share(
-    transport: ShareTransport,
-    name: &str,
-    path: &str,
-    options: &str,
-) -> Result<(), AgentError> {
-    let options = format!("version=9p2000.L,noxattr,msize={MESSAGE_SIZE},{options}");
-    match transport {
-        ShareTransport::Device => mount("9p", name, path, &format!("trans=virtio,{options}")),
-        ShareTransport::Port => {
-            let socket = relay(open_port(name)?).doing(format!("relay {name}"))?;
-            let fd = socket.as_raw_fd();
-            mount("9p", name, path, &format!("trans=fd,rfdno={fd},wfdno={fd},{options}"))
-        }
-    }
-}
-
-/// Gives a socket that leads to `port`. The kernel cannot read a port itself: it has no `read_iter`.
-fn relay(port: File) -> io::Result<UnixStream> {
-    fn copy(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
-        let mut buffer = vec![0; 64 << 10];
-        loop {
-            match from.read(&mut buffer) {
-                Ok(0) => return Ok(()),
-                Ok(length) => to.write_all(&buffer[..length])?,
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
-            }
-        }
-    }
-    let (ours, theirs) = UnixStream::pair()?;
-    let (port_too, ours_too) = (port.try_clone()?, ours.try_clone()?);
-    thread::Builder::new().spawn(move || copy(port, ours))?;
-    thread::Builder::new().spawn(move || copy(ours_too, port_too))?;
-    Ok(theirs)
-}
-
-fn mount(kind: &str, source: &str, path: &str, options: &str) -> Result<(), AgentError> {
+pub fn mount(kind: &str, source: &str, path: &str, options: &str) -> Result<(), AgentError> {
     let attempt = || {
         fs::create_dir_all(path)?;
         let options = CString::new(options)?;

@@ -9,13 +9,14 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process;
 
-use rustix::fs::Mode;
+use rustix::fs::{Mode, OFlags};
 use rustix::pipe::{PipeFlags, pipe_with};
-use rustix::process::{Gid, Pid, Uid};
+use rustix::process::{Gid, Pid, Resource, Uid};
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{Winsize, tcsetwinsize};
 
 use crate::protocol::{Command, Exit, TerminalSize};
+use crate::system::USUAL_FILE_LIMIT;
 use crate::{AgentError, Context};
 
 /// The agent's ends of a command's streams. None of them blocks.
@@ -35,9 +36,10 @@ pub fn spawn(command: &Command) -> Result<(Pid, Ends), Exit> {
     let (ends, [stdin, stdout, stderr]) =
         streams(command).doing("create the command's streams").map_err(cannot_start)?;
     let cwd = Path::new(&command.cwd);
-    let cwd = std::fs::File::open(cwd)
-        .doing(format!("enter {} in the guest", cwd.display()))
-        .map_err(|error| Exit::CannotStart(format!("{error}; run from another folder")))?;
+    let cwd =
+        rustix::fs::open(cwd, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
+            .doing(format!("enter {} in the guest", cwd.display()))
+            .map_err(|error| Exit::CannotStart(format!("{error}; run from another folder")))?;
     let (program, arguments) =
         command.argv.split_first().ok_or(Exit::CannotExecute(libc::ENOENT))?;
 
@@ -47,12 +49,14 @@ pub fn spawn(command: &Command) -> Result<(Pid, Ends), Exit> {
     let (uid, gid) = (Uid::from_raw(command.user.uid), Gid::from_raw(command.user.gid));
     let groups: Vec<_> = command.user.groups.iter().copied().map(Gid::from_raw).collect();
     let (has_terminal, umask) = (command.terminal.is_some(), Mode::from_raw_mode(command.umask));
+    let file_limit = *USUAL_FILE_LIMIT;
     let prepare = move || {
         rustix::process::setsid()?;
         if has_terminal {
             rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
         }
         rustix::process::umask(umask);
+        rustix::process::setrlimit(Resource::Nofile, file_limit)?;
         // Before giving up root: the folder is the caller's choice, whoever the command runs as.
         rustix::process::fchdir(&cwd)?;
         rustix::thread::set_thread_groups(&groups)?;

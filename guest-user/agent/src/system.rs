@@ -7,8 +7,10 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixDatagram;
+use std::sync::LazyLock;
 
 use rustix::io::Errno;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::time::{ClockId, Timespec, clock_settime};
 
 use crate::protocol::{DRIVERS, Module, PARAMETERS, Setup};
@@ -17,10 +19,17 @@ use crate::{AgentError, Context};
 /// Everything but debug messages.
 const CONSOLE_LEVEL: &str = "7";
 
+/// The kernel's default, which commands get back.
+pub static USUAL_FILE_LIMIT: LazyLock<Rlimit> = LazyLock::new(|| getrlimit(Resource::Nofile));
+
 pub fn prepare(setup: &Setup) -> Result<(), AgentError> {
     let now = Timespec::try_from(setup.clock).map_err(io::Error::other).doing("read the time")?;
     clock_settime(ClockId::Realtime, now).doing("set the clock")?;
     rustix::system::sethostname(setup.hostname.as_bytes()).doing("set the host name")?;
+    // Each file that a command has written and holds open takes a descriptor here.
+    LazyLock::force(&USUAL_FILE_LIMIT);
+    let most = Some(1 << 20);
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).doing("raise a limit")?;
     // A kernel without IP networking is still of use.
     let _ = raise_loopback();
     Ok(())

@@ -7,7 +7,7 @@ use std::io::{self, Read, Write};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// The longest message. The largest real ones are a command line and a 9p transfer.
+/// The longest message. The largest real ones are a command line and a transfer of files.
 pub const MESSAGE_MAX: usize = 8 << 20;
 const PREFIX: usize = size_of::<u32>();
 

@@ -53,6 +53,9 @@ pub struct VmArgs {
     /// A host folder that the guest may change
     #[arg(long, value_name = "DIR")]
     rwdir: Vec<PathBuf>,
+    /// A private file or folder of the host that the guest may read, such as ~/.ssh
+    #[arg(long, value_name = "PATH")]
+    rodir: Vec<PathBuf>,
     /// A network device, up to 4: pcap=FILE, or socket=PATH for a bound Unix datagram socket
     #[arg(long, value_name = "PEER[,mac=MAC]", value_parser = OsStringValueParser::new().try_map(device_args::net))]
     net: Vec<Net>,
@@ -133,6 +136,7 @@ impl VmArgs {
         options.modules = self.module.clone();
         options.verified = crate::verified::for_guest(&self.verified)?;
         options.writable = self.rwdir.clone();
+        options.readable = self.rodir.clone();
         options.nets = self.net.clone();
         options.disks = self.disk.clone();
         options.pmem = self.pmem.clone();

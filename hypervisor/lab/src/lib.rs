@@ -26,6 +26,7 @@ pub mod doctor;
 mod early_stop;
 mod engine;
 mod error;
+mod files;
 mod initramfs;
 mod job;
 mod jobs;

@@ -40,6 +40,8 @@ pub struct VmOptions {
     pub verified: Option<Vec<u8>>,
     /// The host folders that the guest may change.
     pub writable: Vec<PathBuf>,
+    /// Host files and folders that the guest may read although they are private.
+    pub readable: Vec<PathBuf>,
     /// Up to four network devices: eth0, eth1 and so on.
     pub nets: Vec<Net>,
     /// Up to four disks: vda, vdb and so on.
@@ -115,6 +117,7 @@ impl Default for VmOptions {
             modules: Vec::new(),
             verified: None,
             writable: Vec::new(),
+            readable: Vec::new(),
             nets: Vec::new(),
             disks: Vec::new(),
             pmem: None,

@@ -4,11 +4,10 @@
 
 use std::time::{Duration, SystemTime};
 
-use fclab_agent::protocol::{DRIVERS, Module, PARAMETERS, ROOT_SHARE, Setup, WRITABLE_SHARE};
+use fclab_agent::files::protocol::FILES_PORT;
+use fclab_agent::protocol::{AGENT_PORT, DRIVERS, Module, PARAMETERS, Setup};
 use fclab_image::Cache;
-use fclab_share::Export;
 use fclab_vmm::{KernelFormat, KernelImage, MAX_CPUS, MIB, MachineConfig};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::artifacts::Artifacts;
 use crate::cmdline::{Arguments, Cmdline};
@@ -24,7 +23,7 @@ use crate::kernel::{self, Bundled, ModuleFile, UserKernel};
 use crate::kernel_events::Classifier;
 use crate::text::notice;
 use crate::watchdog::Patience;
-use crate::{Engine, LabError, VmInfo, VmOptions, VmState, role};
+use crate::{Engine, LabError, VmInfo, VmOptions, VmState, files, role};
 
 const OFFERS: &str = "/offers";
 const DEFAULT_CPUS: u8 = 2;
@@ -58,8 +57,8 @@ impl Plan {
         let user_kernel = UserKernel::named(options)?;
         kernel::check_modules(options)?;
         let grants = grants::checked(options)?;
-        let export = export(options)?;
         let cache = Cache::locate()?;
+        let export = files::export(options, &name, cache.root())?;
         let mut surroundings = Surroundings::of_caller(options.user.as_ref(), cache.root())?;
         if options.verified.is_some() {
             surroundings.find_self();
@@ -83,8 +82,7 @@ impl Plan {
             None => UserKernel::build(options, &bundled, engine)?,
             named => named,
         };
-        let drivers =
-            user_kernel.as_ref().map(|kernel| kernel.drivers(options, engine)).transpose()?;
+        let drivers = user_kernel.as_ref().map(|kernel| kernel.drivers(options)).transpose()?;
         let module_files = kernel::modules(options, &bundled, user_kernel.as_ref())?;
         let (vmlinux, kernel) = match user_kernel {
             Some(kernel) => (kernel.vmlinux(), kernel.image),
@@ -148,14 +146,11 @@ impl Plan {
                 cpus: options.outer_cpus,
             })),
         };
-        let has_writable = !export.writable().is_empty();
-        let shares = [Some(ROOT_SHARE), has_writable.then_some(WRITABLE_SHARE)];
         let machine = MachineConfig {
             cpus,
             memory_bytes,
             cpu_features: options.cpu_features.clone(),
-            ports: vec![fclab_agent::protocol::AGENT_PORT.into()],
-            shares: shares.into_iter().flatten().map(Into::into).collect(),
+            ports: vec![AGENT_PORT.into(), FILES_PORT.into()],
             nics: devices.ports.iter().map(|port| port.mac).collect(),
             disks: devices.disks.iter().map(|image| image.config.clone()).collect(),
             // Each engine has its own path to it.
@@ -165,7 +160,6 @@ impl Plan {
         let setup = Setup {
             clock: now(),
             hostname: name,
-            transport: engine.share_transport(),
             writable: export.writable().iter().map(Into::into).collect(),
             modules,
             grants,
@@ -267,13 +261,4 @@ fn check_fit(
         return Err(LabError::TooLittleMemory { given_mib, needed_mib });
     }
     Ok(())
-}
-
-fn export(options: &VmOptions) -> Result<Export, LabError> {
-    // Each file that the guest holds open takes a descriptor here. The server keeps within the
-    // limit, whichever it is.
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    let owner = options.user.as_ref().map(|user| user.identity.clone()).unwrap_or_default();
-    Ok(Export::new(&options.writable)?.owned_by(owner.uid, owner.gid))
 }

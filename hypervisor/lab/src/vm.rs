@@ -167,6 +167,10 @@ impl Vm {
         let _forwarder = signals::forward(job.remote(), false).map_err(Failure::engine)?;
         job.remote().end_input();
         let end = job.wait(on_start);
+        for notice in end.iter().flat_map(|end| &end.notices) {
+            // A tail takes all that it is given.
+            let _ = writeln!(tail.clone(), "fclab: {notice}");
+        }
         let saved =
             self.output_file.iter().try_for_each(|it| it.write_with(|file| tail.save(file)));
         end.and_then(|end| saved.map(|()| end.exit).map_err(Failure::engine))

@@ -1,27 +1,26 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! What is served, and the state that all connections to it share.
+//! What is served.
 
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
-use rustix::fs::{self, Mode, OFlags, Stat};
-use rustix::process::{getegid, geteuid};
+use rustix::fs::{self, Mode};
 use thiserror::Error;
 
-use crate::handle::Budget;
 use crate::hidden::{HiddenMounts, is_hidden_path};
 use crate::host::{HOLD, HostFile};
-use crate::links::Links;
+use crate::privacy::Privacy;
+use crate::status::Owners;
 
 /// Why the host's files cannot be served as asked.
 #[derive(Debug, Error)]
 pub enum ExportError {
-    /// The folder is missing or out of the host user's reach.
+    /// The path is missing or out of the host user's reach.
     #[error("cannot share {dir}: {cause}; create the folder, or name one that you can enter")]
     Unreachable {
-        /// The folder as it was given.
+        /// The path as it was given.
         dir: PathBuf,
         /// What the host said.
         cause: io::Error,
@@ -29,9 +28,9 @@ pub enum ExportError {
     /// The path names something other than a folder.
     #[error("cannot make {0} writable: it is not a folder; name the folder that holds it")]
     NotAFolder(PathBuf),
-    /// The folder is in a part of the host that the guest never sees.
+    /// The path is in a part of the host that the guest never sees.
     #[error(
-        "cannot make {0} writable: /proc, /sys, /dev (with /dev/shm) and their file systems \
+        "cannot share {0}: /proc, /sys, /dev (with /dev/shm) and their file systems \
          are not shared; use a folder elsewhere, such as under /tmp"
     )]
     Hidden(PathBuf),
@@ -43,97 +42,88 @@ pub enum ExportError {
     NoProc(io::Error),
 }
 
-/// The host's files, read-only except for some folders. Clones share one descriptor budget.
-#[derive(Clone)]
-pub struct Export {
-    shared: Arc<Shared>,
-    /// The guest's uid and gid for the host user.
-    owner: (u32, u32),
+/// What to serve. All paths are the host's.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// The folder that the guest sees as `/`, if that is not the host's own.
+    pub root: Option<PathBuf>,
+    /// Folders that the guest may change.
+    pub writable: Vec<PathBuf>,
+    /// Files and folders in which nothing is private.
+    pub opened: Vec<PathBuf>,
+    /// The user's homes. Other users' are those in /etc/passwd and under /home.
+    pub homes: Vec<PathBuf>,
+    /// Where commands run.
+    pub working_directory: Option<PathBuf>,
+    /// Where `mktemp` makes its files.
+    pub temporary: Option<PathBuf>,
+    /// More folders that commands need, such as those on `PATH`. They need not exist.
+    pub needed: Vec<PathBuf>,
+    /// The guest's user and group for the host user's files. It should be whoever runs the guest's
+    /// command: git, for one, refuses a repository that belongs to someone else.
+    pub owner: (u32, u32),
+    /// The guest's name, which its /etc/hosts gets.
+    pub hostname: Option<String>,
 }
 
-struct Shared {
-    root: OwnedFd,
+/// The host's files, read-only except for some folders, and without the private ones.
+#[derive(Clone)]
+pub struct Export {
+    pub(crate) root: Root,
+    pub(crate) root_fd: Arc<OwnedFd>,
     writable: Vec<PathBuf>,
-    hidden: HiddenMounts,
-    budget: Arc<Budget>,
-    links: Mutex<Links>,
+    pub(crate) hidden: HiddenMounts,
+    pub(crate) privacy: Privacy,
+    pub(crate) owners: Owners,
+    pub(crate) hostname: Option<String>,
+}
+
+/// The canonical path of what the guest sees as `/`.
+#[derive(Clone)]
+pub(crate) struct Root(PathBuf);
+
+impl Root {
+    /// The guest's path to where a path of the host leads.
+    pub fn locate(&self, path: &Path) -> Option<PathBuf> {
+        Some(Path::new("/").join(path.canonicalize().ok()?.strip_prefix(&self.0).ok()?))
+    }
+
+    /// The host's path for one of the guest's.
+    pub fn on_host(&self, path: &Path) -> PathBuf {
+        self.0.join(path.strip_prefix("/").unwrap_or(path))
+    }
 }
 
 impl Export {
-    /// Serves `/`, and lets the guest change what is under the `writable` folders.
-    pub fn new(writable: &[PathBuf]) -> Result<Export, ExportError> {
-        Self::rooted(Path::new("/"), writable)
-    }
-
-    /// Serves the tree under `root` as `/`. `writable` holds host paths, which must lie in it.
-    pub fn rooted(root: &Path, writable: &[PathBuf]) -> Result<Export, ExportError> {
+    /// Checks the options. Symlinks in their paths are resolved now.
+    pub fn new(options: &Options) -> Result<Export, ExportError> {
         let hidden = HiddenMounts::find().map_err(ExportError::NoProc)?;
-        let (root, root_file) = find(root)?;
-        let mut folders = writable
-            .iter()
-            .map(|dir| writable_path(&root, dir, &hidden))
-            .collect::<Result<Vec<_>, _>>()?;
-        folders.sort();
-        folders.dedup_by(|inner, outer| inner.starts_with(outer));
-        let shared = Arc::new(Shared {
-            root: root_file.fd,
-            writable: folders,
+        let (root, root_file) = hold(options.root.as_deref().unwrap_or("/".as_ref()))?;
+        let root = Root(root);
+        let writable = options.writable.iter().map(|dir| writable_path(&root, dir, hidden));
+        let mut writable = writable.collect::<Result<Vec<_>, _>>()?;
+        writable.sort();
+        writable.dedup_by(|inner, outer| inner.starts_with(outer));
+        options.opened.iter().try_for_each(|path| served_path(&root, path, hidden).map(drop))?;
+        Ok(Export {
+            privacy: Privacy::new(&root, options),
+            owners: Owners::new(&root, options, &writable),
+            hostname: options.hostname.clone(),
+            root_fd: root_file.fd.into(),
+            root,
+            writable,
             hidden,
-            budget: Budget::from_rlimit(),
-            links: Mutex::default(),
-        });
-        Ok(Export { shared, owner: (0, 0) })
-    }
-
-    /// Shows the host user's files as those of this guest user and group, instead of root's.
-    /// It should be whoever runs the guest's command: git, for one, refuses a repository that
-    /// belongs to someone else.
-    #[must_use]
-    pub fn owned_by(self, uid: u32, gid: u32) -> Export {
-        Export { owner: (uid, gid), ..self }
-    }
-
-    /// The owner and group of a file as the guest sees them.
-    pub(crate) fn guest_ids(&self, stat: &Stat) -> (u32, u32) {
-        let uid = if stat.st_uid == geteuid().as_raw() { self.owner.0 } else { stat.st_uid };
-        let gid = if stat.st_gid == getegid().as_raw() { self.owner.1 } else { stat.st_gid };
-        (uid, gid)
+        })
     }
 
     /// The writable folders as the guest names them: canonical, sorted, and without those that
     /// lie inside another.
     pub fn writable(&self) -> &[PathBuf] {
-        &self.shared.writable
+        &self.writable
     }
 
     pub(crate) fn is_writable(&self, path: &Path) -> bool {
-        self.writable().iter().any(|folder| path.starts_with(folder))
-    }
-
-    /// Holds the file at `path`, an absolute path of plain names, following no symlink.
-    pub(crate) fn resolve(&self, path: &Path) -> rustix::io::Result<HostFile> {
-        let mut names = path.iter().filter(|&name| name != "/");
-        let Some(last) = names.next_back() else { return HostFile::duplicate(&self.shared.root) };
-        let mut directory = None;
-        for name in names {
-            let parent = directory.as_ref().unwrap_or(&self.shared.root);
-            directory = Some(fs::openat(parent, name, HOLD | OFlags::DIRECTORY, Mode::empty())?);
-        }
-        HostFile::entry(directory.as_ref().unwrap_or(&self.shared.root), last)
-    }
-
-    pub(crate) fn hidden(&self) -> &HiddenMounts {
-        &self.shared.hidden
-    }
-
-    pub(crate) fn budget(&self) -> &Arc<Budget> {
-        &self.shared.budget
-    }
-
-    /// Held while links are counted, made, moved or removed, so that one connection cannot
-    /// upset the count of another.
-    pub(crate) fn lock_links(&self) -> MutexGuard<'_, Links> {
-        self.shared.links.lock().unwrap_or_else(PoisonError::into_inner)
+        self.writable.iter().any(|folder| path.starts_with(folder))
     }
 }
 
@@ -141,29 +131,29 @@ fn unreachable(dir: &Path, cause: impl Into<io::Error>) -> ExportError {
     ExportError::Unreachable { dir: dir.to_owned(), cause: cause.into() }
 }
 
-fn find(dir: &Path) -> Result<(PathBuf, HostFile), ExportError> {
+fn hold(dir: &Path) -> Result<(PathBuf, HostFile), ExportError> {
     let path = dir.canonicalize().map_err(|cause| unreachable(dir, cause))?;
     let file = fs::open(&path, HOLD, Mode::empty()).and_then(HostFile::new);
     Ok((path, file.map_err(|cause| unreachable(dir, cause))?))
 }
 
-fn writable_path(root: &Path, dir: &Path, hidden: &HiddenMounts) -> Result<PathBuf, ExportError> {
-    let (host_path, file) = find(dir)?;
-    if !file.kind().is_dir() {
-        return Err(ExportError::NotAFolder(dir.to_owned()));
-    }
-    let relative = host_path
-        .strip_prefix(root)
-        .map_err(|_| unreachable(dir, io::Error::other("it is outside the served tree")))?;
-    let path = Path::new("/").join(relative);
-    if path.parent().is_none() {
-        return Err(ExportError::Everything(dir.to_owned()));
-    }
+fn served_path(root: &Root, dir: &Path, hidden: HiddenMounts) -> Result<PathBuf, ExportError> {
+    let outside = || unreachable(dir, io::Error::other("it is outside the served tree"));
+    let path = root.locate(&hold(dir)?.0).ok_or_else(outside)?;
     // A tmpfs under a hidden mount is as far out of reach as the mount itself.
-    for ancestor in host_path.ancestors().take(relative.iter().count()) {
-        if hidden.contain(&find(ancestor)?.1).map_err(|cause| unreachable(dir, cause))? {
+    for ancestor in path.ancestors() {
+        let file = hold(&root.on_host(ancestor))?.1;
+        if is_hidden_path(ancestor) || hidden.contain(&file).map_err(|it| unreachable(dir, it))? {
             return Err(ExportError::Hidden(dir.to_owned()));
         }
     }
-    if is_hidden_path(&path) { Err(ExportError::Hidden(dir.to_owned())) } else { Ok(path) }
+    Ok(path)
+}
+
+fn writable_path(root: &Root, dir: &Path, hidden: HiddenMounts) -> Result<PathBuf, ExportError> {
+    if !hold(dir)?.1.kind().is_dir() {
+        return Err(ExportError::NotAFolder(dir.to_owned()));
+    }
+    let path = served_path(root, dir, hidden)?;
+    if path.parent().is_none() { Err(ExportError::Everything(dir.to_owned())) } else { Ok(path) }
 }

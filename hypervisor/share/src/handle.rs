@@ -1,53 +1,72 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Open host files, and the budget that they are counted against.
+//! Open host files, and the budgets that they are counted against.
 
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use rustix::fs::OFlags;
+use rustix::fs::{OFlags, Stat};
 use rustix::io::{Errno, Result};
 use rustix::process::{Resource, getrlimit};
 
+use crate::host::HostFile;
 use crate::limits::MAX_OPEN;
 
-/// How many more files may be held open.
-pub(crate) struct Budget(AtomicUsize);
+/// How much more of something may be held.
+pub(crate) struct Budget(Arc<AtomicU64>);
 
 impl Budget {
+    pub fn new(amount: u64) -> Self {
+        Self(Arc::new(amount.into()))
+    }
+
     /// Leaves half of the process's descriptors to the rest of the program.
-    pub fn from_rlimit() -> Arc<Self> {
-        let limit = getrlimit(Resource::Nofile).current.and_then(|n| usize::try_from(n).ok());
-        Arc::new(Self(AtomicUsize::new(limit.map_or(MAX_OPEN, |n| MAX_OPEN.min(n / 2)))))
+    pub fn of_descriptors() -> Self {
+        Self::new(getrlimit(Resource::Nofile).current.map_or(MAX_OPEN, |n| MAX_OPEN.min(n / 2)))
     }
 
-    pub fn take(self: &Arc<Self>) -> Result<Slot> {
-        self.0.fetch_update(Relaxed, Relaxed, |n| n.checked_sub(1)).map_err(|_| Errno::NFILE)?;
-        Ok(Slot(Arc::clone(self)))
+    pub fn take(&self, amount: u64) -> Result<Share> {
+        self.0
+            .fetch_update(Relaxed, Relaxed, |n| n.checked_sub(amount))
+            .map_err(|_| Errno::NFILE)?;
+        Ok(Share(Arc::clone(&self.0), amount))
     }
 }
 
-/// The right to hold one file open, given back on drop.
-pub(crate) struct Slot(Arc<Budget>);
+/// A part of a budget, given back on drop.
+pub(crate) struct Share(Arc<AtomicU64>, u64);
 
-impl Drop for Slot {
+impl Drop for Share {
     fn drop(&mut self) {
-        self.0.0.fetch_add(1, Relaxed);
+        self.0.fetch_add(self.1, Relaxed);
     }
 }
 
-/// An open regular file or directory. Fids that open one path in one way share a handle.
-pub(crate) struct Handle {
+/// An open regular file.
+pub(crate) struct OpenFile {
     pub fd: OwnedFd,
     /// `RDONLY`, `WRONLY` or `RDWR`.
     pub access: OFlags,
-    /// Whether the file was in a writable folder when it was opened.
-    pub in_writable_folder: bool,
-    pub _slot: Slot,
+    /// Where it was when it was opened.
+    pub path: PathBuf,
+    /// The status that a stand-in claims.
+    pub claimed: Option<Stat>,
+    /// A snapshot to read instead, with its descriptor's and its bytes' shares.
+    pub copy: Option<(OwnedFd, [Share; 2])>,
+    pub _share: Share,
 }
 
-impl Handle {
+impl OpenFile {
     pub fn writes(&self) -> bool {
         self.access != OFlags::RDONLY
+    }
+
+    pub fn stat(&self) -> Result<Stat> {
+        self.claimed.map_or_else(|| rustix::fs::fstat(&self.fd), Ok)
+    }
+
+    pub fn file(&self) -> Result<HostFile> {
+        Ok(HostFile { stat: self.stat()?, ..HostFile::duplicate(&self.fd)? })
     }
 }

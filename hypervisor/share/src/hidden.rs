@@ -38,6 +38,7 @@ pub(crate) fn is_hidden_path(path: &Path) -> bool {
 }
 
 /// Recognises the hidden file systems wherever they are mounted.
+#[derive(Clone, Copy)]
 pub(crate) struct HiddenMounts {
     /// devtmpfs reports the type of tmpfs, so only its device number gives it away. A kernel
     /// has one instance, which later mounts share.

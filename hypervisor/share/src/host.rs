@@ -1,19 +1,24 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Host files, held without being opened.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
 
-use rustix::fs::{self, FileType, Mode, OFlags, Stat};
+use rustix::fs::{self, Dir, FileType, Mode, OFlags, Stat};
 use rustix::io::{Errno, Result};
 
 /// Flags for a descriptor that names a file, symlinks included, but runs no driver's `open`.
 pub(crate) const HOLD: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
+/// File times come from a clock that lags the real one by up to a timer tick.
+pub(crate) const CLOCK_SLACK: Duration = Duration::from_millis(20);
+
 const SET_ID: Mode = Mode::SUID.union(Mode::SGID);
 
 /// What tells one host file from all others.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Identity {
     pub device: u64,
     pub inode: u64,
@@ -85,6 +90,19 @@ impl HostFile {
         }
     }
 
+    /// The names in a directory, if there are at most `limit`.
+    pub fn names(&self, limit: usize) -> Result<Vec<OsString>> {
+        let mut names = Vec::new();
+        for entry in Dir::new(self.open(OFlags::RDONLY | OFlags::DIRECTORY)?)? {
+            match entry?.file_name().to_bytes() {
+                b"." | b".." => {}
+                _ if names.len() == limit => return Err(Errno::NFILE),
+                name => names.push(OsStr::from_bytes(name).into()),
+            }
+        }
+        Ok(names)
+    }
+
     /// Sets the mode, less the bits that would lend the host user's rights to others.
     pub fn set_mode(&self, mode: Mode) -> Result<()> {
         match self.kind() {
@@ -105,4 +123,10 @@ pub(crate) fn harmless_mode(kind: FileType, mode: Mode) -> Mode {
 pub(crate) fn clear_set_id(file: impl AsFd) -> Result<()> {
     let mode = Mode::from_raw_mode(fs::fstat(&file)?.st_mode);
     if mode.intersects(SET_ID) { fs::fchmod(file, mode.difference(SET_ID)) } else { Ok(()) }
+}
+
+/// When a file's status last changed, since the Unix epoch.
+pub(crate) fn ctime(stat: &Stat) -> Duration {
+    Duration::from_secs(stat.st_ctime.try_into().unwrap_or(0))
+        .saturating_add(Duration::from_nanos(stat.st_ctime_nsec))
 }

@@ -1,43 +1,47 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! The 9P2000.L server that shows the host's files to a guest.
+//! The server that shows the host's files to a guest, by [`fclab_agent::files::protocol`].
 //!
-//! The guest, its kernel included, is untrusted. Three rules keep its changes inside the
-//! writable folders:
+//! The guest, its kernel included, is untrusted. Three rules keep it to what it may read and change:
 //!
-//! - A fid stands for a path, which each request resolves afresh, one checked name at a time
-//!   and never through a symlink. The path alone decides whether a file is writable.
+//! - Each request resolves its path afresh, one checked name at a time and never through a symlink.
+//!   The path alone decides whether a file is writable.
 //! - A file is first held by an `O_PATH` descriptor, which opens nothing. It is checked and
 //!   then used through that descriptor, so it cannot be swapped in between.
-//! - Whatever changes a file gets its descriptor from `server::guard`.
+//! - Whatever reads or changes a file gets its descriptor from `server::guard`.
 //!
-//! Failures that the guest sees are plain errno values, as the protocol carries nothing else.
+//! ```
+//! use fclab_agent::files::protocol::{FromHost, Question, Reply, Request};
+//! use fclab_agent::wire;
+//! use fclab_share::{Connection, Export, Options};
 //!
-//! ```no_run
-//! use std::io::{stdin, stdout};
+//! let (sender, frames) = std::sync::mpsc::channel();
+//! let export = Export::new(&Options::default())?;
+//! let connection = Connection::new(export, move |frame| drop(sender.send(frame)))?;
 //!
-//! use fclab_share::{Export, serve};
-//!
-//! // All of the host to read, and one folder to write.
-//! serve(Export::new(&["out".into()])?, stdin(), stdout())?;
+//! let request = Request::Lookup(b"/etc".to_vec().into());
+//! connection.push(wire::encode(&Question { closed: vec![], forgotten: vec![], request })?);
+//! let answer = wire::receive(frames.recv()??.as_slice())?;
+//! assert!(matches!(answer, FromHost::Answer { reply: Ok(Reply::Attr(_)), .. }));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 #![forbid(unsafe_code)]
 
+mod connection;
 mod export;
 mod handle;
 mod hidden;
 mod host;
+mod leases;
 mod limits;
 mod links;
-mod name;
-mod qid;
+mod path;
+mod privacy;
 mod server;
-mod stream;
-mod tree;
-mod wire;
+mod stand_ins;
+mod status;
+mod walk;
 
-pub use export::{Export, ExportError};
-pub use limits::{MAX_DEPTH, MAX_FIDS, MAX_MESSAGE};
-pub use server::Server;
-pub use stream::serve;
+pub use connection::Connection;
+pub use export::{Export, ExportError, Options};
+pub use limits::MAX_DEPTH;

@@ -13,11 +13,8 @@ use rustix::fs::{Dir, OFlags};
 use rustix::io::Result;
 
 use crate::export::Export;
-use crate::host::{HostFile, Identity};
+use crate::host::{CLOCK_SLACK, HostFile, Identity, ctime};
 use crate::limits::{MAX_DEPTH, MAX_SEARCH};
-
-/// File times come from a clock that lags the real one by up to a timer tick.
-const CLOCK_SLACK: Duration = Duration::from_millis(20);
 
 /// The files known to have all of their links inside. Only the host can make that untrue.
 #[derive(Default)]
@@ -61,7 +58,7 @@ impl Links {
             Search { export, files: HashMap::new(), visited: HashSet::new(), left: MAX_SEARCH };
         for folder in export.writable() {
             // What cannot be read lowers the counts, which errs towards refusing.
-            let _ = export.resolve(folder).and_then(|folder| search.visit(folder, 0));
+            let _ = export.find(folder).map(|folder| search.visit(folder.file, 0));
         }
         self.confined =
             search.files.into_iter().filter(|(_, unseen)| *unseen == 0).map(|(id, _)| id).collect();
@@ -73,9 +70,7 @@ impl Links {
 
 /// Making or removing a link sets the file's ctime.
 fn changed_before(file: &HostFile, time: SystemTime) -> bool {
-    let ctime = Duration::from_secs(file.stat.st_ctime.try_into().unwrap_or(0))
-        .saturating_add(Duration::from_nanos(file.stat.st_ctime_nsec));
-    time.duration_since(UNIX_EPOCH).is_ok_and(|time| ctime.saturating_add(CLOCK_SLACK) < time)
+    time.duration_since(UNIX_EPOCH).is_ok_and(|time| ctime(&file.stat) + CLOCK_SLACK < time)
 }
 
 struct Search<'a> {
@@ -98,7 +93,7 @@ impl Search<'_> {
         }
         if depth == MAX_DEPTH
             || !self.visited.insert(file.identity())
-            || self.export.hidden().contain(&file)?
+            || self.export.hidden.contain(&file)?
         {
             return Ok(());
         }

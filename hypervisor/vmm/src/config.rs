@@ -22,8 +22,6 @@ pub struct MachineConfig {
     pub cpu_features: CpuFeatures,
     /// The name of each virtio-console port. Events number them in this order.
     pub ports: Vec<String>,
-    /// The mount tag of each virtio-9p device. Events number them in this order.
-    pub shares: Vec<String>,
     /// The MAC address of each virtio-net device. Events number them in this order.
     pub nics: Vec<[u8; 6]>,
     /// The virtio-blk devices. Events number them in this order.
@@ -55,7 +53,6 @@ impl MachineConfig {
             memory_bytes,
             cpu_features,
             ports: Vec::new(),
-            shares: Vec::new(),
             nics: Vec::new(),
             disks: Vec::new(),
             pmem: None,

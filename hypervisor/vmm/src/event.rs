@@ -27,16 +27,6 @@ pub enum Event {
         #[serde(with = "serde_bytes")]
         bytes: Vec<u8>,
     },
-    /// A 9p request, to be answered with [`Machine::answer_share`](crate::Machine::answer_share).
-    ShareRequest {
-        /// An index into [`MachineConfig::shares`](crate::MachineConfig::shares).
-        share: usize,
-        /// Names the request in its answer.
-        ticket: u64,
-        /// The whole message.
-        #[serde(with = "serde_bytes")]
-        bytes: Vec<u8>,
-    },
     /// A frame that the guest sent. The device stalls after [`FRAME_WINDOW`](crate::FRAME_WINDOW)
     /// of them, until [`Machine::acknowledge_frames`](crate::Machine::acknowledge_frames).
     Frame {

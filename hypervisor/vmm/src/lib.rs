@@ -4,7 +4,7 @@
 //!
 //! The board is hardware-reduced ACPI with no PCI and no firmware: local APICs and an I/O APIC in
 //! the host kernel, a 16550 serial port, power, reset and panic ports, persistent memory, and
-//! virtio-mmio console, 9p, network and block devices. The crate owns only the machine. Whatever the
+//! virtio-mmio console, network and block devices. The crate owns only the machine. Whatever the
 //! guest emits becomes an [`Event`], and the caller decides what a terminal, a wire or a disk is.
 //!
 //! ```no_run

@@ -95,11 +95,6 @@ impl Machine {
         self.threads.shared.board.write_port(port, bytes);
     }
 
-    /// Answers an [`Event::ShareRequest`](crate::Event::ShareRequest).
-    pub fn answer_share(&self, share: usize, ticket: u64, reply: &[u8]) {
-        self.threads.shared.board.answer_share(share, ticket, reply);
-    }
-
     /// Queues a frame for the guest. At most [`FRAME_WINDOW`](crate::FRAME_WINDOW) may be sent
     /// ahead of [`Event::FramesTaken`](crate::Event::FramesTaken). One that does not fit the
     /// guest's buffer is dropped.

@@ -11,7 +11,7 @@ use fclab_lab::Engine;
 use fclab_probe::Fault;
 
 /// The options that shape the guest, and so may change an outcome.
-pub const GUEST_OPTIONS: [&str; 17] = [
+pub const GUEST_OPTIONS: [&str; 18] = [
     "cpus",
     "outer_cpus",
     "cpu_features",
@@ -23,6 +23,7 @@ pub const GUEST_OPTIONS: [&str; 17] = [
     "verified",
     "no_providers",
     "rwdir",
+    "rodir",
     "net",
     "disk",
     "pmem",

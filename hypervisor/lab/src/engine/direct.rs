@@ -2,14 +2,16 @@
 
 //! The `qemu` engine: the guest straight on QEMU.
 
-use std::io::{self, BufReader, Write};
+use std::io::{self, Write};
 use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
 use std::thread;
 
+use fclab_agent::files::protocol::FILES_PORT;
 use fclab_agent::protocol::AGENT_PORT;
 use fclab_vmm::PANIC_PORT;
+use rustix::io::{read, retry_on_intr};
 
 use super::monitor::Monitor;
 use super::qemu::{Microvm, Qemu};
@@ -43,11 +45,16 @@ pub fn launch(
 
     let mut agent = qemu.port(AGENT_PORT)?;
     qemu.launcher.listen(agent.try_clone()?, News::Agent)?;
-    for name in &blueprint.machine.shares {
-        let (port, export) = (qemu.port(name)?, blueprint.export.clone());
-        thread::Builder::new()
-            .spawn(move || fclab_share::serve(export, BufReader::new(&port), &port))?;
-    }
+    let mut files = qemu.port(FILES_PORT)?;
+    let questions = files.try_clone()?;
+    let file_server =
+        blueprint.serve_files(&qemu.launcher, move |frame| files.write_all(&frame))?;
+    thread::Builder::new().spawn(move || {
+        let mut buffer = vec![0; 64 << 10];
+        while let Ok(length @ 1..) = retry_on_intr(|| read(&questions, &mut buffer)) {
+            file_server.push(buffer[..length].to_vec());
+        }
+    })?;
 
     let devices = &blueprint.devices;
     devices.links.iter().enumerate().try_for_each(|(index, link)| qemu.add_nic(index, link))?;

@@ -19,17 +19,17 @@ use std::sync::mpsc::{self, SyncSender};
 use std::time::Duration;
 use std::{fmt, io, thread};
 
-use fclab_agent::protocol::{ShareTransport, ToGuest};
+use fclab_agent::protocol::ToGuest;
 use fclab_agent::wire;
-use fclab_share::Export;
+use fclab_share::{Connection, Export};
 use fclab_vmm::{DebugReply, DebugRequest, Host, HostError, KernelImage, MachineConfig};
 use serde::{Deserialize, Serialize};
 
 pub use self::lifeline::Lifeline;
 use self::outer::Outer;
-pub use self::process::Process;
+pub use self::process::{Launcher, Process};
 use crate::devices::Devices;
-use crate::supervisor::News;
+use crate::supervisor::{News, garbled};
 use crate::text::notice;
 use crate::{LabError, QemuCpu, VmOptions};
 
@@ -105,10 +105,6 @@ impl Engine {
             Self::Qemu => qemu::kernel_arguments(options.icount),
         }
     }
-
-    pub(crate) fn share_transport(self) -> ShareTransport {
-        if self == Self::Qemu { ShareTransport::Port } else { ShareTransport::Device }
-    }
 }
 
 fn check_kvm() -> Result<(), HostError> {
@@ -171,6 +167,20 @@ impl Blueprint {
                 direct::launch(self, cpu, icount, is_parallel, news)
             }
         }
+    }
+
+    /// Starts the file server, whose answers go to `write`.
+    fn serve_files(
+        &self,
+        launcher: &Launcher,
+        mut write: impl FnMut(Vec<u8>) -> io::Result<()> + Send + 'static,
+    ) -> io::Result<Connection> {
+        let news = launcher.news.clone();
+        Connection::new(self.export.clone(), move |frame| match frame {
+            // If the engine is gone, the supervisor hears of it.
+            Ok(frame) => _ = write(frame),
+            Err(error) => _ = news.send(News::Stop(garbled(error))),
+        })
     }
 }
 

@@ -26,7 +26,7 @@ pub struct Launcher {
     name: &'static str,
     inherited: Vec<OwnedFd>,
     readers: Vec<JoinHandle<()>>,
-    news: SyncSender<News>,
+    pub news: SyncSender<News>,
 }
 
 impl Launcher {

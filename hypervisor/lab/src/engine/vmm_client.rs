@@ -6,11 +6,9 @@ use std::io::{self, BufReader};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::thread;
+use std::sync::mpsc::{self, Receiver};
 
 use fclab_agent::wire;
-use fclab_share::Server;
 use fclab_vmm::{DebugReply, DebugRequest, Event, MachineConfig};
 use parking_lot::Mutex;
 
@@ -21,8 +19,9 @@ use super::{AgentLink, Blueprint, Debuggee, ENGINE_PATIENCE};
 use crate::supervisor::News;
 use crate::watchdog::Sign;
 
-/// The machine has one console port.
+/// The machine's console ports.
 const AGENT_PORT: usize = 0;
+const FILES_PORT: usize = 1;
 
 pub type Output = Arc<Mutex<UnixStream>>;
 
@@ -36,9 +35,10 @@ pub fn connect(
     pmem: Option<PathBuf>,
 ) -> io::Result<(AgentLink, Arc<dyn Debuggee>)> {
     let output = Arc::new(Mutex::new(stream.try_clone()?));
-    let shares = (0..blueprint.machine.shares.len())
-        .map(|share| serve_share(share, Server::new(blueprint.export.clone()), Arc::clone(&output)))
-        .collect::<io::Result<Vec<_>>>()?;
+    let to_guest = Arc::clone(&output);
+    let file_server = blueprint.serve_files(launcher, move |bytes| {
+        wire::send(&*to_guest.lock(), &ToVmm::Port { port: FILES_PORT, bytes })
+    })?;
     let backends = Backends::start(launcher, &blueprint.devices, &output)?;
     let [kernel, initramfs] = files;
     let machine = MachineConfig { pmem, ..blueprint.machine.clone() };
@@ -62,13 +62,13 @@ pub fn connect(
                 FromVmm::Event(Event::Trapped { cpu, state }) => News::Trapped(cpu, state),
                 FromVmm::Failed(reason) => News::EngineFailed(reason),
                 FromVmm::Event(Event::Serial(bytes)) => News::Console(bytes),
+                FromVmm::Event(Event::Port { port: FILES_PORT, bytes }) => {
+                    file_server.push(bytes);
+                    continue;
+                }
                 FromVmm::Event(Event::Port { bytes, .. }) => News::Agent(bytes),
                 FromVmm::Event(Event::Panicked) => News::Suspect(Sign::Panicked),
                 FromVmm::Event(Event::Stopped(stop)) => News::Stopped(stop),
-                FromVmm::Event(Event::ShareRequest { share, ticket, bytes }) => {
-                    let _ = shares.get(share).map(|server| server.send((ticket, bytes)));
-                    continue;
-                }
                 FromVmm::Event(event) => {
                     backends.handle(event);
                     continue;
@@ -107,20 +107,4 @@ impl Debuggee for VmmDebuggee {
             }
         }
     }
-}
-
-/// Answers one device's requests on a thread. The device limits how many can be waiting.
-fn serve_share(
-    share: usize,
-    mut server: Server,
-    output: Output,
-) -> io::Result<Sender<(u64, Vec<u8>)>> {
-    let (sender, requests) = mpsc::channel::<(u64, Vec<u8>)>();
-    thread::Builder::new().spawn(move || {
-        requests.into_iter().try_for_each(|(ticket, request)| {
-            let answer = ToVmm::ShareAnswer { share, ticket, bytes: server.handle(&request) };
-            wire::send(&*output.lock(), &answer)
-        })
-    })?;
-    Ok(sender)
 }

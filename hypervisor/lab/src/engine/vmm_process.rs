@@ -46,12 +46,6 @@ pub enum ToVmm {
         #[serde(with = "serde_bytes")]
         bytes: Vec<u8>,
     },
-    ShareAnswer {
-        share: usize,
-        ticket: u64,
-        #[serde(with = "serde_bytes")]
-        bytes: Vec<u8>,
-    },
     Frame {
         nic: usize,
         #[serde(with = "serde_bytes")]
@@ -115,9 +109,6 @@ pub fn serve(stream: File) -> io::Result<Infallible> {
     loop {
         match (wire::receive(&mut input)?, &mut machine) {
             (ToVmm::Port { port, bytes }, Ok(machine)) => machine.write_port(port, &bytes),
-            (ToVmm::ShareAnswer { share, ticket, bytes }, Ok(machine)) => {
-                machine.answer_share(share, ticket, &bytes);
-            }
             (ToVmm::Frame { nic, bytes }, Ok(machine)) => machine.receive_frame(nic, bytes),
             (ToVmm::FramesSent { nic }, Ok(machine)) => machine.acknowledge_frames(nic),
             (ToVmm::DiskAnswer { disk, ticket, data }, Ok(machine)) => {

@@ -23,7 +23,7 @@ use crate::engine::AgentLink;
 use crate::jobs::{Jobs, Listener};
 use crate::stdio::signals;
 use crate::supervisor::{News, garbled};
-use crate::{Exit, Failure};
+use crate::{Exit, Failure, files};
 
 const EVENT_BACKLOG: usize = 64;
 
@@ -43,6 +43,8 @@ pub enum JobEvent {
 pub struct JobEnd {
     pub exit: Exit,
     pub input_read: u64,
+    /// For the user, about its files.
+    pub notices: Vec<String>,
 }
 
 /// What other threads may do to a job. Sending blocks while the guest does not listen.
@@ -170,7 +172,11 @@ impl Job {
             if let Some(cause) = deadlines.overdue(Instant::now()) {
                 // What held this up may hold up the rest of the way out too.
                 deadlines.signal().inspect(|&signal| _ = signals::end_process(signal));
-                return cause.map(|signal| JobEnd { exit: Exit::Signal(signal), input_read: 0 });
+                return cause.map(|signal| JobEnd {
+                    exit: Exit::Signal(signal),
+                    input_read: 0,
+                    notices: Vec::new(),
+                });
             }
             let Ok(event) = self.events.recv_timeout(deadlines.time_left()) else { continue };
             match event {
@@ -182,9 +188,14 @@ impl Job {
                 JobEvent::Guest(FromJob::Output(stream, bytes)) => self.write(stream, bytes)?,
                 JobEvent::Guest(FromJob::Signalled) => deadlines.delivered(),
                 JobEvent::Guest(FromJob::Exited(exit)) => deadlines.exited(&exit),
-                JobEvent::Guest(FromJob::Ended { exit, input_read }) => {
+                JobEvent::Guest(FromJob::Ended { exit, input_read, files }) => {
                     deadlines.exited(&exit);
-                    end = Some(Ok(JobEnd { exit, input_read }));
+                    write_failure = write_failure.or(files::loss(&files).map(Failure::engine));
+                    end = Some(Ok(JobEnd {
+                        exit,
+                        input_read,
+                        notices: files::notices(&files).collect(),
+                    }));
                 }
                 JobEvent::Lost(failure) => {
                     deadlines.lost(&failure);

@@ -11,7 +11,7 @@ use walkdir::WalkDir;
 
 use super::needs::{self, Config};
 use super::{ModuleFile, UserKernel};
-use crate::{Engine, LabError, VmOptions};
+use crate::{LabError, VmOptions};
 
 impl UserKernel {
     /// Its installed modules: beside it, beside its folder as in an unpacked package, or the host's.
@@ -43,21 +43,16 @@ impl UserKernel {
 
     /// The modules that the agent and the devices need, in load order. Refuses a kernel
     /// that is known to lack something.
-    pub fn drivers(
-        &self,
-        options: &VmOptions,
-        engine: Engine,
-    ) -> Result<Vec<ModuleFile>, LabError> {
+    pub fn drivers(&self, options: &VmOptions) -> Result<Vec<ModuleFile>, LabError> {
         let devices = needs::for_devices(options);
         let kernel = self.custom.as_ref().map_or(self.file.clone(), CustomKernel::source_dir);
-        let needs =
-            match self.config().map(|config| config.needs(engine.share_transport(), &devices)) {
-                Some(needs) if !needs.missing.is_empty() => {
-                    return Err(LabError::MissingOptions { kernel, options: needs.missing });
-                }
-                Some(needs) if needs.modules.is_empty() => return Ok(Vec::new()),
-                needs => needs,
-            };
+        let needs = match self.config().map(|config| config.needs(&devices)) {
+            Some(needs) if !needs.missing.is_empty() => {
+                return Err(LabError::MissingOptions { kernel, options: needs.missing });
+            }
+            Some(needs) if needs.modules.is_empty() => return Ok(Vec::new()),
+            needs => needs,
+        };
         let built_in = self.custom.as_ref().map(CustomKernel::build_dir).or_else(|| self.tree());
         let drivers = built_in.or_else(|| self.modules_dir()).map(|dir| Drivers::index(&dir));
         let drivers = drivers.unwrap_or_default();

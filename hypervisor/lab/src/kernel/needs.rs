@@ -5,7 +5,6 @@
 use std::fs;
 use std::path::PathBuf;
 
-use fclab_agent::protocol::ShareTransport;
 use fclab_vmm::{KernelFormat, KernelImage};
 use memchr::memmem;
 
@@ -32,12 +31,11 @@ const BUILT_IN: [&str; 14] = [
 /// An option that may be `m`, and its module.
 pub type Loadable = (&'static str, &'static str);
 
-const LOADABLE: [Loadable; 5] = [
+const LOADABLE: [Loadable; 4] = [
     ("UNIX", "unix"),
     ("VIRTIO_MMIO", "virtio_mmio"),
     ("VIRTIO_CONSOLE", "virtio_console"),
-    ("9P_FS", "9p"),
-    ("OVERLAY_FS", "overlay"),
+    ("FUSE_FS", "fuse"),
 ];
 
 /// The text of a kernel's `.config`.
@@ -66,21 +64,10 @@ impl Config {
     }
 
     /// `devices` are more of what may be a module.
-    pub fn needs(&self, transport: ShareTransport, devices: &[Loadable]) -> Needs {
-        let transport = match transport {
-            ShareTransport::Device => ("NET_9P_VIRTIO", "9pnet_virtio"),
-            // Before Linux 5.17 it has no option of its own.
-            _ if self.value("NET_9P").is_some() && !self.0.contains("CONFIG_NET_9P_FD") => {
-                ("NET_9P", "9pnet")
-            }
-            ShareTransport::Port => ("NET_9P_FD", "9pnet_fd"),
-        };
+    pub fn needs(&self, devices: &[Loadable]) -> Needs {
         let built_in = BUILT_IN.map(|option| (option, None));
-        let loadable = LOADABLE
-            .into_iter()
-            .chain([transport])
-            .chain(devices.iter().copied())
-            .map(|it| (it.0, Some(it.1)));
+        let loadable =
+            LOADABLE.into_iter().chain(devices.iter().copied()).map(|it| (it.0, Some(it.1)));
         let mut needs = Needs::default();
         for (option, module) in built_in.into_iter().chain(loadable) {
             match (self.value(option), module) {
@@ -101,7 +88,7 @@ pub fn for_devices(options: &VmOptions) -> Vec<Loadable> {
 
 /// The modules to look for if the configuration is not known.
 pub fn usual_modules(devices: &[Loadable]) -> impl Iterator<Item = &'static str> {
-    LOADABLE.iter().chain(devices).map(|it| it.1).chain(["9pnet_virtio", "9pnet_fd"])
+    LOADABLE.iter().chain(devices).map(|it| it.1)
 }
 
 fn embedded(kernel: &KernelImage) -> Option<String> {
@@ -123,18 +110,25 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_engine_asks_for_its_own_transport() {
-        let mut text: String = BUILT_IN[1..].iter().map(|it| format!("CONFIG_{it}=y\n")).collect();
-        text += "CONFIG_ACPI_AC=y\nCONFIG_UNIX=y\nCONFIG_VIRTIO_MMIO=m\nCONFIG_VIRTIO_CONSOLE=y\n\
-            CONFIG_9P_FS=y\n# CONFIG_OVERLAY_FS is not set\nCONFIG_NET_9P=m\n";
-        let lacking = ["CONFIG_ACPI", "CONFIG_OVERLAY_FS", "CONFIG_NET_9P_VIRTIO"];
-        let config = Config(text);
-        assert_eq!(config.needs(ShareTransport::Device, &[]).missing, lacking);
-        let old = config.needs(ShareTransport::Port, &[]);
-        assert_eq!(old.missing, lacking[..2]);
-        assert_eq!(old.modules, ["virtio_mmio", "9pnet"]);
-        let new =
-            Config(config.0 + "# CONFIG_NET_9P_FD is not set\n").needs(ShareTransport::Port, &[]);
-        assert_eq!(new.missing[2], "CONFIG_NET_9P_FD");
+    fn an_option_is_built_in_loaded_or_missing() {
+        let mut text: String = BUILT_IN[1..]
+            .iter()
+            .map(|it| {
+                format!(
+                    "CONFIG_{it}=y
+"
+                )
+            })
+            .collect();
+        text += "CONFIG_ACPI_AC=y
+CONFIG_UNIX=y
+CONFIG_VIRTIO_MMIO=m
+CONFIG_VIRTIO_CONSOLE=y
+\
+            # CONFIG_FUSE_FS is not set
+";
+        let needs = Config(text).needs(&[]);
+        assert_eq!(needs.missing, ["CONFIG_ACPI", "CONFIG_FUSE_FS"]);
+        assert_eq!(needs.modules, ["virtio_mmio"]);
     }
 }

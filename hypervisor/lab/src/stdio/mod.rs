@@ -18,6 +18,7 @@ use self::input::Input;
 use self::terminal::RawMode;
 use crate::command::Surroundings;
 use crate::job::{Job, Sink};
+use crate::text::notice;
 use crate::{Exit, Failure, GuestCommand};
 
 /// What a program needs to know about a terminal.
@@ -51,6 +52,8 @@ pub fn run(
         }
     })?;
     input.finish(end.input_read);
+    drop(raw_mode);
+    end.notices.iter().for_each(notice);
     Ok(end.exit)
 }
 

@@ -1,73 +1,75 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Reading, writing, syncing and locking files.
+//! Reading, writing and syncing files.
 
-use rustix::fs;
-use rustix::io::{Errno, Result, pread, pwrite, retry_on_intr};
+use std::io::IoSlice;
+
+use fclab_agent::files::protocol::{Handle, Reply, TRANSFER_MAX, Target};
+use rustix::fs::{self, FallocateFlags, OFlags};
+use rustix::io::{Errno, ReadWriteFlags, pread, pwritev2, retry_on_intr};
 
 use super::Server;
 use crate::host::clear_set_id;
-use crate::wire::Reply;
-
-const LOCK_GRANTED: u8 = 0;
-const UNLOCKED: u8 = 2;
+use crate::walk::Result;
 
 impl Server {
-    pub(super) fn read(&self, fid: u32, offset: u64, count: u32, reply: &mut Reply) -> Result<()> {
-        let fd = &self.open_handle(fid)?.fd;
-        reply.counted(|reply| {
-            reply.read(self.data_limit(count), |buffer| {
-                retry_on_intr(|| pread(fd, &mut *buffer, offset))
-            })
-        })
+    pub(super) fn read(&self, handle: Handle, offset: u64, length: u32) -> Result<Vec<u8>> {
+        if length > TRANSFER_MAX {
+            return Err(Errno::MSGSIZE.into());
+        }
+        let file = self.file(handle)?;
+        let fd = file.copy.as_ref().map_or(&file.fd, |copy| &copy.0);
+        let (mut bytes, mut filled) = (vec![0; length as usize], 0);
+        while filled < bytes.len() {
+            let at = offset.saturating_add(filled as u64);
+            match retry_on_intr(|| pread(fd, &mut bytes[filled..], at))? {
+                0 => break,
+                count => filled += count,
+            }
+        }
+        bytes.truncate(filled);
+        Ok(bytes)
     }
 
     pub(super) fn write(
-        &self,
-        fid: u32,
-        offset: u64,
+        &mut self,
+        handle: Handle,
+        offset: Option<u64>,
+        is_durable: bool,
         data: &[u8],
-        reply: &mut Reply,
-    ) -> Result<()> {
-        let handle = self.open_handle(fid)?;
-        if !handle.writes() {
-            return Err(Errno::BADF);
-        }
-        clear_set_id(&handle.fd)?;
-        reply.count(retry_on_intr(|| pwrite(&handle.fd, data, offset))?);
-        Ok(())
+    ) -> Result<Reply> {
+        let fd = &self.open_for_writing(handle)?.fd;
+        let mut flags = ReadWriteFlags::empty();
+        flags.set(ReadWriteFlags::APPEND, offset.is_none());
+        flags.set(ReadWriteFlags::SYNC, is_durable);
+        clear_set_id(fd)?;
+        let written =
+            retry_on_intr(|| pwritev2(fd, &[IoSlice::new(data)], offset.unwrap_or(0), flags))?;
+        Ok(Reply::Written(written.try_into().map_err(|_| Errno::MSGSIZE)?, self.attr_of(handle)?))
     }
 
-    pub(super) fn fsync(&self, fid: u32, data_only: bool) -> Result<()> {
-        let fd = &self.open_handle(fid)?.fd;
-        if data_only { fs::fdatasync(fd) } else { fs::fsync(fd) }
-    }
-
-    pub(super) fn read_link(&self, fid: u32, reply: &mut Reply) -> Result<()> {
-        let file = self.by_path(self.node(fid)?)?;
-        if !file.kind().is_symlink() {
-            return Err(Errno::INVAL);
-        }
-        reply.string(fs::readlinkat(&file.fd, "", Vec::new())?.as_bytes())
-    }
-
-    /// Linux settles a lock among its own processes before it asks. No host lock is taken: the
-    /// message does not tell `flock` from `fcntl`, and a guest could stall host programs with it.
-    pub(super) fn lock(&self, fid: u32, reply: &mut Reply) -> Result<()> {
-        self.open_handle(fid)?;
-        reply.u8(LOCK_GRANTED);
-        Ok(())
-    }
-
-    /// Linux asks only after it has found no conflict of its own.
-    pub(super) fn get_lock(
-        &self,
-        fid: u32,
-        start: u64,
+    pub(super) fn allocate(
+        &mut self,
+        handle: Handle,
+        mode: u32,
+        offset: u64,
         length: u64,
-        process: u32,
-        reply: &mut Reply,
-    ) -> Result<()> {
-        self.open_handle(fid)?;
-        reply.u8(UNLOCKED).u64(start).u64(length).u32(process).string(b"")
+    ) -> Result<Reply> {
+        let fd = &self.open_for_writing(handle)?.fd;
+        clear_set_id(fd)?;
+        fs::fallocate(
+            fd,
+            FallocateFlags::from_bits(mode).ok_or(Errno::OPNOTSUPP)?,
+            offset,
+            length,
+        )?;
+        self.attr_of(handle).map(Reply::Attr)
+    }
+
+    pub(super) fn sync(&mut self, target: &Target, is_data_only: bool) -> Result<Reply> {
+        let file = self.readable(target)?.file;
+        // The open file is the one that hears of a failed write.
+        let fd = if let Target::Handle(_) = target { file.fd } else { file.open(OFlags::RDONLY)? };
+        if is_data_only { fs::fdatasync(fd) } else { fs::fsync(fd) }?;
+        Ok(Reply::Done)
     }
 }

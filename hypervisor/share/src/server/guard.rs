@@ -1,78 +1,84 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! From nodes to host files. This is where the guest's right to change a file is decided.
+//! From the guest's targets to host files. This is where its right to read or change one is decided.
 
-use std::path::PathBuf;
+use std::ffi::OsStr;
+use std::path::Path;
 
-use rustix::io::{Errno, Result};
+use fclab_agent::files::protocol::{Handle, Target};
+use rustix::io::Errno;
 
 use super::Server;
+use crate::handle::OpenFile;
 use crate::host::HostFile;
-use crate::limits::MAX_DEPTH;
-use crate::name::Name;
-use crate::tree::NodeId;
+use crate::path::{checked, split};
+use crate::privacy::Standing;
+use crate::walk::{Found, Result};
 
 impl Server {
-    /// The file that is at the node's path now.
-    pub(super) fn by_path(&self, id: NodeId) -> Result<HostFile> {
-        let node = self.tree.get(id)?;
-        let file = self.export.resolve(&self.tree.path(id)?)?;
-        // The host may have mounted something over the path since it was walked.
-        let now_hidden = !node.hidden
-            && file.stat.st_dev != node.identity.device
-            && self.export.hidden().contain(&file)?;
-        if file.kind() != node.kind || now_hidden { Err(Errno::NOENT) } else { Ok(file) }
-    }
-
-    /// The node's file, to be looked at. One that is open is found even without a name.
-    pub(super) fn readable_file(&self, id: NodeId) -> Result<HostFile> {
-        match self.tree.get(id)?.handles().next() {
-            Some(handle) => HostFile::duplicate(&handle.fd),
-            None => self.by_path(id),
-        }
-    }
-
-    /// The file at the node's path, if that is in a writable folder. Enough for a directory
-    /// whose entries are to change.
-    pub(super) fn in_writable_folder(&self, id: NodeId) -> Result<HostFile> {
-        if self.is_writable(id)? { self.by_path(id) } else { Err(Errno::ROFS) }
-    }
-
-    pub(super) fn is_writable(&self, id: NodeId) -> Result<bool> {
-        Ok(!self.tree.get(id)?.hidden && self.export.is_writable(&self.tree.path(id)?))
-    }
-
-    /// The node's file, if the guest may change its contents and attributes.
-    pub(super) fn writable_file(&self, id: NodeId) -> Result<HostFile> {
-        let mut links = self.export.lock_links();
-        let mut open = None;
-        for handle in self.tree.get(id)?.handles() {
-            let file = HostFile::duplicate(&handle.fd)?;
-            // A file that is open for writing has passed this check, and one that has lost its
-            // last name is nowhere outside.
-            if handle.writes() || (handle.in_writable_folder && file.stat.st_nlink == 0) {
-                return Ok(file);
+    /// The target's file, if the guest may read it.
+    pub(super) fn readable(&mut self, target: &Target) -> Result<Found> {
+        match *target {
+            Target::Handle(handle) => {
+                let open = self.file(handle)?;
+                let (path, file, standing) = (open.path.clone(), open.file()?, Standing::default());
+                Ok(Found { path, file, standing, is_hidden: false, stand_in: None })
             }
-            open = Some(file.identity());
-        }
-        let file = self.in_writable_folder(id)?;
-        if open.is_some_and(|identity| identity != file.identity()) {
-            Err(Errno::STALE)
-        } else if links.is_confined(&self.export, &file) {
-            Ok(file)
-        } else {
-            Err(Errno::ROFS)
+            Target::Path(ref path, id) => {
+                // Should it not be what the guest takes it for, the guest is told with this answer.
+                let path = checked(path)?;
+                self.leases.suspect(path);
+                let found = self.export.find(path)?.public()?;
+                let is_same = found.file.kind().is_dir() || self.ids.of(&found.file.stat)? == id;
+                if is_same { Ok(found) } else { Err(Errno::STALE.into()) }
+            }
         }
     }
 
-    /// The directory in which `name` is to be made, if the guest may do that.
-    pub(super) fn directory_for_new(&self, id: NodeId, name: Name) -> Result<HostFile> {
-        self.entry_path(id, name)?;
-        self.in_writable_folder(id)
+    /// The target's file, if the guest may change its contents and attributes.
+    pub(super) fn writable(&mut self, target: &Target) -> Result<Found> {
+        let found = self.readable(target)?;
+        let is_allowed = self.is_inside(&found)
+            && match *target {
+                // A file that is open for writing has passed this check, and one that has lost its
+                // last name is nowhere outside.
+                Target::Handle(handle) => {
+                    self.file(handle)?.writes() || found.file.stat.st_nlink == 0
+                }
+                Target::Path(..) => self.links.is_confined(&self.export, &found.file),
+            };
+        if is_allowed { Ok(found) } else { Err(Errno::ROFS.into()) }
     }
 
-    /// The path of `name` in a directory, unless it would be too deep.
-    pub(super) fn entry_path(&self, directory: NodeId, name: Name) -> Result<PathBuf> {
-        let path = self.tree.path(directory)?.join(name.get());
-        if path.iter().skip(1).count() > MAX_DEPTH { Err(Errno::NAMETOOLONG) } else { Ok(path) }
+    pub(super) fn is_inside(&self, found: &Found) -> bool {
+        !found.is_hidden && self.export.is_writable(&found.path)
+    }
+
+    pub(super) fn open_for_writing(&self, handle: Handle) -> Result<&OpenFile> {
+        Some(self.file(handle)?).filter(|file| file.writes()).ok_or(Errno::BADF.into())
+    }
+
+    /// The directory at `path`, if the guest may change its entries.
+    pub(super) fn writable_directory(&mut self, path: &Path) -> Result<Found> {
+        let directory = self.export.find(path)?.public()?;
+        if !self.is_inside(&directory) {
+            return Err(Errno::ROFS.into());
+        }
+        self.leases.watch(path, Some(&directory))?;
+        self.leases.suspect(path);
+        Ok(directory)
+    }
+
+    /// The directory and name of an entry, if the guest may change it.
+    pub(super) fn writable_entry<'a>(&mut self, path: &'a Path) -> Result<(HostFile, &'a OsStr)> {
+        let (directory, name) = split(path)?;
+        Ok((self.writable_directory(directory)?.file, name))
+    }
+
+    /// Refuses to move what is private, or holds what is, since that goes by the path.
+    pub(super) fn check_movable(&self, path: &Path) -> Result<()> {
+        let found = self.export.find(path)?.public()?;
+        let is_needed =
+            found.file.kind().is_dir() && self.export.privacy.depends_on(path, found.standing);
+        if is_needed { Err(found.refusal()) } else { Ok(()) }
     }
 }

@@ -1,60 +1,84 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Reading directories.
+//! Looking names up, and listing them. All that is told here is kept current afterwards.
 
-use std::mem::MaybeUninit;
+use std::path::Path;
 
-use rustix::fs::{self, FileType, RawDir, SeekFrom};
-use rustix::io::{Errno, Result};
+use fclab_agent::files::protocol::{Attr, Refusal, Reply};
+use rustix::fs;
+use rustix::io::Errno;
 
 use super::Server;
-use super::fids::State;
-use crate::host::Identity;
-use crate::wire::Reply;
+use crate::limits::MAX_SEARCH;
+use crate::path::{bytes, split};
+use crate::walk::{Found, Result};
 
-/// `qid[13] offset[8] type[1]` and the length of the name.
-const ENTRY_HEADER: usize = 24;
+/// How many entries go into one answer.
+const PAGE: usize = 1024;
 
 impl Server {
-    /// Offsets are the host's own, so a listing needs no state and survives changes to the
-    /// directory as well as a local one does.
-    pub(super) fn read_dir(
-        &mut self,
-        fid: u32,
-        offset: u64,
-        count: u32,
-        reply: &mut Reply,
-    ) -> Result<()> {
-        if matches!(self.fid(fid)?.state, State::OpenEmpty) {
-            reply.count(0);
-            return Ok(());
-        }
-        let handle = self.open_handle(fid)?.clone();
-        let device = fs::fstat(&handle.fd)?.st_dev;
-        fs::seek(&handle.fd, SeekFrom::Start(offset))?;
-        let limit = self.data_limit(count);
-        let mut buffer = [MaybeUninit::uninit(); 16 * 1024];
-        let mut entries = RawDir::new(&handle.fd, &mut buffer);
-        reply.counted(|reply| {
-            let start = reply.size();
-            while let Some(entry) = entries.next().transpose()? {
-                let (name, kind) = (entry.file_name().to_bytes(), entry.file_type());
-                let used = reply.size() - start;
-                if used + ENTRY_HEADER + name.len() > limit {
-                    // An empty reply would pass for the end of the directory.
-                    return if used == 0 { Err(Errno::INVAL) } else { Ok(()) };
-                }
-                let qid = self.qids.unversioned(Identity { device, inode: entry.ino() }, kind)?;
-                reply.qid(qid).u64(entry.next_entry_cookie()).u8(dirent_type(kind)).string(name)?;
+    pub(super) fn lookup(&mut self, path: &Path) -> Result<Reply> {
+        let Ok((parent, name)) = split(path) else {
+            return self.tell(&self.export.find(path)?).map(Reply::Attr);
+        };
+        let directory = self.export.find(parent);
+        self.leases.watch(parent, directory.as_ref().ok())?;
+        let is_missing =
+            |refusal: &Refusal| [Errno::NOENT, Errno::NOTDIR].map(Into::into).contains(refusal);
+        match directory.and_then(|directory| self.export.step(&directory, name)) {
+            Ok(found) => self.tell(&found).map(Reply::Attr),
+            Err(refusal) if is_missing(&refusal) => {
+                self.leases.tell(&self.export, path, None);
+                Ok(Reply::Done)
             }
-            Ok(())
-        })
+            Err(refusal) => Err(refusal),
+        }
     }
-}
 
-/// The `DT_*` value, which is the type bits of the mode.
-fn dirent_type(kind: FileType) -> u8 {
-    match kind {
-        FileType::Unknown => 0,
-        _ => u8::try_from(kind.as_raw_mode() >> 12).unwrap_or(0),
+    pub(super) fn tell(&mut self, found: &Found) -> Result<Attr> {
+        self.leases.tell(&self.export, &found.path, Some(&found.file.stat));
+        self.attr(&found.path, &found.stat())
+    }
+
+    pub(super) fn list(&mut self, path: &Path) -> Result<Reply> {
+        let directory = self.export.find(path)?.public()?;
+        self.leases.watch(path, Some(&directory))?;
+        let names =
+            if directory.is_hidden { Vec::new() } else { directory.file.names(MAX_SEARCH)? };
+        if !self.export.is_writable(path) {
+            self.leases.tell_listing(&directory);
+        }
+        self.listing = Some((directory, names));
+        self.list_more()
+    }
+
+    pub(super) fn list_more(&mut self) -> Result<Reply> {
+        let (directory, mut names) = self.listing.take().ok_or(Errno::BADF)?;
+        self.leases.watch(&directory.path, None)?;
+        let mut entries = Vec::new();
+        for name in names.split_off(names.len().saturating_sub(PAGE)) {
+            match self.export.step(&directory, &name) {
+                Ok(found) => entries.push((bytes(name), self.tell(&found)?)),
+                // The guest caches the listing, so it must not be cut short by chance.
+                Err(refusal) if [Errno::MFILE, Errno::NFILE].map(Into::into).contains(&refusal) => {
+                    return Err(refusal);
+                }
+                // It has just gone, or is out of the guest's reach.
+                Err(_) => {}
+            }
+        }
+        self.listing = (!names.is_empty()).then_some((directory, names));
+        Ok(Reply::Entries { entries, has_more: self.listing.is_some() })
+    }
+
+    pub(super) fn read_link(&mut self, path: &Path) -> Result<Reply> {
+        let Found { file, standing, .. } = self.export.find(path)?;
+        if !file.kind().is_symlink() {
+            return Err(Errno::INVAL.into());
+        }
+        if standing.is_guarded {
+            let export = &mut self.export;
+            export.privacy.guard_target(&export.root, &export.root.on_host(path));
+        }
+        Ok(Reply::Data(fs::readlinkat(&file.fd, "", Vec::new())?.into_bytes().into()))
     }
 }

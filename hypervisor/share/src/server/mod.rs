@@ -1,128 +1,143 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! One connection: its state, and the dispatch of its requests.
+//! Answers questions.
 
 mod attributes;
 mod contents;
 mod entries;
-mod fids;
 mod guard;
 mod listing;
+mod locks;
 mod open;
 
 use std::collections::HashMap;
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+use std::path::Path;
 
-use rustix::io::{Errno, Result};
+use fclab_agent::files::protocol::{Attr, Change, FromHost, Handle, Question, Reply, Request};
+use rustix::fs::Stat;
+use rustix::io::Errno;
 
 use crate::export::Export;
-use crate::limits::{MAX_MESSAGE, MIN_MESSAGE};
-use crate::qid::Qids;
-use crate::tree::Tree;
-use crate::wire::{HEADER, Reply, Request};
-use fids::Fid;
+use crate::handle::{Budget, OpenFile, Share};
+use crate::host::Identity;
+use crate::leases::Leases;
+use crate::limits::MAX_SNAPSHOTS;
+use crate::links::Links;
+use crate::path::{self, checked};
+use crate::status::Ids;
+use crate::walk::{Found, Result};
 
-const VERSION: &[u8] = b"9P2000.L";
-const NO_TAG: u16 = u16::MAX;
-
-/// The server's end of one connection.
-pub struct Server {
+pub(crate) struct Server {
     export: Export,
-    /// The agreed message size, once there is one.
-    msize: Option<usize>,
-    fids: HashMap<u32, Fid>,
-    tree: Tree,
-    qids: Qids,
+    ids: Ids,
+    leases: Leases,
+    links: Links,
+    files: HashMap<Handle, OpenFile>,
+    last_handle: Handle,
+    /// An open file for each holder of record locks, since that is what the host's locks belong to.
+    lockers: HashMap<(Identity, u64), (OwnedFd, Share)>,
+    /// A directory that is being listed, and the names that are left.
+    listing: Option<(Found, Vec<OsString>)>,
+    descriptors: Budget,
+    snapshot_bytes: Budget,
 }
 
 impl Server {
-    /// A connection that awaits its Tversion.
-    pub fn new(export: Export) -> Server {
-        Server {
+    pub fn new(export: Export) -> Self {
+        Self {
             export,
-            msize: None,
-            fids: HashMap::new(),
-            tree: Tree::default(),
-            qids: Qids::default(),
+            ids: Ids::default(),
+            leases: Leases::new(),
+            links: Links::default(),
+            files: HashMap::new(),
+            last_handle: 0,
+            lockers: HashMap::new(),
+            listing: None,
+            descriptors: Budget::of_descriptors(),
+            snapshot_bytes: Budget::new(MAX_SNAPSHOTS),
         }
     }
 
-    /// Answers one whole T-message with one whole R-message, an Rlerror if it is malformed.
-    /// The connection stays usable after any error.
-    pub fn handle(&mut self, request: &[u8]) -> Vec<u8> {
-        let tag = match *request {
-            [_, _, _, _, _, low, high, ..] => u16::from_le_bytes([low, high]),
-            _ => NO_TAG,
-        };
-        self.answer(request, tag).unwrap_or_else(|errno| Reply::error(tag, errno))
+    pub fn answer(&mut self, Question { closed, forgotten, request }: Question) -> FromHost {
+        closed.iter().for_each(|handle| _ = self.files.remove(handle));
+        forgotten.iter().flat_map(|path| checked(path)).for_each(|path| self.leases.forget(path));
+        let reply = self.perform(request);
+        let (changes, has_more) = self.leases.take_changes(&self.export);
+        let changes = changes.into_iter().map(|(path, stat)| Change {
+            now: stat.and_then(|stat| self.attr(&path, &stat).ok()),
+            path: path::bytes(path),
+        });
+        FromHost::Answer { reply, changes: changes.collect(), has_more }
     }
 
-    fn answer(&mut self, message: &[u8], tag: u16) -> Result<Vec<u8>> {
-        if message.len() > self.message_limit() {
-            return Err(Errno::MSGSIZE);
-        }
-        let (kind, request) = Request::decode(message)?;
-        let mut reply = Reply::new();
-        self.dispatch(request, &mut reply)?;
-        if reply.size() > self.message_limit() {
-            return Err(Errno::MSGSIZE);
-        }
-        Ok(reply.finish(kind + 1, tag))
-    }
-
-    fn dispatch(&mut self, request: Request, reply: &mut Reply) -> Result<()> {
-        use Request::*;
+    fn perform(&mut self, request: Request) -> Result<Reply> {
         match request {
-            Version { msize, version } => self.version(msize, version, reply),
-            _ if self.msize.is_none() => Err(Errno::PROTO),
-            // Requests are answered in order, so there is never one left to cancel.
-            Flush => Ok(()),
-            Attach { fid, path } => self.attach(fid, path, reply),
-            Walk { fid, new_fid, names } => self.walk(fid, new_fid, &names, reply),
-            Clunk { fid } => self.clunk(fid),
-            Open { fid, flags } => self.open(fid, flags, reply),
-            Create { fid, name, flags, mode } => self.create(fid, name, flags, mode, reply),
-            Read { fid, offset, count } => self.read(fid, offset, count, reply),
-            Write { fid, offset, data } => self.write(fid, offset, data, reply),
-            Fsync { fid, data_only } => self.fsync(fid, data_only),
-            Lock { fid } => self.lock(fid, reply),
-            GetLock { fid, start, length, process } => {
-                self.get_lock(fid, start, length, process, reply)
+            Request::CatchUp { is_thorough } => {
+                if is_thorough {
+                    self.sweep();
+                }
+                Ok(Reply::Done)
             }
-            ReadDir { fid, offset, count } => self.read_dir(fid, offset, count, reply),
-            ReadLink { fid } => self.read_link(fid, reply),
-            GetAttr { fid } => self.get_attr(fid, reply),
-            SetAttr { fid, attributes } => self.set_attr(fid, attributes),
-            StatFs { fid } => self.stat_fs(fid, reply),
-            MkDir { dir, name, mode } => self.make_dir(dir, name, mode, reply),
-            MkNod { dir, name, mode } => self.make_node(dir, name, mode, reply),
-            Symlink { dir, name, target } => self.symlink(dir, name, target, reply),
-            Link { dir, fid, name } => self.link(fid, dir, name),
-            Rename { fid, dir, name } => self.rename(fid, dir, name),
-            RenameAt { old_dir, old_name, dir, name } => {
-                self.rename_at((self.node(old_dir)?, old_name), (self.node(dir)?, name))
+            Request::Lookup(path) => self.lookup(checked(&path)?),
+            Request::Stat(handle) => self.attr_of(handle).map(Reply::Attr),
+            Request::List(path) => self.list(checked(&path)?),
+            Request::ListMore => self.list_more(),
+            Request::ReadLink(path) => self.read_link(checked(&path)?),
+            Request::StatFs(path) => self.stat_fs(checked(&path)?),
+            Request::Open { target, access, truncate, head } => {
+                self.open(&target, access, truncate, head)
             }
-            UnlinkAt { dir, name, flags } => self.unlink_at(dir, name, flags),
-            Remove { fid } => self.remove(fid),
+            Request::Read { handle, offset, length } => {
+                Ok(Reply::Data(self.read(handle, offset, length)?.into()))
+            }
+            Request::Write { handle, offset, is_durable, data } => {
+                self.write(handle, offset, is_durable, &data)
+            }
+            Request::Allocate { handle, mode, offset, length } => {
+                self.allocate(handle, mode, offset, length)
+            }
+            Request::Sync { target, is_data_only } => self.sync(&target, is_data_only),
+            Request::Set(target, update) => self.set(&target, update),
+            Request::Create { path, mode, access } => self.create(checked(&path)?, mode, access),
+            Request::CreateUnnamed { directory, mode, access } => {
+                self.create_unnamed(checked(&directory)?, mode, access)
+            }
+            Request::Make { path, mode } => self.make(checked(&path)?, mode),
+            Request::Symlink { path, to } => self.symlink(checked(&path)?, &to),
+            Request::Link { target, path } => self.link(&target, checked(&path)?),
+            Request::Rename { from, to, flags } => {
+                self.rename(checked(&from)?, checked(&to)?, flags)
+            }
+            Request::Remove { path, is_directory } => self.remove(checked(&path)?, is_directory),
+            Request::Lock { handle, owner, lock } => self.lock(handle, owner, lock),
+            Request::TestLock { handle, owner, lock } => self.test_lock(handle, owner, lock),
+            Request::Unlock { handle, owner } => self.unlock(handle, owner),
         }
     }
 
-    /// Starts the session afresh, as a guest that mounts again expects.
-    fn version(&mut self, msize: u32, version: &[u8], reply: &mut Reply) -> Result<()> {
-        let msize = MAX_MESSAGE.min(msize as usize);
-        if msize < MIN_MESSAGE {
-            return Err(Errno::MSGSIZE);
-        }
-        *self = Self::new(self.export.clone());
-        let known = version == VERSION;
-        self.msize = known.then_some(msize);
-        reply.count(msize).string(if known { VERSION } else { b"unknown" })
+    pub fn inotify(&self) -> Option<&OwnedFd> {
+        self.leases.inotify()
     }
 
-    fn message_limit(&self) -> usize {
-        self.msize.unwrap_or(MAX_MESSAGE)
+    pub fn sweep(&mut self) {
+        self.leases.sweep(&self.export, "/".as_ref());
     }
 
-    /// As much of `count` as fits into an Rread or Rreaddir.
-    fn data_limit(&self, count: u32) -> usize {
-        (count as usize).min(self.message_limit() - HEADER - size_of::<u32>())
+    pub fn has_news(&mut self) -> bool {
+        self.leases.has_news(&self.export)
+    }
+
+    fn file(&self, handle: Handle) -> Result<&OpenFile> {
+        Ok(self.files.get(&handle).ok_or(Errno::BADF)?)
+    }
+
+    fn attr(&mut self, path: &Path, stat: &Stat) -> Result<Attr> {
+        Ok(self.ids.attr(&self.export.owners, path, stat)?)
+    }
+
+    fn attr_of(&mut self, handle: Handle) -> Result<Attr> {
+        let file = self.files.get(&handle).ok_or(Errno::BADF)?;
+        Ok(self.ids.attr(&self.export.owners, &file.path, &file.stat()?)?)
     }
 }

@@ -1,150 +1,132 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Opening and creating files.
+//! Opening and creating regular files.
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, FileType, Mode, OFlags};
-use rustix::io::{Errno, Result};
+use fclab_agent::files::protocol::{Access, Reply, Target};
+use rustix::fs::{self, FileType, MemfdFlags, Mode, OFlags, Stat};
+use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
 
 use super::Server;
 use super::entries::undo_umask;
-use super::fids::State;
-use crate::handle::{Handle, Slot};
+use crate::handle::{OpenFile, Share};
 use crate::host::{HostFile, clear_set_id, harmless_mode};
-use crate::name::Name;
-use crate::qid::Qid;
-use crate::tree::NodeId;
-use crate::wire::Reply;
+use crate::limits::MAX_SNAPSHOT;
+use crate::walk::Result;
 
-// The other open flags are the guest kernel's business. O_APPEND in particular must not reach the
-// host: Linux computes the offset itself, and writes cached pages back through any open fid.
-const EXCLUSIVE: u32 = 0o200;
-const TRUNCATE: u32 = 0o1000;
-
-/// An `iounit` that leaves the size of reads and writes to the message size.
-const ANY_IO_SIZE: u32 = 0;
-
-fn access(flags: u32) -> Result<OFlags> {
-    match flags & 0o3 {
-        0 => Ok(OFlags::RDONLY),
-        1 => Ok(OFlags::WRONLY),
-        2 => Ok(OFlags::RDWR),
-        _ => Err(Errno::INVAL),
+fn flags(access: Access) -> OFlags {
+    match access {
+        Access::Read | Access::Snapshot => OFlags::RDONLY,
+        Access::Write => OFlags::WRONLY,
+        Access::ReadWrite => OFlags::RDWR,
     }
 }
 
+fn in_memory(mut contents: impl Read) -> rustix::io::Result<OwnedFd> {
+    let mut file = File::from(fs::memfd_create("fclab-files", MemfdFlags::CLOEXEC)?);
+    io::copy(&mut contents, &mut file)
+        .map_err(|it| Errno::from_io_error(&it).unwrap_or(Errno::IO))?;
+    Ok(file.into())
+}
+
 impl Server {
-    pub(super) fn open(&mut self, fid: u32, flags: u32, reply: &mut Reply) -> Result<()> {
-        let node = self.unopened(fid)?;
-        let node = self.tree.retain(node);
-        let opened = self.open_node(node, flags);
-        self.finish_open(fid, node, opened, reply)
-    }
-
-    /// Turns `fid` from a directory into an open file in it.
-    pub(super) fn create(
+    pub(super) fn open(
         &mut self,
-        fid: u32,
-        name: Name,
-        flags: u32,
-        mode: u32,
-        reply: &mut Reply,
-    ) -> Result<()> {
-        let parent = self.unopened(fid)?;
-        let directory = self.directory_for_new(parent, name)?;
-        let access = access(flags)?;
-        let mode = harmless_mode(FileType::RegularFile, Mode::from_raw_mode(mode & 0o7777));
-        let slot = self.export.budget().take()?;
-        // EXCL, so that this call never opens what is there already, a FIFO or symlink perhaps.
-        let how = access | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let (node, opened) = match fs::openat(&directory.fd, name.get(), how, mode) {
-            Ok(fd) => {
-                let file = HostFile::new(fd)?;
-                undo_umask(&file, mode);
-                let node = self.tree.child(parent, name, &file, false)?;
-                let handle = self.register(node, file.fd, access, slot);
-                (node, handle.and_then(|handle| self.opened(handle)))
-            }
-            Err(Errno::EXIST) if flags & EXCLUSIVE == 0 => {
-                drop(slot);
-                let (node, _) = self.step(parent, name.get().as_encoded_bytes())?;
-                (node, self.open_node(node, flags))
-            }
-            Err(errno) => return Err(errno),
-        };
-        self.finish_open(fid, node, opened, reply)
-    }
-
-    fn unopened(&self, fid: u32) -> Result<NodeId> {
-        let fid = self.fid(fid)?;
-        if matches!(fid.state, State::Walked) { Ok(fid.node) } else { Err(Errno::BADF) }
-    }
-
-    /// Hands the caller's reference to `node` over to `fid`, or drops it if the open failed.
-    fn finish_open(
-        &mut self,
-        fid: u32,
-        node: NodeId,
-        opened: Result<(State, Qid)>,
-        reply: &mut Reply,
-    ) -> Result<()> {
-        let (state, qid) = opened.inspect_err(|_| self.tree.release(node))?;
-        self.bind(fid, node, state);
-        reply.qid(qid).u32(ANY_IO_SIZE);
-        Ok(())
-    }
-
-    fn open_node(&mut self, id: NodeId, flags: u32) -> Result<(State, Qid)> {
-        let (access, truncate) = (access(flags)?, flags & TRUNCATE != 0);
+        target: &Target,
+        how: Access,
+        truncate: bool,
+        head: u32,
+    ) -> Result<Reply> {
+        let access = flags(how);
         let changes = access != OFlags::RDONLY || truncate;
-        let file = if changes { self.writable_file(id)? } else { self.readable_file(id)? };
-        let node = self.tree.get(id)?;
-        if node.hidden {
-            return Ok((State::OpenEmpty, self.qids.of(&file.stat)?));
-        }
-        // Sharing keeps a library that every guest process maps down to one descriptor.
-        let shared = node.handles().find(|handle| handle.access == access);
-        let handle = match shared {
-            Some(handle) => handle,
-            None => {
-                let slot = self.export.budget().take()?;
-                self.register(id, file.open(access)?, access, slot)?
-            }
+        let found = if changes { self.writable(target)? } else { self.readable(target)? };
+        let _share = self.descriptors.take(1)?;
+        let (fd, claimed) = match (&found.stand_in, target) {
+            (Some(contents), _) => (in_memory(contents.as_slice())?, Some(found.stat())),
+            _ if found.file.kind().is_dir() => return Err(Errno::ISDIR.into()),
+            (_, &Target::Handle(handle)) => (found.file.open(access)?, self.file(handle)?.claimed),
+            _ => (found.file.open(access)?, None),
         };
         if truncate {
-            self.truncate(id, &file, 0)?;
+            resize(&found.file, None, 0)?;
         }
-        self.opened(handle)
+        let wants_copy = how == Access::Snapshot && claimed.is_none();
+        let copy = if wants_copy { self.snapshot(&found.file)? } else { None };
+        self.register(OpenFile { fd, access, path: found.path, claimed, copy, _share }, head)
     }
 
-    fn register(
-        &mut self,
-        node: NodeId,
-        fd: OwnedFd,
-        access: OFlags,
-        slot: Slot,
-    ) -> Result<Arc<Handle>> {
-        let file = HostFile::new(fd)?;
-        let identity = file.identity();
-        let in_writable_folder = self.is_writable(node).unwrap_or(false);
-        let handle = Arc::new(Handle { fd: file.fd, access, in_writable_folder, _slot: slot });
-        self.tree.add_handle(node, &handle, identity);
-        Ok(handle)
-    }
-
-    fn opened(&mut self, handle: Arc<Handle>) -> Result<(State, Qid)> {
-        let qid = self.qids.of(&fs::fstat(&handle.fd)?)?;
-        Ok((State::Open(handle), qid))
-    }
-
-    /// Sets the size of `file`, which [`Self::writable_file`] gave for `node`.
-    pub(super) fn truncate(&self, node: NodeId, file: &HostFile, size: u64) -> Result<()> {
-        let resize = |fd: &OwnedFd| clear_set_id(fd).and_then(|()| fs::ftruncate(fd, size));
-        // An open file stays writable even if its mode says otherwise.
-        match self.tree.get(node)?.handles().find(|handle| handle.writes()) {
-            Some(handle) => resize(&handle.fd),
-            None => resize(&file.open(OFlags::WRONLY)?),
+    /// Gives `None` if there is no room for it.
+    fn snapshot(&self, file: &HostFile) -> Result<Option<(OwnedFd, [Share; 2])>> {
+        let size = file.stat.st_size.cast_unsigned();
+        let largest =
+            getrlimit(Resource::Fsize).current.map_or(MAX_SNAPSHOT, |it| it.min(MAX_SNAPSHOT));
+        let shares = self.descriptors.take(1).ok().zip(self.snapshot_bytes.take(size).ok());
+        let Some(shares) = shares.filter(|_| size <= largest) else { return Ok(None) };
+        let copy = in_memory(File::from(file.open(OFlags::RDONLY)?).take(size))?;
+        let version = |stat: &Stat| (stat.st_size, stat.st_mtime, stat.st_mtime_nsec);
+        if version(&fs::fstat(&file.fd)?) != version(&file.stat) {
+            return Err(Errno::TXTBSY.into());
         }
+        Ok(Some((copy, shares.into())))
+    }
+
+    pub(super) fn create(&mut self, path: &Path, mode: u32, how: Access) -> Result<Reply> {
+        let (directory, name) = self.writable_entry(path)?;
+        // EXCL, so that this call never opens what is there already, a FIFO or symlink perhaps.
+        let create = |flags, mode| {
+            fs::openat(&directory.fd, name, flags | OFlags::CREATE | OFlags::EXCL, mode)
+        };
+        let file = self.new_file(path.into(), mode, how, create)?;
+        self.leases.tell(&self.export, path, Some(&file.stat()?));
+        self.register(file, 0)
+    }
+
+    pub(super) fn create_unnamed(&mut self, path: &Path, mode: u32, how: Access) -> Result<Reply> {
+        let directory = self.writable_directory(path)?.file;
+        let create = |flags, mode| fs::openat(&directory.fd, ".", flags | OFlags::TMPFILE, mode);
+        let file = self.new_file(path.into(), mode, how, create)?;
+        self.register(file, 0)
+    }
+
+    fn new_file(
+        &self,
+        path: PathBuf,
+        mode: u32,
+        how: Access,
+        create: impl FnOnce(OFlags, Mode) -> rustix::io::Result<OwnedFd>,
+    ) -> Result<OpenFile> {
+        let mode = harmless_mode(FileType::RegularFile, Mode::from_raw_mode(mode & 0o7777));
+        let (access, _share) = (flags(how), self.descriptors.take(1)?);
+        let file = HostFile::new(create(access | OFlags::CLOEXEC, mode)?)?;
+        undo_umask(&file, mode);
+        Ok(OpenFile { fd: file.fd, access, path, claimed: None, copy: None, _share })
+    }
+
+    fn register(&mut self, file: OpenFile, head: u32) -> Result<Reply> {
+        self.last_handle += 1;
+        let handle = self.last_handle;
+        self.files.insert(handle, file);
+        let opened = self.attr_of(handle).and_then(|attr| {
+            Ok(Reply::Opened { handle, attr, head: self.read(handle, 0, head)?.into() })
+        });
+        opened.inspect_err(|_| _ = self.files.remove(&handle))
+    }
+}
+
+/// Sets the size of a file that the guard has passed. An `open` one stays writable even if its mode
+/// says otherwise.
+pub(super) fn resize(
+    file: &HostFile,
+    open: Option<&OpenFile>,
+    size: u64,
+) -> rustix::io::Result<()> {
+    let resize = |fd: &OwnedFd| clear_set_id(fd).and_then(|()| fs::ftruncate(fd, size));
+    match open.filter(|open| open.writes()) {
+        Some(open) => resize(&open.fd),
+        None => resize(&file.open(OFlags::WRONLY)?),
     }
 }

@@ -1,168 +1,174 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! A client that sends what Linux's sends.
+//! A guest that sends whatever it is told to. Its paths lack the first `/`.
 
-use fclab_share::{Export, Server};
-use rustix::io::{Errno, Result};
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
 
-use crate::message::{self, *};
+pub use fclab_agent::files::protocol::*;
+use fclab_agent::wire;
+use fclab_share::{Connection, Export, Options};
+use rustix::io::Errno;
 
-pub const ROOT: u32 = 0;
-pub const MSIZE: u32 = 64 * 1024;
+pub type Outcome<T> = Result<T, Refusal>;
+
+pub fn fails<T>(errno: Errno) -> Outcome<T> {
+    Err(errno.into())
+}
+
+pub fn at(path: &str) -> HostPath {
+    format!("/{path}").into_bytes().into()
+}
 
 pub struct Client {
-    pub server: Server,
-    last_fid: u32,
-}
-
-#[derive(Debug, PartialEq)]
-pub struct Attr {
-    pub version: u64,
-    pub qid: u64,
-    pub mode: u64,
-    pub owner: (u64, u64),
-    pub links: u64,
-    pub size: u64,
-    pub mtime: u64,
-}
-
-/// Checks a reply's framing and returns its body or its errno.
-pub fn parse(reply: Vec<u8>, request_kind: u8) -> Result<Body> {
-    let length = reply.len() as u64;
-    let mut body = Body(reply.into());
-    assert_eq!(body.number(4), length);
-    let (kind, _tag) = (body.number(1), body.number(2));
-    if kind == RLERROR.into() {
-        assert_eq!(length, 11);
-        return Err(Errno::from_raw_os_error(body.number(4).try_into().unwrap()));
-    }
-    assert_eq!(kind, u64::from(request_kind) + 1);
-    Ok(body)
+    pub connection: Connection,
+    frames: Receiver<io::Result<Vec<u8>>>,
+    /// The last word on each path that has changed.
+    pub heard: BTreeMap<String, Option<Attr>>,
+    has_more: bool,
 }
 
 impl Client {
-    pub fn new(export: Export) -> Self {
-        let mut client = Self { server: Server::new(export), last_fid: ROOT };
-        client.send(version(MSIZE)).unwrap();
-        client.send(attach(ROOT, "")).unwrap();
-        client
+    pub fn new(options: &Options) -> Self {
+        let (sender, frames) = mpsc::channel();
+        let connection =
+            Connection::new(Export::new(options).unwrap(), move |it| _ = sender.send(it));
+        Self { connection: connection.unwrap(), frames, heard: BTreeMap::new(), has_more: false }
     }
 
-    pub fn send(&mut self, message: Message) -> Result<Body> {
-        let reply = self.server.handle(&message.0);
-        assert_eq!(reply[5..7], message.0[5..7], "the tag comes back");
-        parse(reply, message.0[4])
+    pub fn receive(&self) -> io::Result<FromHost> {
+        wire::receive(self.frames.recv_timeout(Duration::from_secs(300)).unwrap()?.as_slice())
     }
 
-    fn run(&mut self, message: Message) -> Result<()> {
-        self.send(message).map(drop)
-    }
-
-    /// A new fid for `path`, reached one name at a time so that each error is reported.
-    pub fn walk(&mut self, from: u32, path: impl AsRef<[u8]>) -> Result<u32> {
-        self.last_fid += 1;
-        let fid = self.last_fid;
-        self.run(walk(from, fid, &[""; 0]))?;
-        for name in path.as_ref().split(|&byte| byte == b'/').filter(|name| !name.is_empty()) {
-            self.run(walk(fid, fid, &[name]))?;
-        }
-        Ok(fid)
-    }
-
-    pub fn at(&mut self, path: impl AsRef<[u8]>) -> u32 {
-        self.walk(ROOT, path).unwrap()
-    }
-
-    /// Opens a copy of `fid`.
-    pub fn open(&mut self, fid: u32, flags: u32) -> Result<u32> {
-        let fid = self.walk(fid, "")?;
-        self.run(t(LOPEN).u32(fid).u32(flags)).map(|()| fid)
-    }
-
-    pub fn create(
-        &mut self,
-        dir: u32,
-        name: impl AsRef<[u8]>,
-        flags: u32,
-        mode: u32,
-    ) -> Result<u32> {
-        let fid = self.walk(dir, "")?;
-        self.run(t(LCREATE).u32(fid).str(name).u32(flags).u32(mode).u32(4242)).map(|()| fid)
-    }
-
-    pub fn read(&mut self, fid: u32, offset: u64) -> Result<Vec<u8>> {
-        Ok(self.send(t(READ).u32(fid).u64(offset).u32(u32::MAX))?.counted(4))
-    }
-
-    pub fn contents(&mut self, fid: u32) -> Result<Vec<u8>> {
-        let open = self.open(fid, RDONLY)?;
-        let data = self.read(open, 0);
-        self.clunk(open).and(data)
-    }
-
-    pub fn write(&mut self, fid: u32, offset: u64, data: &[u8]) -> Result<u64> {
-        Ok(self.send(message::write(fid, offset, data))?.number(4))
-    }
-
-    pub fn clunk(&mut self, fid: u32) -> Result<()> {
-        self.run(t(CLUNK).u32(fid))
-    }
-
-    pub fn attr(&mut self, fid: u32) -> Result<Attr> {
-        let mut body = self.send(t(GETATTR).u32(fid).u64(0x3fff))?;
-        assert_eq!(body.0.len(), 153);
-        let [_, _, version, qid, mode, uid, gid, links, _, size, _, _, _, _, mtime] =
-            [8, 1, 4, 8, 4, 4, 4, 8, 8, 8, 8, 8, 8, 8, 8].map(|size| body.number(size));
-        Ok(Attr { version, qid, mode, owner: (uid, gid), links, size, mtime })
-    }
-
-    pub fn set(&mut self, fid: u32, valid: u32, value: u32) -> Result<()> {
-        self.run(setattr(fid, valid, value))
-    }
-
-    /// The names in a directory, sorted and without `.` and `..`, each with its qid and type.
-    pub fn entries(&mut self, dir: u32) -> Vec<(Vec<u8>, u64, u64)> {
-        let fid = self.open(dir, RDONLY).unwrap();
-        let (mut entries, mut offset) = (Vec::new(), 0);
+    pub fn answer(&mut self) -> io::Result<Outcome<Reply>> {
         loop {
-            let data = self.send(t(READDIR).u32(fid).u64(offset).u32(4000)).unwrap().counted(4);
-            assert!(data.len() <= 4000);
-            if data.is_empty() {
-                break;
-            }
-            let mut body = Body(data.into());
-            while !body.0.is_empty() {
-                let [_, qid, next, kind] = [5, 8, 8, 1].map(|size| body.number(size));
-                offset = next;
-                entries.push((body.counted(2), qid, kind));
+            if let FromHost::Answer { reply, changes, has_more } = self.receive()? {
+                let name = |path: &[u8]| String::from_utf8_lossy(&path[1..]).into_owned();
+                self.heard.extend(changes.iter().map(|change| (name(&change.path), change.now)));
+                self.has_more = has_more;
+                return Ok(reply);
             }
         }
-        self.clunk(fid).unwrap();
-        entries.retain(|(name, ..)| name != b"." && name != b"..");
-        entries.sort();
-        entries
     }
 
-    pub fn mkdir(&mut self, dir: u32, name: &str, mode: u32) -> Result<()> {
-        self.run(t(MKDIR).u32(dir).str(name).u32(mode).u32(4242))
+    pub fn tell(
+        &mut self,
+        closed: Vec<Handle>,
+        forgotten: Vec<HostPath>,
+        request: Request,
+    ) -> Outcome<Reply> {
+        self.connection.push(wire::encode(&Question { closed, forgotten, request }).unwrap());
+        self.answer().unwrap()
     }
 
-    pub fn mknod(&mut self, dir: u32, name: &str, mode: u32) -> Result<()> {
-        self.run(t(MKNOD).u32(dir).str(name).u32(mode).u32(1).u32(3).u32(4242))
+    pub fn ask(&mut self, request: Request) -> Outcome<Reply> {
+        self.tell(vec![], vec![], request)
     }
 
-    pub fn symlink(&mut self, dir: u32, name: &str, target: impl AsRef<[u8]>) -> Result<()> {
-        self.run(t(SYMLINK).u32(dir).str(name).str(target).u32(4242))
+    pub fn close(&mut self, handle: Handle) {
+        self.tell(vec![handle], vec![], Request::CatchUp { is_thorough: false }).unwrap();
     }
 
-    pub fn link(&mut self, fid: u32, dir: u32, name: &str) -> Result<()> {
-        self.run(t(LINK).u32(dir).u32(fid).str(name))
+    /// What a command that starts now would know to have changed.
+    pub fn changes(&mut self) -> BTreeMap<String, Option<Attr>> {
+        self.ask(Request::CatchUp { is_thorough: true }).unwrap();
+        while self.has_more {
+            self.ask(Request::CatchUp { is_thorough: false }).unwrap();
+        }
+        std::mem::take(&mut self.heard)
     }
 
-    pub fn rename(&mut self, from: u32, old: &str, to: u32, new: &str) -> Result<()> {
-        self.run(t(RENAMEAT).u32(from).str(old).u32(to).str(new))
+    pub fn attr(&mut self, path: &str) -> Outcome<Attr> {
+        match self.ask(Request::Lookup(at(path)))? {
+            Reply::Attr(attr) => Ok(attr),
+            _ => fails(Errno::NOENT),
+        }
     }
 
-    pub fn unlink(&mut self, dir: u32, name: &str, flags: u32) -> Result<()> {
-        self.run(t(UNLINKAT).u32(dir).str(name).u32(flags))
+    pub fn target(&mut self, path: &str) -> Target {
+        Target::Path(at(path), self.attr(path).map_or(0, |attr| attr.id))
     }
+
+    pub fn list(&mut self, path: &str) -> Outcome<Vec<String>> {
+        let (mut names, mut reply) = (Vec::new(), self.ask(Request::List(at(path)))?);
+        while let Reply::Entries { entries, has_more } = reply {
+            names
+                .extend(entries.iter().map(|entry| String::from_utf8_lossy(&entry.0).into_owned()));
+            reply = if has_more { self.ask(Request::ListMore)? } else { Reply::Done };
+        }
+        names.sort();
+        Ok(names)
+    }
+
+    pub fn handle(&mut self, request: Request) -> Outcome<Handle> {
+        let Reply::Opened { handle, .. } = self.ask(request)? else { panic!("no handle") };
+        Ok(handle)
+    }
+
+    pub fn open(&mut self, path: &str, access: Access) -> Outcome<Handle> {
+        let target = self.target(path);
+        self.handle(Request::Open { target, access, truncate: false, head: 0 })
+    }
+
+    pub fn create(&mut self, path: &str, mode: u32) -> Outcome<Handle> {
+        self.handle(Request::Create { path: at(path), mode, access: Access::ReadWrite })
+    }
+
+    pub fn read(&mut self, handle: Handle) -> Outcome<String> {
+        let request = Request::Read { handle, offset: 0, length: TRANSFER_MAX };
+        let Reply::Data(data) = self.ask(request)? else { panic!("no data") };
+        Ok(String::from_utf8_lossy(&data).into())
+    }
+
+    pub fn text(&mut self, path: &str) -> Outcome<String> {
+        self.open(path, Access::Read).and_then(|handle| self.read(handle))
+    }
+
+    pub fn write(&mut self, handle: Handle, offset: Option<u64>, text: &str) -> Outcome<()> {
+        let data = text.as_bytes().to_vec().into();
+        self.ask(Request::Write { handle, offset, is_durable: false, data }).map(drop)
+    }
+
+    pub fn set(&mut self, path: &str, update: Update) -> Outcome<()> {
+        let target = self.target(path);
+        self.ask(Request::Set(target, update)).map(drop)
+    }
+
+    pub fn make(&mut self, path: &str, mode: u32) -> Outcome<()> {
+        self.ask(Request::Make { path: at(path), mode }).map(drop)
+    }
+
+    pub fn symlink(&mut self, path: &str, to: &str) -> Outcome<()> {
+        self.ask(Request::Symlink { path: at(path), to: to.as_bytes().to_vec().into() }).map(drop)
+    }
+
+    pub fn link(&mut self, from: &str, to: &str) -> Outcome<()> {
+        let target = self.target(from);
+        self.ask(Request::Link { target, path: at(to) }).map(drop)
+    }
+
+    pub fn rename(&mut self, from: &str, to: &str, flags: u32) -> Outcome<()> {
+        self.ask(Request::Rename { from: at(from), to: at(to), flags }).map(drop)
+    }
+
+    pub fn remove(&mut self, path: &str, is_directory: bool) -> Outcome<()> {
+        self.ask(Request::Remove { path: at(path), is_directory }).map(drop)
+    }
+}
+
+pub const DIRECTORY: u32 = 0o040_755;
+pub const EXCHANGE: u32 = 2;
+const NOTHING: Update = Update { mode: None, size: None, atime: None, mtime: None };
+
+pub fn mode(mode: u32) -> Update {
+    Update { mode: Some(mode), ..NOTHING }
+}
+
+pub fn size(size: u64) -> Update {
+    Update { size: Some(size), ..NOTHING }
+}
+
+pub fn mtime(seconds: i64) -> Update {
+    Update { mtime: Some(NewTime::At((seconds, 0))), ..NOTHING }
 }

@@ -4,11 +4,11 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use fclab_share::Export;
+use fclab_share::Options;
 use tempfile::TempDir;
 
 use crate::client::Client;
@@ -32,12 +32,23 @@ impl Host {
         self.0.path().join("root").join(path)
     }
 
-    pub fn export(&self) -> Export {
-        Export::rooted(&self.path(""), &[self.path("rw")]).unwrap()
+    pub fn options(&self) -> Options {
+        Options { root: Some(self.path("")), writable: vec![self.path("rw")], ..Options::default() }
+    }
+
+    /// Makes a file with this mode, and its directories.
+    pub fn put(&self, path: &str, mode: u32) {
+        fs::create_dir_all(self.path(path).parent().unwrap()).unwrap();
+        fs::write(self.path(path), path).unwrap();
+        self.chmod(path, mode);
+    }
+
+    pub fn chmod(&self, path: &str, mode: u32) {
+        fs::set_permissions(self.path(path), fs::Permissions::from_mode(mode)).unwrap();
     }
 
     pub fn connect(&self) -> Client {
-        Client::new(self.export())
+        Client::new(&self.options())
     }
 
     pub fn text(&self, path: &str) -> String {

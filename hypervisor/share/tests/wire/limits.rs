@@ -3,63 +3,52 @@
 
 use std::fs;
 
-use fclab_share::{Export, MAX_DEPTH, MAX_FIDS};
+use fclab_share::{MAX_DEPTH, Options};
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, setrlimit};
 
-use crate::client::{Client, ROOT};
+use crate::client::*;
 use crate::host::{Host, in_own_process};
-use crate::message::*;
 
 #[test]
-fn fids_are_limited() {
+fn what_is_remembered_is_limited() {
     let host = Host::new();
     let mut c = host.connect();
-    let limit = u32::try_from(MAX_FIDS).unwrap();
-    for fid in 1..limit {
-        c.send(walk(ROOT, fid, &[""; 0])).unwrap();
-    }
-    assert_eq!(c.send(walk(ROOT, limit, &["ro"])), Err(Errno::NFILE));
-    assert_eq!(c.send(attach(limit, "")), Err(Errno::NFILE));
-    c.clunk(1).unwrap();
-    c.send(walk(ROOT, limit, &["ro"])).unwrap();
+    let deep = format!("/{}", "n".repeat(255)).repeat(200);
+    let full = (0..10_000).find(|it| c.attr(&format!("{it}{deep}/name")) == fails(Errno::NFILE));
+    assert!(full.is_some_and(|count| count > 1000));
+    let forgotten = (0..10).map(|it| at(&format!("{it}{deep}"))).collect();
+    c.tell(vec![], forgotten, Request::Lookup(at("ro"))).unwrap();
 }
 
 #[test]
 fn only_open_files_cost_descriptors_and_only_half_of_them() {
     in_own_process(&[], |root| {
         setrlimit(Resource::Nofile, Rlimit { current: Some(64), maximum: Some(64) }).unwrap();
-        let mut c = Client::new(Export::rooted(root, &[]).unwrap());
-        let files: Vec<_> = (0..1000)
-            .map(|n| {
-                fs::create_dir(root.join(n.to_string())).unwrap();
-                fs::write(root.join(format!("{n}/file")), "").unwrap();
-                c.at(format!("{n}/file"))
-            })
-            .collect();
-        for _ in 0..1000 {
-            c.open(files[0], RDONLY).unwrap();
+        let mut c = Client::new(&Options { root: Some(root.into()), ..Options::default() });
+        for n in 0..1000 {
+            fs::create_dir(root.join(n.to_string())).unwrap();
+            fs::write(root.join(format!("{n}/file")), "").unwrap();
+            c.attr(&format!("{n}/file")).unwrap();
         }
-        let open: Vec<_> = files[1..32].iter().map(|&fid| c.open(fid, RDONLY).unwrap()).collect();
-        assert_eq!(c.open(files[32], RDONLY), Err(Errno::NFILE));
-        c.attr(files[999]).unwrap();
-        c.clunk(open[0]).unwrap();
-        c.open(files[32], RDONLY).unwrap();
+        let open: Vec<_> = (0..32).map(|_| c.open("0/file", Access::Read).unwrap()).collect();
+        assert_eq!(c.open("1/file", Access::Read), fails(Errno::NFILE));
+        c.attr("999/file").unwrap();
+        c.close(open[0]);
+        c.open("1/file", Access::Read).unwrap();
     });
 }
 
 #[test]
-fn depth_and_names_are_limited() {
+fn depth_names_and_reads_are_limited() {
     let host = Host::new();
     let mut c = host.connect();
-    let mut dir = c.at("rw");
-    c.mkdir(dir, &"n".repeat(255), 0o755).unwrap();
-    assert_eq!(c.mkdir(dir, &"n".repeat(256), 0o755), Err(Errno::NAMETOOLONG));
-    for _ in 1..MAX_DEPTH {
-        c.mkdir(dir, "d", 0o755).unwrap();
-        dir = c.walk(dir, "d").unwrap();
-    }
-    assert_eq!(c.mkdir(dir, "d", 0o755), Err(Errno::NAMETOOLONG));
-    assert_eq!(c.walk(dir, "d"), Err(Errno::NAMETOOLONG));
-    assert_eq!(c.send(walk(ROOT, 9999, &["."; 17])), Err(Errno::TOOBIG));
+    c.make(&format!("rw/{}", "n".repeat(255)), DIRECTORY).unwrap();
+    assert_eq!(c.make(&format!("rw/{}", "n".repeat(256)), DIRECTORY), fails(Errno::NAMETOOLONG));
+    let path = |depth: usize| format!("rw{}", "/d".repeat(depth - 1));
+    (2..=MAX_DEPTH).for_each(|depth| c.make(&path(depth), DIRECTORY).unwrap());
+    assert_eq!(c.make(&path(MAX_DEPTH + 1), DIRECTORY), fails(Errno::NAMETOOLONG));
+    let handle = c.open("ro/file", Access::Read).unwrap();
+    let read = Request::Read { handle, offset: 0, length: TRANSFER_MAX + 1 };
+    assert_eq!(c.ask(read), fails(Errno::MSGSIZE));
 }

@@ -3,14 +3,16 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod changes;
 mod client;
 mod everyday;
 mod export;
 mod fuzz;
 mod host;
 mod limits;
-mod message;
+mod locks;
 mod mounts;
+mod private;
 mod protocol;
 mod read_only;
 mod special;

@@ -7,11 +7,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
-use fclab_share::{Export, ExportError};
+use fclab_share::{Export, ExportError, Options};
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, mount, mount_bind, mount_bind_recursive};
 
-use crate::client::{Client, ROOT};
+use crate::client::{Client, fails};
 use crate::host::in_own_process;
 
 fn with_private_mounts(body: impl FnOnce(&Path)) {
@@ -23,14 +23,17 @@ fn with_private_mounts(body: impl FnOnce(&Path)) {
     }
 }
 
+fn rooted(root: &Path) -> Options {
+    Options { root: Some(root.into()), ..Options::default() }
+}
+
 #[test]
 fn proc_sys_and_dev_are_empty() {
-    let mut c = Client::new(Export::new(&[]).unwrap());
+    let mut c = Client::new(&Options::default());
     for (path, entry) in [("proc", "self"), ("sys", "kernel"), ("dev", "null"), ("dev", "shm")] {
-        let dir = c.at(path);
-        assert_eq!(c.attr(dir).unwrap().mode & 0o170_000, 0o040_000);
-        assert_eq!(c.entries(dir), []);
-        assert_eq!(c.walk(dir, entry), Err(Errno::NOENT));
+        assert!(c.attr(path).unwrap().kind().is_dir());
+        assert_eq!(c.list(path), Ok(vec![]));
+        assert_eq!(c.attr(&format!("{path}/{entry}")), fails(Errno::NOENT));
     }
 }
 
@@ -41,37 +44,51 @@ fn their_file_systems_are_empty_wherever_they_are_mounted() {
         if fs::read_to_string("/proc/mounts").unwrap().contains(" /dev devtmpfs ") {
             sources.push(("/dev", "null"));
         }
-        let mut c = Client::new(Export::rooted(root, &[]).unwrap());
+        let mut c = Client::new(&rooted(root));
         for (source, entry) in sources {
-            let target = root.join(entry);
+            let (target, inside) = (root.join(entry), format!("{entry}/{entry}"));
             fs::create_dir(&target).unwrap();
-            let walked_before = c.at(entry);
+            c.list(entry).unwrap();
             mount_bind_recursive(source, &target).unwrap();
             assert!(target.join(entry).exists());
-            assert_eq!(c.walk(walked_before, entry), Err(Errno::NOENT));
-            let dir = c.at(entry);
-            assert_eq!(c.entries(dir), []);
-            assert_eq!(c.walk(dir, entry), Err(Errno::NOENT));
-            assert!(matches!(Export::rooted(root, &[target]), Err(ExportError::Hidden(_))));
+            assert!(!c.changes().contains_key(&inside));
+            assert_eq!(c.list(entry), Ok(vec![]));
+            assert_eq!(c.attr(&inside), fails(Errno::NOENT));
+            let options = Options { writable: vec![target], ..rooted(root) };
+            assert!(matches!(Export::new(&options), Err(ExportError::Hidden(_))));
         }
         fs::write(root.join("single"), "").unwrap();
         mount_bind("/proc/version", root.join("single")).unwrap();
-        assert_eq!(c.walk(ROOT, "single"), Err(Errno::ACCESS));
+        assert_eq!(c.attr("single"), fails(Errno::ACCESS));
     });
 }
 
 #[test]
-fn qids_differ_across_mounts() {
+fn ids_differ_across_mounts() {
     with_private_mounts(|root| {
-        let mut c = Client::new(Export::rooted(root, &[]).unwrap());
-        let (mut inodes, mut qids) = (HashSet::new(), HashSet::new());
+        let mut c = Client::new(&rooted(root));
+        let (mut inodes, mut ids) = (HashSet::new(), HashSet::new());
         for name in ["a", "b"] {
             fs::create_dir(root.join(name)).unwrap();
             mount("tmpfs", root.join(name), "tmpfs", MountFlags::empty(), None).unwrap();
             inodes.insert(root.join(name).metadata().unwrap().ino());
-            let dir = c.at(name);
-            qids.insert(c.attr(dir).unwrap().qid);
+            ids.insert(c.attr(name).unwrap().id);
         }
-        assert_eq!((inodes.len(), qids.len()), (1, 2));
+        assert_eq!((inodes.len(), ids.len()), (1, 2));
+    });
+}
+
+/// inotify says nothing of a mount, as it says nothing of what another NFS client does.
+#[test]
+fn a_change_that_inotify_misses_is_found_too() {
+    with_private_mounts(|root| {
+        fs::create_dir(root.join("dir")).unwrap();
+        fs::write(root.join("dir/old"), "").unwrap();
+        let mut c = Client::new(&rooted(root));
+        c.list("dir").unwrap();
+        mount("tmpfs", root.join("dir"), "tmpfs", MountFlags::empty(), None).unwrap();
+        fs::write(root.join("dir/new"), "").unwrap();
+        let changes = c.changes();
+        assert_eq!((changes["dir/old"].is_some(), changes["dir/new"].is_some()), (false, true));
     });
 }

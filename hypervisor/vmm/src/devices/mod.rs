@@ -26,7 +26,6 @@ use self::virtio::block::Block;
 use self::virtio::console::Console;
 use self::virtio::mmio::{Registers, Transport};
 use self::virtio::net::Net;
-use self::virtio::share::Share;
 use crate::layout::{self, SERIAL_IRQ, SERIAL_PORT, SERIAL_PORTS, VIRTIO_BASE, VIRTIO_STRIDE};
 use crate::memory::Vm;
 use crate::{Event, EventSink, MachineConfig, Stop};
@@ -45,7 +44,6 @@ type Slot = Arc<Mutex<dyn Registers>>;
 pub struct Board {
     serial: SerialPort,
     console: Option<Plugged<Console>>,
-    shares: Vec<Plugged<Share>>,
     nics: Vec<Plugged<Net>>,
     disks: Vec<Plugged<Block>>,
     /// Those virtio devices again, by slot.
@@ -58,7 +56,7 @@ impl Board {
     /// How many virtio slots `config` fills.
     pub fn virtio_devices(config: &MachineConfig) -> usize {
         let console = usize::from(!config.ports.is_empty());
-        config.shares.len() + console + config.nics.len() + config.disks.len()
+        console + config.nics.len() + config.disks.len()
     }
 
     pub fn new(vm: &Arc<Vm>, config: &MachineConfig, sink: EventSink) -> io::Result<Self> {
@@ -67,9 +65,6 @@ impl Board {
             _ => outbox::split(sink)?,
         };
         let mut slots = Vec::new();
-        let shares = (config.shares.iter().enumerate())
-            .map(|(index, tag)| plug(vm, &mut slots, Share::new(index, tag, Arc::clone(&sink))))
-            .collect();
         let console = (!config.ports.is_empty())
             .then(|| plug(vm, &mut slots, Console::new(&config.ports, Arc::clone(&sink))));
         let nics = (config.nics.iter().enumerate())
@@ -79,7 +74,7 @@ impl Board {
             .map(|(index, disk)| plug(vm, &mut slots, Block::new(index, disk, Arc::clone(&post))))
             .collect();
         let serial = SerialPort::new(IrqLine::new(vm, SERIAL_IRQ), Arc::clone(&sink))?;
-        Ok(Self { serial, console, shares, nics, disks, slots, halted: false.into(), sink })
+        Ok(Self { serial, console, nics, disks, slots, halted: false.into(), sink })
     }
 
     pub fn port_in(&self, port: u16, data: &mut [u8]) {
@@ -124,12 +119,6 @@ impl Board {
     pub fn write_port(&self, port: usize, bytes: &[u8]) {
         if let Some(console) = &self.console {
             console.lock().with(|console, queues| console.send(queues, port, bytes));
-        }
-    }
-
-    pub fn answer_share(&self, share: usize, ticket: u64, reply: &[u8]) {
-        if let Some(share) = self.shares.get(share) {
-            share.lock().with(|share, queues| share.answer(queues, ticket, reply));
         }
     }
 

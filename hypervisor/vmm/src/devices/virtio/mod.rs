@@ -8,7 +8,6 @@ pub mod console;
 pub mod mmio;
 pub mod net;
 mod queues;
-pub mod share;
 #[cfg(test)]
 mod tests;
 

@@ -17,7 +17,6 @@ use vm_memory::{Bytes, GuestAddress, GuestMemoryMmap};
 use super::Device;
 use super::console::Console;
 use super::mmio::{Registers, Transport};
-use super::share::{Share, UNANSWERED_MAX};
 use crate::devices::irq::Line;
 use crate::{Event, EventSink};
 
@@ -161,58 +160,31 @@ fn describe(ram: &GuestMemoryMmap, base: u64, index: u16, entry: (u64, u32, u16,
     ram.write_obj([address, rest], GuestAddress(base + 0x1000 + 16 * u64::from(index))).unwrap();
 }
 
-fn share() -> Driver<Share> {
-    Driver::new(|sink| Share::new(0, "tag", sink))
-}
-
 fn console() -> Driver<Console> {
     Driver::new(|sink| Console::new(&["port".into()], sink))
 }
 
-const REQUEST: [(u64, u32, u16); 2] = [(BUFFERS + 0x100, 7, NEXT), (BUFFERS, 4, WRITE)];
+const TRANSMIT: [(u64, u32, u16); 1] = [(BUFFERS + 0x100, 7, 0)];
 
 #[test]
-fn an_answer_holds_the_line_until_it_is_acknowledged() {
-    let mut driver = share();
-    driver.offer(0, &REQUEST);
+fn an_interrupt_holds_the_line_until_it_is_acknowledged() {
+    let mut driver = console();
     assert!(!driver.line.load(Ordering::Relaxed));
-    driver.transport.with(|share, queues| share.answer(queues, 0, b"okay, and too long"));
-    assert_eq!(&driver.buffer(), b"okay");
+    driver.offer(1, &TRANSMIT);
     assert!(driver.line.load(Ordering::Relaxed));
     driver.set(VIRTIO_MMIO_INTERRUPT_ACK, 1);
     assert!(!driver.line.load(Ordering::Relaxed));
 }
 
 #[test]
-fn an_answer_after_a_reset_is_dropped() {
-    let mut driver = share();
-    driver.offer(0, &REQUEST);
-    driver.initialise();
-    driver.transport.with(|share, queues| share.answer(queues, 0, b"late"));
-    assert_eq!(driver.buffer(), [0; 4]);
-}
-
-#[test]
-fn resets_do_not_lift_the_limit_on_unanswered_requests() {
-    let mut driver = share();
-    for _ in 0..3 {
-        driver.initialise();
-        (0..UNANSWERED_MAX + 5).for_each(|_| driver.offer(0, &REQUEST));
-    }
-    assert_eq!(driver.events.lock().len(), UNANSWERED_MAX);
-    driver.transport.with(|share, queues| share.answer(queues, 0, b""));
-    assert_eq!(driver.events.lock().len(), UNANSWERED_MAX + 1);
-}
-
-#[test]
 fn a_buffer_outside_ram_stops_the_device_until_it_is_reset() {
-    let mut driver = share();
-    driver.offer(0, &[(RAM_SIZE as u64 - 1, 2, 0)]);
+    let mut driver = console();
+    driver.offer(1, &[(RAM_SIZE as u64 - 1, 2, 0)]);
     assert!(driver.needs_reset());
-    driver.offer(0, &REQUEST);
+    driver.offer(1, &TRANSMIT);
     assert!(driver.events.lock().is_empty());
     driver.initialise();
-    driver.offer(0, &REQUEST);
+    driver.offer(1, &TRANSMIT);
     assert_eq!(driver.events.lock().len(), 1);
 }
 

@@ -1,0 +1,177 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The loop that answers the kernel for both file systems, one request at a time.
+
+use std::convert::Infallible;
+use std::mem;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{Result, read, retry_on_intr};
+
+use super::fuse::{BUFFER_SIZE, Caller, Device, Operation, Reply, Request};
+use super::host::Host;
+use super::overlay::Overlay;
+use super::protocol::HostPath;
+use super::writable::Writable;
+use super::{Errand, Session};
+use crate::protocol::{FileReport, Paths};
+
+/// How long a file stays open on the host after the guest has closed it, if no request comes.
+const CLOSING_DELAY: Duration = Duration::from_millis(20);
+/// The longest that an answer waits for the overlay's cache, which may wait for another answer.
+const CACHE_PATIENCE: Duration = Duration::from_millis(200);
+/// How many requests one command's end waits for. Other commands may never stop sending them.
+const SETTLING_MAX: usize = 10_000;
+const REFUSALS_MAX: usize = 1000;
+
+pub struct Daemon {
+    host: Host,
+    overlay: Overlay,
+    writable: Option<Writable>,
+    /// The overlay's device, and that of the writable folders.
+    devices: Vec<Arc<Device>>,
+    refusals: Vec<(Session, HostPath)>,
+    buffer: Vec<u8>,
+}
+
+impl Daemon {
+    pub fn new(host: Host, overlay: Overlay, writable: Option<Writable>) -> Self {
+        let caches = [&overlay.cache].into_iter().chain(writable.iter().map(|it| &it.cache));
+        let devices = caches.map(|cache| Arc::clone(&cache.device)).collect();
+        Self {
+            host,
+            overlay,
+            writable,
+            devices,
+            refusals: Vec::new(),
+            buffer: vec![0; BUFFER_SIZE],
+        }
+    }
+
+    pub fn run(mut self, bell: &OwnedFd, errands: &Receiver<Errand>) -> Result<Infallible> {
+        loop {
+            let retry = self.writable.as_ref().and_then(Writable::next_retry);
+            let wait =
+                (retry.map(|time| time.saturating_duration_since(Instant::now())).into_iter())
+                    .chain(self.host.has_handles_to_close().then_some(CLOSING_DELAY));
+            let timeout = wait.min().and_then(|wait| Timespec::try_from(wait).ok());
+            let sources = [self.host.as_fd(), bell.as_fd()].into_iter();
+            let mut sources: Vec<_> = (sources.chain(self.devices.iter().map(|it| it.as_fd())))
+                .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN))
+                .collect();
+            let is_idle = retry_on_intr(|| poll(&mut sources, timeout.as_ref()))? == 0;
+            let ready: Vec<_> = sources.iter().map(|it| !it.revents().is_empty()).collect();
+
+            if ready[0] || (is_idle && self.host.has_handles_to_close()) {
+                self.host.catch_up(false);
+                self.apply_changes();
+            }
+            if ready[1] {
+                read(bell, &mut [0; 8])?;
+                errands.try_iter().for_each(|errand| errand(&mut self));
+            }
+            for (mount, _) in ready[2..].iter().enumerate().filter(|&(_, &is_ready)| is_ready) {
+                self.serve(mount)?;
+            }
+            self.retry_locks();
+        }
+    }
+
+    /// Answers one request of a mount. Says whether there was one.
+    fn serve(&mut self, mount: usize) -> Result<bool> {
+        let mut buffer = mem::take(&mut self.buffer);
+        let request = self.devices[mount].receive(&mut buffer)?;
+        let was_asked = request.map(|request| self.answer(mount, request)).is_some();
+        self.buffer = buffer;
+        Ok(was_asked)
+    }
+
+    fn answer(&mut self, mount: usize, Request { unique, node, caller, operation }: Request<'_>) {
+        let host = &mut self.host;
+        let result = match (operation, self.writable.as_mut().filter(|_| mount == 1)) {
+            (Err(errno), _) => Some(Err(errno)),
+            (Ok(Operation::Forget(nodes)), writable) => {
+                match writable {
+                    Some(writable) => nodes.into_iter().for_each(|it| writable.forget(host, it)),
+                    None => nodes.into_iter().for_each(|it| self.overlay.forget(host, it)),
+                }
+                None
+            }
+            (Ok(Operation::Interrupt(request)), writable) => {
+                writable.into_iter().for_each(|writable| writable.interrupt(request));
+                None
+            }
+            (Ok(Operation::Lock { what, waits }), Some(writable)) => {
+                writable.lock(host, node, what, waits.then_some(unique))
+            }
+            (Ok(operation), Some(writable)) => {
+                Some(writable.perform(host, caller, node, operation))
+            }
+            (Ok(operation), None) => Some(self.overlay.perform(host, caller, node, operation)),
+        };
+        self.note_refusal(caller, result.as_ref().is_some_and(Result::is_err));
+        self.apply_changes();
+        result.into_iter().for_each(|result| self.reply(mount, unique, result));
+    }
+
+    fn reply(&mut self, mount: usize, unique: u64, result: Result<Reply>) {
+        // Whoever learns of an event on the host from a writable folder must see what led up to it.
+        if mount == 1 && self.overlay.cache.is_behind() {
+            let (waiter, current) = mpsc::channel();
+            self.overlay.cache.when_current(waiter);
+            let _ = current.recv_timeout(CACHE_PATIENCE);
+        }
+        self.devices[mount].answer(unique, result);
+    }
+
+    fn retry_locks(&mut self) {
+        let ended = self.writable.as_mut().map(|writable| writable.retry_locks(&mut self.host));
+        self.apply_changes();
+        ended.into_iter().flatten().for_each(|(unique, result)| self.reply(1, unique, result));
+    }
+
+    fn note_refusal(&mut self, caller: Caller, has_failed: bool) {
+        if let Some(path) = self.host.refused.take().filter(|_| has_failed) {
+            let refusal = (caller.session(), path);
+            if self.refusals.len() < REFUSALS_MAX && !self.refusals.contains(&refusal) {
+                self.refusals.push(refusal);
+            }
+        }
+    }
+
+    fn apply_changes(&mut self) {
+        while let Some(change) = self.host.next_change() {
+            self.overlay.apply(&mut self.host, &change);
+            self.writable.iter_mut().for_each(|writable| writable.apply(&change));
+        }
+    }
+
+    /// Drops its copies of `waiter` once the kernel's caches have nothing that is out of date.
+    pub fn catch_up(&mut self, is_thorough: bool, waiter: &Sender<()>) {
+        self.host.catch_up(is_thorough);
+        self.apply_changes();
+        self.overlay.cache.when_current(waiter.clone());
+        self.writable.iter_mut().for_each(|it| it.cache.when_current(waiter.clone()));
+    }
+
+    pub fn settle(&mut self, cwd: &[u8], is_its: &dyn Fn(Session) -> bool) -> FileReport {
+        // The kernel writes pages back and closes files without waiting for the answer.
+        if self.writable.is_some() {
+            let _ = (0..SETTLING_MAX).find(|_| self.serve(1) != Ok(true));
+            if self.host.has_handles_to_close() {
+                self.host.catch_up(false);
+                self.apply_changes();
+            }
+        }
+        let refused = self.refusals.extract_if(.., |(session, _)| is_its(*session));
+        FileReport {
+            refused: Paths::of(refused.map(|(_, path)| path)),
+            discarded: Paths::of(self.overlay.take_written(cwd, is_its)),
+            lost: self.writable.as_mut().and_then(|writable| writable.lost.take()),
+        }
+    }
+}

@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The host's files in the guest: two FUSE file systems, served by a thread of the agent.
+//!
+//! The root is an `overlay` that keeps the guest's changes in the guest's memory. The `writable`
+//! folders pass every change on to the host. Both cache what the host has told them, until it tells
+//! them otherwise. Linux's overlayfs cannot do that: its lower layer must not change.
+//!
+//! Nothing here is trusted. The host's server decides what may be read and written.
+
+mod cache;
+mod daemon;
+mod fuse;
+mod host;
+mod listing;
+mod overlay;
+pub mod protocol;
+mod tree;
+mod writable;
+
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
+use std::{io, thread};
+
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::fs::FileType;
+use rustix::io::Errno;
+use rustix::process::{Pid, getsid};
+use rustix::thread::{UnshareFlags, unshare_unsafe};
+
+use self::cache::Cache;
+use self::daemon::Daemon;
+use self::fuse::{Caller, Device};
+use self::host::Host;
+use self::overlay::Overlay;
+use self::protocol::{Attr, FILES_PORT, Time};
+use self::writable::Writable;
+use crate::protocol::FileReport;
+use crate::{AgentError, Context, init, open_port};
+
+type Errand = Box<dyn FnOnce(&mut Daemon) + Send>;
+
+/// The way to the thread that serves the file systems.
+pub(crate) struct Files {
+    errands: Sender<Errand>,
+    bell: Arc<OwnedFd>,
+}
+
+/// Where to mount what.
+pub(crate) struct Layout<'a> {
+    pub root: &'a str,
+    /// An empty tmpfs for what the guest writes.
+    pub scratch: &'a str,
+    /// Gets the whole host, of which the `writable` folders are worth binding elsewhere.
+    pub passed_on: &'a str,
+    pub writable: &'a [OsString],
+}
+
+impl Files {
+    pub fn mount(layout: &Layout<'_>) -> Result<Self, AgentError> {
+        let cache = |name, path| Cache::new(Device::mount(name, path)?).doing("start a thread");
+        let mut host = Host::new(open_port(FILES_PORT)?);
+        let root = host.attr(protocol::Request::Lookup(b"/".to_vec().into())).doing("find /")?;
+        let scratch = std::fs::File::open(layout.scratch).doing("open the overlay's store")?;
+        let mut overlay = Overlay::new(cache("fclab", layout.root)?, root, scratch.into());
+        let folders: Vec<_> = layout.writable.iter().map(|it| it.as_bytes().to_vec()).collect();
+        for folder in &folders {
+            overlay.keep_path(&mut host, folder).doing("find a writable folder")?;
+        }
+        let writable = (!folders.is_empty())
+            .then(|| Ok(Writable::new(cache("fclab-rwdir", layout.passed_on)?, root, folders)))
+            .transpose()?;
+
+        let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC).doing("make an eventfd")?);
+        let (errands, queue) = mpsc::channel();
+        let (daemon, rung) = (Daemon::new(host, overlay, writable), Arc::clone(&bell));
+        spawn("files", move || {
+            let Err(error) = daemon.run(&rung, &queue).doing("serve the files");
+            init::give_up(error)
+        })
+        .doing("start a thread")?;
+        Ok(Self { errands, bell })
+    }
+
+    /// Returns when the guest sees what the host has changed so far.
+    pub fn catch_up(&self, is_thorough: bool) {
+        self.run(move |daemon, done: Sender<()>| daemon.catch_up(is_thorough, &done));
+    }
+
+    /// Returns when all that was written is on the host, with what became of a command's files.
+    /// It answers for all sessions but `others`.
+    pub fn settle(&self, cwd: OsString, others: Vec<Pid>) -> FileReport {
+        let is_its = move |session: Session| session.is_none_or(|it| !others.contains(&it));
+        // Pages of a writable folder may still be dirty.
+        rustix::fs::sync();
+        self.run(move |daemon, report| _ = report.send(daemon.settle(cwd.as_bytes(), &is_its)))
+            .unwrap_or_default()
+    }
+
+    /// Waits until `errand` sends, or nobody is left who could.
+    fn run<T: Send + 'static>(
+        &self,
+        errand: impl FnOnce(&mut Daemon, Sender<T>) + Send + 'static,
+    ) -> Option<T> {
+        let (sender, result) = mpsc::channel();
+        self.errands.send(Box::new(|daemon| errand(daemon, sender))).ok()?;
+        rustix::io::write(&self.bell, &1u64.to_ne_bytes()).ok()?;
+        result.recv().ok()
+    }
+}
+
+/// Each command is a session, unless it starts others.
+pub(crate) type Session = Option<Pid>;
+
+impl Caller {
+    fn session(&self) -> Session {
+        getsid(Some(Pid::from_raw(self.pid.cast_signed())?)).ok()
+    }
+
+    /// The owner and group of a file that it makes in `directory`.
+    fn owner_in(&self, directory: &Attr) -> (u32, u32) {
+        (self.uid, if directory.mode & libc::S_ISGID == 0 { self.gid } else { directory.gid })
+    }
+}
+
+/// Tells whether a path still has the same contents. A directory's are its entries' business.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Version(u64, FileType, Option<(u64, Time)>);
+
+impl Version {
+    fn of(attr: &Attr) -> Self {
+        Self(attr.id, attr.kind(), (!attr.kind().is_dir()).then_some((attr.size, attr.mtime)))
+    }
+}
+
+fn errno(error: &io::Error) -> Errno {
+    Errno::from_io_error(error).unwrap_or(Errno::IO)
+}
+
+/// Starts a thread that keeps today's root when the agent changes to the one that it serves. The C
+/// library opens files of its own accord, and the thread would then wait for itself.
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    let (report, outcome) = mpsc::channel();
+    thread::Builder::new().name(name.into()).spawn(move || {
+        // SAFETY: only unsharing the table of descriptors can break other code's assumptions.
+        let _ = report.send(unsafe { unshare_unsafe(UnshareFlags::FS) });
+        if catch_unwind(AssertUnwindSafe(work)).is_err() {
+            init::give_up("a thread that serves the files has panicked");
+        }
+    })?;
+    Ok(outcome.recv().map_err(io::Error::other)??)
+}

@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Which of the host's files a guest gets, and what the user is told about them afterwards.
+
+use std::path::{Path, PathBuf};
+use std::{env, io};
+
+use fclab_agent::protocol::{FileReport, Paths};
+use fclab_share::{Export, Options};
+use nix::unistd::{Uid, User};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::text::printable;
+use crate::{LabError, VmOptions};
+
+pub fn export(options: &VmOptions, hostname: &str, cache: &Path) -> Result<Export, LabError> {
+    // Each file that the guest holds open takes a descriptor here. The server keeps within the
+    // limit, whichever it is.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+
+    let owner = options.user.as_ref().map(|user| user.identity.clone()).unwrap_or_default();
+    let account = User::from_uid(Uid::effective()).ok().flatten().map(|account| account.dir);
+    let mut homes: Vec<_> =
+        env::var_os("HOME").map(PathBuf::from).into_iter().chain(account).collect();
+    homes.dedup();
+    let path = env::var_os("PATH").unwrap_or_default();
+    let programs = env::split_paths(&path).filter(|folder| folder.is_absolute());
+    Ok(Export::new(&Options {
+        root: None,
+        writable: options.writable.clone(),
+        opened: options.readable.clone(),
+        homes,
+        working_directory: env::current_dir().ok(),
+        temporary: Some(env::temp_dir()),
+        needed: programs.chain(env::current_exe()).chain([cache.into()]).collect(),
+        owner: (owner.uid, owner.gid),
+        hostname: Some(hostname.into()),
+    })?)
+}
+
+/// What the user may not expect of a command's files, safe to print.
+pub fn notices(report: &FileReport) -> impl Iterator<Item = String> {
+    let refused = report.refused.as_ref().map(|paths| {
+        format!(
+            "the guest was refused {}: private files are closed to it; --rodir PATH opens one",
+            describe(paths)
+        )
+    });
+    let discarded = report.discarded.as_ref().map(|paths| {
+        format!(
+            "the guest wrote {}, which the host does not get; `--rwdir .` keeps such files",
+            describe(paths)
+        )
+    });
+    refused.into_iter().chain(discarded)
+}
+
+/// A write that the command believes it has made, and that the host did not take.
+pub fn loss(report: &FileReport) -> Option<String> {
+    let (path, errno) = report.lost.as_ref()?;
+    let cause = io::Error::from_raw_os_error(*errno);
+    Some(format!("what the guest stored in its mapping of {} is lost: {cause}", printable(path)))
+}
+
+fn describe(Paths { first, others }: &Paths) -> String {
+    let first = printable(first);
+    if *others == 0 { first } else { format!("{first} and {others} more") }
+}

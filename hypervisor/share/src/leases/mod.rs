@@ -1,0 +1,272 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! Remembers what the guest was told about each path, and finds out what has changed since.
+
+mod stamp;
+mod watches;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::ffi::{OsStr, OsString};
+use std::mem;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, Stat, statat};
+use rustix::io::{Errno, Result};
+
+use self::stamp::Stamp;
+use self::watches::{Event, Watch, Watches};
+use crate::export::Export;
+use crate::limits::{MAX_REMEMBERED, MAX_SEARCH};
+use crate::path::split;
+use crate::walk::Found;
+
+/// What remembering a name takes beyond its own bytes, roughly.
+const OVERHEAD: usize = 160;
+/// About how many bytes of changes go into one answer.
+const BATCH: usize = 128 << 10;
+
+#[derive(Default)]
+struct Directory {
+    /// `None` says that there is no such entry.
+    told: HashMap<OsString, Option<Stamp>>,
+    /// If the guest takes the entries that it knows for all, the directory when it was last read.
+    listed: Option<Stamp>,
+    /// Entries that may have changed.
+    suspects: HashSet<OsString>,
+    watch: Option<Watch>,
+}
+
+pub(crate) struct Leases {
+    directories: BTreeMap<PathBuf, Directory>,
+    /// Those with suspects.
+    unsettled: BTreeSet<PathBuf>,
+    watches: Watches,
+    memory: usize,
+}
+
+impl Leases {
+    pub fn new() -> Self {
+        let (directories, unsettled, memory) = Default::default();
+        Self { directories, unsettled, watches: Watches::new(), memory }
+    }
+
+    pub fn inotify(&self) -> Option<&OwnedFd> {
+        self.watches.inotify.as_ref()
+    }
+
+    /// Call it before looking at the directory's entries, or a change could slip by.
+    pub fn watch(&mut self, path: &Path, found: Option<&Found>) -> Result<()> {
+        if self.memory > MAX_REMEMBERED {
+            return Err(Errno::NFILE);
+        }
+        if !self.directories.contains_key(path) {
+            self.insert(path.into(), Directory::default());
+        }
+        if let Some((directory, found)) = self.directories.get_mut(path).zip(found) {
+            self.watches.renew(&mut directory.watch, found);
+        }
+        Ok(())
+    }
+
+    fn insert(&mut self, path: PathBuf, directory: Directory) {
+        self.forget(&path);
+        self.memory += directory.memory(&path);
+        if !directory.suspects.is_empty() {
+            self.unsettled.insert(path.clone());
+        }
+        self.directories.insert(path, directory);
+    }
+
+    fn take(&mut self, path: &Path) -> Option<Directory> {
+        self.unsettled.remove(path);
+        self.directories.remove(path).inspect(|directory| self.memory -= directory.memory(path))
+    }
+
+    pub fn forget(&mut self, path: &Path) {
+        let watch = self.take(path).and_then(|directory| directory.watch);
+        self.watches.remove(watch);
+    }
+
+    /// The guest learns what is at `path`, whose directory is watched. If it was told something
+    /// else before, it may still go by that, and the difference is reported as a change.
+    pub fn tell(&mut self, export: &Export, path: &Path, stat: Option<&Stat>) {
+        let Ok((parent, name)) = split(path) else { return };
+        let is_known = self.directories.get(parent).is_some_and(|it| it.told.contains_key(name));
+        if !is_known {
+            self.record(export, parent, name, stat);
+        }
+    }
+
+    fn record(&mut self, export: &Export, parent: &Path, name: &OsStr, stat: Option<&Stat>) {
+        let Some(directory) = self.directories.get_mut(parent) else { return };
+        // In a writable folder, the guest caches neither contents nor that a name is missing.
+        let is_writable = export.is_writable(parent);
+        let stamp = stat.map(|stat| {
+            let has_contents =
+                !is_writable && rustix::fs::FileType::from_raw_mode(stat.st_mode).is_file();
+            if has_contents { Stamp::of(stat) } else { Stamp::of_status(stat) }
+        });
+        let cost = OVERHEAD + name.len();
+        if stamp.is_none() && (is_writable || directory.listed.is_some()) {
+            self.memory -= directory.told.remove(name).map_or(0, |_| cost);
+        } else if directory.told.insert(name.into(), stamp).is_none() {
+            self.memory += cost;
+        }
+    }
+
+    /// The guest is about to learn all entries of a watched directory, and will want new ones.
+    pub fn tell_listing(&mut self, found: &Found) {
+        if let Some(directory) = self.directories.get_mut(&found.path) {
+            directory.listed.get_or_insert(Stamp::of(&found.file.stat));
+        }
+    }
+
+    /// Has `path` looked at before the next answer.
+    pub fn suspect(&mut self, path: &Path) {
+        if let Ok((parent, name)) = split(path)
+            && let Some(directory) = self.directories.get_mut(parent)
+            && (directory.listed.is_some() || directory.told.contains_key(name))
+        {
+            directory.suspects.insert(name.into());
+            self.unsettled.insert(parent.into());
+        }
+    }
+
+    /// The guest has moved what it knows of from one path to another, or swapped the two.
+    pub fn rename(&mut self, from: &Path, to: &Path) {
+        let mut moved = Vec::new();
+        for (old, new) in [(from, to), (to, from)] {
+            for path in self.beneath(old) {
+                let rest = path.strip_prefix(old).unwrap_or(&path);
+                let new: PathBuf = new.components().chain(rest.components()).collect();
+                moved.extend(self.take(&path).map(|directory| (new, directory)));
+            }
+        }
+        for (path, directory) in moved {
+            if self.memory > MAX_REMEMBERED {
+                self.watches.remove(directory.watch);
+                continue;
+            }
+            self.watches.paths.extend(directory.watch.map(|watch| (watch.0, path.clone())));
+            self.insert(path, directory);
+        }
+        for path in [from, to] {
+            if let Ok((parent, name)) = split(path)
+                && let Some(directory) = self.directories.get_mut(parent)
+                && directory.told.insert(name.into(), Some(Stamp::default())).is_none()
+            {
+                self.memory += OVERHEAD + name.len();
+            }
+            self.suspect(path);
+        }
+    }
+
+    fn beneath(&self, top: &Path) -> Vec<PathBuf> {
+        let paths = self.directories.range(top.to_owned()..).map(|(path, _)| path);
+        paths.take_while(|path| path.starts_with(top)).cloned().collect()
+    }
+
+    /// Looks at all that the guest knows beneath `top`.
+    pub fn sweep(&mut self, export: &Export, top: &Path) {
+        for path in self.beneath(top) {
+            let Some(directory) = self.directories.get_mut(&path) else { continue };
+            let found = export.find(&path).ok().filter(|found| found.file.kind().is_dir());
+            found.iter().for_each(|found| self.watches.renew(&mut directory.watch, found));
+            directory.sweep(found.as_ref().filter(|found| !found.is_hidden));
+            if !directory.suspects.is_empty() {
+                self.unsettled.insert(path);
+            }
+        }
+    }
+
+    fn hear(&mut self, export: &Export) {
+        let mut trees = BTreeSet::new();
+        for event in self.watches.events() {
+            match event {
+                Event::Entry { directory, name, is_other_directory } => {
+                    let path = directory.join(name);
+                    self.suspect(&directory);
+                    self.suspect(&path);
+                    trees.extend(is_other_directory.then_some(path));
+                }
+                Event::Tree(path) => {
+                    self.suspect(&path);
+                    trees.insert(path);
+                }
+            }
+        }
+        let mut trees = Vec::from_iter(trees);
+        trees.dedup_by(|inner, outer| inner.starts_with(outer));
+        trees.iter().for_each(|top| self.sweep(export, top));
+    }
+
+    /// Whether a change is worth waking the guest for. That a directory such as /tmp has a new
+    /// time is not: it can wait for the next answer.
+    pub fn has_news(&mut self, export: &Export) -> bool {
+        self.hear(export);
+        self.unsettled.iter().any(|path| {
+            let (directory, found) = (&self.directories[path], export.find(path).ok());
+            directory.suspects.iter().any(|name| {
+                let entry = found.as_ref().and_then(|found| export.step(found, name).ok());
+                match (directory.told.get(name).copied().flatten(), entry) {
+                    (Some(told), Some(Found { file, .. })) => {
+                        !told.fits(&file.stat) && !told.fits_directory(&file.stat)
+                    }
+                    (told, entry) => told.is_some() || entry.is_some(),
+                }
+            })
+        })
+    }
+
+    /// The next changed paths with their status, which the guest is then taken to know. It also
+    /// says whether there may be more.
+    pub fn take_changes(&mut self, export: &Export) -> (Vec<(PathBuf, Option<Stat>)>, bool) {
+        self.hear(export);
+        let (mut changes, mut size) = (Vec::new(), 0);
+        while size < BATCH
+            && let Some(path) = self.unsettled.pop_first()
+        {
+            let Some(directory) = self.directories.get_mut(&path) else { continue };
+            let (mut suspects, found) =
+                (mem::take(&mut directory.suspects).into_iter(), export.find(&path).ok());
+            while size < BATCH
+                && let Some(name) = suspects.next()
+            {
+                let entry = found.as_ref().and_then(|found| export.step(found, &name).ok());
+                let stat = entry.as_ref().map(|entry| &entry.file.stat);
+                if !fits(self.directories[&path].told.get(&name).copied().flatten(), stat) {
+                    self.record(export, &path, &name, stat);
+                    size += OVERHEAD + path.as_os_str().len() + name.len();
+                    changes.push((path.join(name), entry.map(|entry| entry.stat())));
+                }
+            }
+            suspects.for_each(|name| self.suspect(&path.join(name)));
+        }
+        (changes, !self.unsettled.is_empty())
+    }
+}
+
+fn fits(told: Option<Stamp>, stat: Option<&Stat>) -> bool {
+    told.zip(stat).map_or(told.is_none() && stat.is_none(), |(told, stat)| told.fits(stat))
+}
+
+impl Directory {
+    fn memory(&self, path: &Path) -> usize {
+        // The path is also kept for its watch and its suspects.
+        let names = self.told.keys().map(|name| OVERHEAD + name.len());
+        2 * OVERHEAD + 3 * path.as_os_str().len() + names.sum::<usize>()
+    }
+
+    fn sweep(&mut self, found: Option<&Found>) {
+        let stat = |name: &OsStr| statat(&found?.file.fd, name, AtFlags::SYMLINK_NOFOLLOW).ok();
+        let changed = self.told.iter().filter(|&(name, &told)| !fits(told, stat(name).as_ref()));
+        self.suspects.extend(changed.map(|(name, _)| name.clone()));
+        if let Some((listed, found)) = self.listed.as_mut().zip(found)
+            && !listed.fits(&found.file.stat)
+        {
+            *listed = Stamp::of(&found.file.stat);
+            let names = found.file.names(MAX_SEARCH).unwrap_or_default();
+            self.suspects.extend(names.into_iter().filter(|name| !self.told.contains_key(name)));
+        }
+    }
+}
