@@ -206,7 +206,11 @@ fn registers_are_reset() {
     let state = |function, [first, second, third]: [u64; 3]| {
         let mut bytes = vec![0; 16384];
         let mut args = [Arg::Out(&mut bytes), Arg::Int(first), Arg::Int(second), Arg::Int(third)];
-        pool.call(function, &mut args).map(|_| bytes)
+        pool.call(function, &mut args)?;
+        // A CPU may count a component as in use though it has its initial value. XSAVE stores the
+        // value either way.
+        bytes[XSAVE_AT + 512..][..8].fill(0);
+        Ok::<_, Error>(bytes)
     };
     let fresh = state(dump, [0; 3]).unwrap();
     let features = pool.call(features, &mut []).unwrap();
