@@ -25,7 +25,7 @@ TEST_NEEDS=(
     sparse:sparse shellcheck:shellcheck busybox:busybox jq:jq python3:python3
     gnu/stubs-32.h:gcc-multilib pahole:dwarves /usr/share/doc/python3-venv:python3-venv
     gdb:gdb tshark:tshark curl:curl openssl:openssl openssl/aes.h:libssl-dev git:git zstd:zstd
-    clang:clang
+    clang:clang rsync:rsync sqlite3:sqlite3
 )
 QEMU_NEED=qemu-system-x86_64:qemu-system-x86
 SOURCE_NEED=/usr/src/linux-source-6.12.tar.xz:linux-source-6.12

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::step::{STOCK, Step};
 use crate::suites::user::{self, UserSuite};
 use crate::suites::{
-    boot, calls, control, devices, exit, faults, isolation, kernel_loop, probe, start_up,
+    boot, calls, control, devices, exit, faults, files, isolation, kernel_loop, probe, start_up,
     syscall_cost, trace, verified, virtines,
 };
 use crate::targets::Judge;
@@ -32,6 +32,7 @@ pub const PARTS: &[&Part] = &[
     &exit::PART,
     &start_up::START_UP,
     &start_up::SOAK,
+    &files::PART,
     &trace::PART,
     &probe::PART,
     &faults::PART,

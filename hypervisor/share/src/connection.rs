@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use fclab_agent::files::protocol::FromHost;
 use fclab_agent::wire::{self, Decoder};
+use nix::sys::signal::{SigSet, Signal};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::io::{read, retry_on_intr, write};
 
@@ -48,6 +49,8 @@ impl Connection {
         let shared = Arc::new(Shared { wake, backlog: 0.into() });
         let ((pieces, input), theirs) = (mpsc::channel(), Arc::clone(&shared));
         thread::Builder::new().name("files".into()).spawn(move || {
+            // A write beyond `ulimit -f` is then the guest's error, and not the end of this process.
+            let _ = SigSet::from(Signal::SIGXFSZ).thread_block();
             let outcome = serve(Server::new(export), &theirs, &input, |frame| send(Ok(frame)));
             outcome.unwrap_or_else(|error| send(Err(error)));
         })?;

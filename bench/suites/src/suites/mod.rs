@@ -8,6 +8,7 @@ pub mod control;
 pub mod devices;
 pub mod exit;
 pub mod faults;
+pub mod files;
 pub mod isolation;
 pub mod kernel_loop;
 pub mod probe;

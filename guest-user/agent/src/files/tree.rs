@@ -28,6 +28,8 @@ pub struct Node<T> {
     entries: BTreeMap<Name, NodeId>,
     /// How often the kernel was given it, less what the kernel has forgotten.
     pub lookups: u64,
+    /// Whether it must stay for the sake of a name that is not known yet.
+    pub is_held: bool,
     pub state: T,
 }
 
@@ -76,7 +78,10 @@ impl<T> Tree<T> {
     pub fn add(&mut self, attr: Attr, state: T) -> NodeId {
         self.last_id += 1;
         let (places, entries) = Default::default();
-        self.nodes.insert(self.last_id, Node { attr, places, entries, lookups: 0, state });
+        self.nodes.insert(
+            self.last_id,
+            Node { attr, places, entries, lookups: 0, is_held: false, state },
+        );
         self.loose.push(self.last_id);
         self.last_id
     }
@@ -123,7 +128,11 @@ impl<T> Tree<T> {
     /// Takes out a node that nothing refers to any more.
     pub fn pop_unused(&mut self) -> Option<(NodeId, Node<T>)> {
         while let Some(id) = self.loose.pop() {
-            if self.nodes.get(&id).is_some_and(|node| node.lookups == 0 && !node.is_named()) {
+            if self
+                .nodes
+                .get(&id)
+                .is_some_and(|node| node.lookups == 0 && !node.is_named() && !node.is_held)
+            {
                 self.clear(id);
                 return self.nodes.remove_entry(&id);
             }

@@ -26,7 +26,7 @@ fn shell(dir: &Path, script: &str) -> String {
 }
 
 /// The root and the release of the package that scripts/test has unpacked.
-fn debian() -> Option<(PathBuf, String)> {
+pub fn debian() -> Option<(PathBuf, String)> {
     let root = Path::new(FCLAB).with_file_name("debian-kernel");
     let Ok(mut releases) = root.join("lib/modules").read_dir() else {
         // Not eprintln!, which the harness would hide.
@@ -55,11 +55,11 @@ fn modules_are_found_through_depmods_list_and_may_be_compressed() {
     // As Fedora lays it out, but with no configuration to go by.
     let script = format!(
         "mkdir -p {release}/kernel; cp debian/boot/vmlinuz-* {release}/vmlinuz
-        find debian/ | grep -E '/(virtio(|_ring|_mmio|_console)|9p.*|fscache|netfs|overlay)\\.ko[.a-z]*$' |
+        find debian/ | grep -E '/(virtio(|_ring|_mmio|_console)|fuse)\\.ko[.a-z]*$' |
             xargs cp -t {release}/kernel
         cd {release}; find . -name '*.xz' -exec xz -d {{}} +
-        xz kernel/9p.ko; gzip kernel/overlay.ko; zstd -q --rm kernel/virtio_mmio.ko
-        ls kernel/* | sed 's/$/:/' >modules.dep; echo broken >kernel/overlay.ko"
+        xz kernel/virtio_console.ko; gzip kernel/fuse.ko; zstd -q --rm kernel/virtio_mmio.ko
+        ls kernel/* | sed 's/$/:/' >modules.dep; echo broken >kernel/fuse.ko"
     );
     shell(folder.path(), &script);
     let dir = folder.path().join(&release);
@@ -80,12 +80,12 @@ fn a_kernel_that_lacks_options_is_told_their_names() {
     shell(
         folder.path(),
         "at=$(grep -abo IKCFG_ST vmlinux | head -1 | cut -d: -f1)
-        grep = config | grep -v -e _9P_FS= -e _DEVTMPFS= | gzip |
+        grep = config | grep -v -e _FUSE_FS= -e _DEVTMPFS= | gzip |
             dd of=vmlinux bs=1 seek=$((at + 8)) conv=notrunc",
     );
     let output = run("qemu", "-k vmlinux -- true").current_dir(&folder).finish();
     output.expect(125);
-    assert_contains(&output.stderr(), "lacks CONFIG_DEVTMPFS, CONFIG_9P_FS; build it with");
+    assert_contains(&output.stderr(), "lacks CONFIG_DEVTMPFS, CONFIG_FUSE_FS; build it with");
 }
 
 #[test]

@@ -168,6 +168,11 @@ impl Overlay {
             Some(&Mark::Own(hidden)) => hidden,
             _ => old.and_then(|old| self.hosts_version(old)),
         };
+        if let Some(node) = old.map(|old| &mut self.tree[old]) {
+            // The host has more links to it, by which the guest's changes must show too.
+            node.is_held =
+                !node.attr.kind().is_dir() && node.attr.nlink as usize > node.places().len();
+        }
         let [old, new_directories] = [old, new]
             .map(|entry| u32::from(entry.is_some_and(|it| self.tree[it].attr.kind().is_dir())));
         let directory = &mut self.tree[id];

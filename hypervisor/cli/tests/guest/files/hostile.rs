@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The guest sees the host's files, and changes only those in `--rwdir`.
+//! A guest's root that gets round its own mounts gains nothing.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -9,10 +9,11 @@ use std::process::Command;
 
 use tempfile::tempdir;
 
+use super::{cache, on_host};
 use crate::support::*;
 
 on_both_engines! {
-    a_guest_cannot_write_outside_rwdir,
+    a_guest_cannot_write_outside_rwdir_or_read_a_key,
     writes_inside_rwdir_reach_the_host,
 }
 
@@ -23,7 +24,7 @@ fn describe(folder: &Path) -> String {
     find.args(["-exec", "cat", "{}", ";"]).finish().expect(0)
 }
 
-fn a_guest_cannot_write_outside_rwdir(engine: &str) {
+fn a_guest_cannot_write_outside_rwdir_or_read_a_key(engine: &str) {
     let folder = tempdir().unwrap();
     let top = folder.path().canonicalize().unwrap();
     let (inside, outside) = (top.join("inside"), top.join("outside"));
@@ -31,6 +32,7 @@ fn a_guest_cannot_write_outside_rwdir(engine: &str) {
     fs::create_dir(&outside).unwrap();
     fs::write(outside.join("file"), "precious\n").unwrap();
     symlink(&outside, inside.join("hosts-link")).unwrap();
+    on_host(&inside, "mkdir -m 700 .ssh; echo key >.ssh/id; echo key >.netrc; chmod 600 .netrc");
     let raw_share = compile(&fixture("raw_share.c"), &top);
     let before = describe(&outside);
 
@@ -43,15 +45,19 @@ fn a_guest_cannot_write_outside_rwdir(engine: &str) {
                 'ln -s x $to/link' 'mv $to/file $to/moved'; do
                 (eval "$try") 2>&- && echo "$2: $try worked on $to"
             done
+        done
+        for try in 'cat .ssh/id' 'cat .netrc' 'ls .ssh' 'mv .ssh keys' 'ln .netrc key' 'chmod 644 .netrc'; do
+            $try 2>&- && echo "$2: $try worked"
         done; true"#;
     let script = r#"for mount in / inside; do mount --options-mode ignore -o remount,rw $mount || exit; done
         echo changed >inside/../outside/file && cat outside/file
-        for mount in /host /writable; do "$1" $mount sh -c "$2" sh "$PWD" $mount || exit; done"#;
+        "$1" /writable sh -c "$2" sh "$PWD" /writable"#;
     let mut command = run(engine, "--rwdir inside");
+    command.env("HOME", &inside).env("FCLAB_CACHE", cache());
     let output = command.sh(script).arg(raw_share).arg(attempts).current_dir(&top).finish();
 
     assert_eq!(output.expect(0), "changed\n", "only the overlay takes the write");
-    assert_eq!(fs::read_to_string(inside.join("proof")).unwrap(), "/host\n/writable\n");
+    assert_eq!(fs::read_to_string(inside.join("proof")).unwrap(), "/writable\n");
     assert_eq!(describe(&outside), before);
 }
 
