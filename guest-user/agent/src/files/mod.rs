@@ -79,6 +79,7 @@ impl Files {
         let (errands, queue) = mpsc::channel();
         let (daemon, rung) = (Daemon::new(host, overlay, writable), Arc::clone(&bell));
         spawn("files", move || {
+            wait_for_turns();
             let Err(error) = daemon.run(&rung, &queue).doing("serve the files");
             init::give_up(error)
         })
@@ -135,6 +136,15 @@ impl Version {
     fn of(attr: &Attr) -> Self {
         Self(attr.id, attr.kind(), (!attr.kind().is_dir()).then_some((attr.size, attr.mtime)))
     }
+}
+
+/// Keeps the calling thread from preempting the process that wakes it, which is about to sleep
+/// anyway. The scheduler would see two busy tasks and part them, and each request would take an IPI.
+fn wait_for_turns() {
+    // SAFETY: the call only reads the struct. If it fails, the files are only slower.
+    unsafe {
+        libc::sched_setscheduler(0, libc::SCHED_BATCH, &libc::sched_param { sched_priority: 0 })
+    };
 }
 
 fn errno(error: &io::Error) -> Errno {

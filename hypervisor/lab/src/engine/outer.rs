@@ -25,9 +25,10 @@ const GUEST_INITRAMFS: &str = "/guest/initramfs";
 const OWN_MEMORY: u64 = 128 * MIB;
 /// The outer kernel guards nothing, and each mitigation costs emulated time on every exit. Nor does
 /// it share memory out, and accounting for each page takes a tenth of a boot. So do the page faults
-/// with which the VMM reads the guest's files, unless its heap has huge pages.
+/// with which the VMM reads the guest's files, unless its heap has huge pages. The last argument is our
+/// patch by which a vCPU that spins gives way to the one that it waits for.
 const ARGUMENTS: &str = "mitigations=off mce=off audit=0 cgroup_disable=memory rootfstype=ramfs \
-    transparent_hugepage=always";
+    transparent_hugepage=always kvm_amd.exit_on_pause=1";
 const TIME_SLICE_NS: u64 = 100_000;
 
 /// The emulated host.

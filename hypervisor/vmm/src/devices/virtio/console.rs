@@ -150,7 +150,9 @@ impl Device for Console {
         for _ in 0..QUEUE_SIZE {
             let Some(chain) = queues.pop(queue)? else { break };
             let bytes = queues.read(&chain)?;
-            queues.finish(queue, chain, &[])?;
+            // Linux takes the buffer back before it sends the next, and so never waits for it. An
+            // interrupt would take three more exits, and perhaps wake another vCPU.
+            queues.give_back_quietly(queue, chain.head_index(), 0)?;
             if queue == CONTROL_TRANSMIT {
                 self.on_control(queues, &bytes)?;
             } else {

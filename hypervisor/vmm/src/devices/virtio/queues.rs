@@ -125,12 +125,23 @@ impl Queues {
 
     /// Returns the chain at `head`, into which `length` bytes were written.
     pub fn give_back(&mut self, queue: usize, head: u16, length: usize) -> Result<(), DriverError> {
-        let ring = self.rings.get_mut(queue).filter(|ring| ring.ready()).ok_or(DriverError)?;
-        ring.add_used(&*self.ram, head, u32::try_from(length).map_err(|_| DriverError)?)?;
+        self.give_back_quietly(queue, head, length)?;
         // A driver clears the flag and then looks at the ring. One of us must see the other's store.
         fence(Ordering::SeqCst);
-        let flags: u16 = self.ram.load(GuestAddress(ring.avail_ring()), Ordering::Relaxed)?;
+        let flags: u16 =
+            self.ram.load(GuestAddress(self.rings[queue].avail_ring()), Ordering::Relaxed)?;
         self.used |= u32::from(flags) & VRING_AVAIL_F_NO_INTERRUPT == 0;
         Ok(())
+    }
+
+    /// The same without an interrupt.
+    pub fn give_back_quietly(
+        &mut self,
+        queue: usize,
+        head: u16,
+        length: usize,
+    ) -> Result<(), DriverError> {
+        let ring = self.rings.get_mut(queue).filter(|ring| ring.ready()).ok_or(DriverError)?;
+        Ok(ring.add_used(&*self.ram, head, u32::try_from(length).map_err(|_| DriverError)?)?)
     }
 }

@@ -169,8 +169,11 @@ const TRANSMIT: [(u64, u32, u16); 1] = [(BUFFERS + 0x100, 7, 0)];
 #[test]
 fn an_interrupt_holds_the_line_until_it_is_acknowledged() {
     let mut driver = console();
-    assert!(!driver.line.load(Ordering::Relaxed));
+    driver.control(6);
     driver.offer(1, &TRANSMIT);
+    driver.offer(0, &[(BUFFERS, 4, WRITE)]);
+    assert!(!driver.line.load(Ordering::Relaxed));
+    driver.transport.with(|console, queues| console.send(queues, 0, b"news"));
     assert!(driver.line.load(Ordering::Relaxed));
     driver.set(VIRTIO_MMIO_INTERRUPT_ACK, 1);
     assert!(!driver.line.load(Ordering::Relaxed));
