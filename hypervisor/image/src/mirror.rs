@@ -17,7 +17,7 @@ use crate::{Error, files, select};
 const SOURCE_FILE_MAX: u64 = 32 << 20;
 
 /// Size, and modification time in seconds and nanoseconds. Unlike inode numbers and change times,
-/// these look the same from a guest that sees the file over 9p.
+/// these look the same from a guest that is shown the file.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Stamp(u64, i64, i64);
 

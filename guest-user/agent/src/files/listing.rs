@@ -24,7 +24,12 @@ impl Listings {
         Reply::default().opened(self.last_handle, Route::Recached)
     }
 
-    /// Takes a listing out, to be dropped or put back.
+    pub fn close(&mut self, handle: u64) -> Reply {
+        self.open.remove(&handle);
+        Reply::default()
+    }
+
+    /// Takes a listing out, to be put back.
     pub fn take(&mut self, handle: u64) -> Listing {
         self.open.remove(&handle).unwrap_or_default()
     }

@@ -204,18 +204,24 @@ impl Leases {
     /// time is not: it can wait for the next answer.
     pub fn has_news(&mut self, export: &Export) -> bool {
         self.hear(export);
-        self.unsettled.iter().any(|path| {
-            let (directory, found) = (&self.directories[path], export.find(path).ok());
-            directory.suspects.iter().any(|name| {
+        let mut has_news = false;
+        self.unsettled.retain(|path| {
+            let Some(Directory { told, suspects, .. }) = self.directories.get_mut(path) else {
+                return false;
+            };
+            let found = export.find(path).ok();
+            suspects.retain(|name| {
                 let entry = found.as_ref().and_then(|found| export.step(found, name).ok());
-                match (directory.told.get(name).copied().flatten(), entry) {
-                    (Some(told), Some(Found { file, .. })) => {
-                        !told.fits(&file.stat) && !told.fits_directory(&file.stat)
-                    }
-                    (told, entry) => told.is_some() || entry.is_some(),
-                }
-            })
-        })
+                let (told, stat) =
+                    (told.get(name).copied().flatten(), entry.map(|it| it.file.stat));
+                let has_changed = !fits(told, stat.as_ref());
+                has_news |=
+                    has_changed && !told.zip(stat).is_some_and(|it| it.0.fits_directory(&it.1));
+                has_changed
+            });
+            !suspects.is_empty()
+        });
+        has_news
     }
 
     /// The next changed paths with their status, which the guest is then taken to know. It also

@@ -170,12 +170,15 @@ impl Overlay {
             Operation::Allocate { offset, length, mode, .. } => {
                 self.allocate(host, caller, id, offset..offset + length, mode).map(done)
             }
-            Operation::Release(handle) => Ok(done(self.release(host, id, handle))),
+            Operation::Release(handle) => {
+                self.release(host, id, handle);
+                Ok(Reply::default())
+            }
             Operation::OpenDir => self.list(host, id).map(|()| self.listings.open()),
             Operation::ReadDir { handle, offset, length } => {
                 self.list(host, id).map(|()| self.read_dir(id, handle, offset, length))
             }
-            Operation::ReleaseDir(handle) => Ok(done(drop(self.listings.take(handle)))),
+            Operation::ReleaseDir(handle) => Ok(self.listings.close(handle)),
             Operation::GetXattr { name, room } => self.get_xattr(id, name, room),
             Operation::SetXattr { name, value, flags } => {
                 self.set_xattr(id, name, Some(value), flags).map(done)

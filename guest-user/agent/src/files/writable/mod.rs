@@ -120,7 +120,8 @@ impl Writable {
             Operation::Link { name, file } => self.link(host, file, id, name),
             Operation::Remove { name, is_directory } => {
                 host.ask(Request::Remove { path: self.path_in(id, name)?, is_directory })?;
-                Ok(done(self.unlink(id, name)))
+                self.unlink(id, name);
+                Ok(Reply::default())
             }
             Operation::Rename { name, to, flags } => {
                 self.rename(host, (id, name), to, flags).map(done)
@@ -143,12 +144,15 @@ impl Writable {
                 .map(drop)
                 .map(done),
             Operation::Flush { handle, owner } => self.unlock(host, id, handle, owner).map(done),
-            Operation::Release(handle) => Ok(done(self.release(host, id, handle))),
+            Operation::Release(handle) => {
+                self.release(host, id, handle);
+                Ok(Reply::default())
+            }
             Operation::OpenDir => Ok(self.listings.open()),
             Operation::ReadDir { handle, offset, length } => {
                 self.read_dir(host, id, handle, (offset, length))
             }
-            Operation::ReleaseDir(handle) => Ok(done(drop(self.listings.take(handle)))),
+            Operation::ReleaseDir(handle) => Ok(self.listings.close(handle)),
             Operation::TestLock(what) => locks::test(host, what),
             // For extended attributes, the kernel makes that EOPNOTSUPP.
             _ => Err(Errno::NOSYS),
