@@ -128,7 +128,8 @@ fn key(word: &str) -> String {
 }
 
 fn owner(word: &str) -> Option<String> {
-    key(word).split_once('.').map(|(module, _)| module.into())
+    // Linux itself takes `sysctl.NAME=VALUE`, and reports a name that it lacks.
+    key(word).split_once('.').map(|(module, _)| module.into()).filter(|module| module != "sysctl")
 }
 
 impl Cmdline {

@@ -81,7 +81,8 @@ fn an_argument_reaches_its_module_or_is_named() {
     bad_value.expect(125);
     assert_contains(&bad_value.stderr(), "check their values");
 
-    let strays = attempt("Stock my_q.quota=5 fastcall.rn=442").stderr();
+    let strays = attempt("Stock my_q.quota=5 fastcall.rn=442 sysctl.vm.swappiness=9").stderr();
+    assert!(!strays.contains("sysctl"), "{strays}");
     for part in ["know the argument Stock", "the argument my_q.quota", "the argument fastcall.rn"] {
         assert_contains(&strays, part);
     }
