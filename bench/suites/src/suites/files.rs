@@ -33,14 +33,14 @@ const FOLDERS: [&str; 2] = ["overlay", "rwdir"];
 /// Each with its smaller count, and the most time that it may take of the first release's.
 const WORKS: [(&str, usize, f64); 2] = [("list", 1000, 0.25), ("create", 300, 0.5)];
 
-/// Takes `FOLDER/WORK/COUNT`s, and prints the microseconds of each. Its first steps load `ls`.
+/// Takes `FOLDER/WORK/NUMBER/COUNT`s, and prints the microseconds of each. Its first steps load `ls`.
 const SCRIPT: &str = r#"
     list() { ls -l "$1" >/dev/null; }
     create() { for ((n = 0; n < ${1##*/}; n++)); do echo $n >"$1/$n"; done; }
     list /usr
     for job; do
         work=${job#*/} start=${EPOCHREALTIME/.}
-        "${work%/*}" "$job"
+        "${work%%/*}" "$job"
         echo $((${EPOCHREALTIME/.} - start))
     done"#;
 
@@ -76,18 +76,17 @@ fn measure(context: &mut Context<'_>) -> Result {
         .iter()
         .try_for_each(|&it| process::timed(run(it, engine)?.args(["--", "true"])).map(drop))?;
     // They take turns, so that a change in the host's load hits both.
-    for _ in 0..if context.settings.quick { 1 } else { 5 } {
-        for &rival in &rivals {
-            // The first release would take many minutes over the larger counts.
-            let (suffix, factors) =
-                if rival.is_some() { ("/first", &[1][..]) } else { ("", &[1, 10][..]) };
-            for (job, time) in work(run(rival, engine)?, factors)? {
-                record(format!("files/{job}{suffix}"), time);
-            }
-            for _ in 0..3 {
-                let time = process::timed(run(rival, engine)?.args(["--", "true"]))?.1;
-                record(format!("files/start-up{suffix}"), time);
-            }
+    let rounds = if context.settings.quick { 1 } else { 3 };
+    let suffix = |rival: Option<&Path>| if rival.is_some() { "/first" } else { "" };
+    for &rival in (0..5 * rounds).flat_map(|_| &rivals) {
+        let time = process::timed(run(rival, engine)?.args(["--", "true"]))?.1;
+        record(format!("files/start-up{}", suffix(rival)), time);
+    }
+    for &rival in (0..rounds).flat_map(|_| &rivals) {
+        // The first release would take many minutes over the larger counts.
+        let factors = if rival.is_some() { &[1][..] } else { &[1, 1, 10, 1, 1] };
+        for (job, time) in work(run(rival, engine)?, factors)? {
+            record(format!("files/{job}{}", suffix(rival)), time);
         }
     }
     times.into_iter().try_for_each(|it| context.record(&it.0, engine, unit::NS, it.1).map(drop))
@@ -110,17 +109,20 @@ fn run(folder: Option<&Path>, engine: &str) -> Result<Command> {
 /// Gives each job with its time, in a guest that has not seen the files.
 fn work(mut run: Command, factors: &[usize]) -> Result<Vec<(String, f64)>> {
     let (scratch, mut jobs) = (Scratch::new()?, Vec::new());
-    for (folder, factor) in FOLDERS.iter().flat_map(|it| factors.iter().map(move |by| (it, by))) {
-        for (work, count) in WORKS.map(|(work, count, _)| (work, count * factor)) {
-            let job = format!("{folder}/{work}/{count}");
-            let path = scratch.path().join(&job);
+    run.args(["--rwdir", "rwdir", "--", "bash", "-ec", SCRIPT, "bash"]);
+    for (folder, (work, count, _)) in
+        FOLDERS.into_iter().flat_map(|it| WORKS.map(|work| (it, work)))
+    {
+        for count in factors.iter().map(|factor| count * factor) {
+            let place = format!("{folder}/{work}/{}/{count}", jobs.len());
+            let path = scratch.path().join(&place);
             let mut names = (0..if work == "list" { count } else { 0 }).map(|it| it.to_string());
             let fill = |()| names.try_for_each(|name| fs::write(path.join(&name), name));
             fs::create_dir_all(&path).and_then(fill).doing("make the files")?;
-            jobs.push(job);
+            run.arg(place);
+            jobs.push(format!("{folder}/{work}/{count}"));
         }
     }
-    run.args(["--rwdir", "rwdir", "--", "bash", "-ec", SCRIPT, "bash"]).args(&jobs);
     let output = process::timed(run.current_dir(scratch.path()))?.0;
     let times: Vec<f64> = String::from_utf8_lossy(&output).lines().flat_map(str::parse).collect();
     if times.len() != jobs.len() {

@@ -26,6 +26,8 @@ const CLOSING_DELAY: Duration = Duration::from_millis(20);
 const CACHE_PATIENCE: Duration = Duration::from_millis(200);
 /// How many requests one command's end waits for. Other commands may never stop sending them.
 const SETTLING_MAX: usize = 10_000;
+/// How many requests of one mount are answered before the other has its turn.
+const BURST_MAX: usize = 16;
 const REFUSALS_MAX: usize = 1000;
 
 pub struct Daemon {
@@ -75,7 +77,12 @@ impl Daemon {
                 errands.try_iter().for_each(|errand| errand(&mut self));
             }
             for (mount, _) in ready[2..].iter().enumerate().filter(|&(_, &is_ready)| is_ready) {
-                self.serve(mount)?;
+                // A process that has got its answer tends to ask again before this thread goes on.
+                for _ in 0..BURST_MAX {
+                    if !self.serve(mount)? {
+                        break;
+                    }
+                }
             }
             self.retry_locks();
         }
@@ -91,6 +98,13 @@ impl Daemon {
     }
 
     fn answer(&mut self, mount: usize, Request { unique, node, caller, operation }: Request<'_>) {
+        // A change that the host made earlier must not arrive later, and undo the guest's.
+        if let (0, Ok(Operation::Open(how))) = (mount, &operation)
+            && self.overlay.would_change_hosts_file(node, *how)
+        {
+            self.host.catch_up(false);
+            self.apply_changes();
+        }
         let host = &mut self.host;
         let result = match (operation, self.writable.as_mut().filter(|_| mount == 1)) {
             (Err(errno), _) => Some(Err(errno)),

@@ -29,7 +29,7 @@ use std::{io, thread};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::FileType;
 use rustix::io::Errno;
-use rustix::process::{Pid, getsid};
+use rustix::process::Pid;
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 use self::cache::Cache;
@@ -79,7 +79,6 @@ impl Files {
         let (errands, queue) = mpsc::channel();
         let (daemon, rung) = (Daemon::new(host, overlay, writable), Arc::clone(&bell));
         spawn("files", move || {
-            wait_for_turns();
             let Err(error) = daemon.run(&rung, &queue).doing("serve the files");
             init::give_up(error)
         })
@@ -119,7 +118,9 @@ pub(crate) type Session = Option<Pid>;
 
 impl Caller {
     fn session(&self) -> Session {
-        getsid(Some(Pid::from_raw(self.pid.cast_signed())?)).ok()
+        let process = Pid::from_raw(self.pid.cast_signed())?;
+        // SAFETY: it takes no pointer. rustix's own cannot return the session 0 of kernel threads.
+        Pid::from_raw(unsafe { libc::getsid(process.as_raw_pid()) }.max(0))
     }
 
     /// The owner and group of a file that it makes in `directory`.
@@ -136,15 +137,6 @@ impl Version {
     fn of(attr: &Attr) -> Self {
         Self(attr.id, attr.kind(), (!attr.kind().is_dir()).then_some((attr.size, attr.mtime)))
     }
-}
-
-/// Keeps the calling thread from preempting the process that wakes it, which is about to sleep
-/// anyway. The scheduler would see two busy tasks and part them, and each request would take an IPI.
-fn wait_for_turns() {
-    // SAFETY: the call only reads the struct. If it fails, the files are only slower.
-    unsafe {
-        libc::sched_setscheduler(0, libc::SCHED_BATCH, &libc::sched_param { sched_priority: 0 })
-    };
 }
 
 fn errno(error: &io::Error) -> Errno {

@@ -137,16 +137,17 @@ impl Leases {
         let mut moved = Vec::new();
         for (old, new) in [(from, to), (to, from)] {
             for path in self.beneath(old) {
-                let rest = path.strip_prefix(old).unwrap_or(&path);
-                let new: PathBuf = new.components().chain(rest.components()).collect();
-                moved.extend(self.take(&path).map(|directory| (new, directory)));
+                moved.extend(self.take(&path).map(|directory| (old, new, path, directory)));
             }
         }
-        for (path, directory) in moved {
+        for (old, new, path, directory) in moved {
+            // The new paths may be much longer.
             if self.memory > MAX_REMEMBERED {
                 self.watches.remove(directory.watch);
                 continue;
             }
+            let rest = path.strip_prefix(old).unwrap_or(&path);
+            let path: PathBuf = new.components().chain(rest.components()).collect();
             self.watches.paths.extend(directory.watch.map(|watch| (watch.0, path.clone())));
             self.insert(path, directory);
         }

@@ -31,7 +31,14 @@ impl Server {
                 // As root, tar makes a read-only directory first and fills it afterwards. The host
                 // user can do that only with write permission.
                 let mode = mode | Mode::RWXU;
-                self.add(path, mode, |directory, name| fs::mkdirat(directory, name, mode))
+                let made =
+                    self.add(path, mode, |directory, name| fs::mkdirat(directory, name, mode))?;
+                // Only a directory that is not private can have been moved here meanwhile.
+                self.export
+                    .find(path)
+                    .iter()
+                    .for_each(|found| self.note_own(path, &found.file.stat));
+                Ok(made)
             }
             FileType::RegularFile | FileType::Fifo | FileType::Socket => {
                 self.add(path, mode, |directory, name| fs::mknodat(directory, name, kind, mode, 0))

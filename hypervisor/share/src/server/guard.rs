@@ -5,11 +5,12 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use fclab_agent::files::protocol::{Handle, Target};
+use rustix::fs::Stat;
 use rustix::io::Errno;
 
 use super::Server;
 use crate::handle::OpenFile;
-use crate::host::HostFile;
+use crate::host::{HostFile, Identity};
 use crate::path::{checked, split};
 use crate::privacy::Standing;
 use crate::walk::{Found, Result};
@@ -72,6 +73,16 @@ impl Server {
     pub(super) fn writable_entry<'a>(&mut self, path: &'a Path) -> Result<(HostFile, &'a OsStr)> {
         let (directory, name) = split(path)?;
         Ok((self.writable_directory(directory)?.file, name))
+    }
+
+    /// A file that the guest has just made at `path` is no secret from it.
+    pub(super) fn note_own(&mut self, path: &Path, stat: &Stat) {
+        if let Ok(Found { file, standing, .. }) = self.export.find(path)
+            && standing.is_guarded
+            && file.identity() == Identity::of(stat)
+        {
+            self.export.privacy.note_own(file);
+        }
     }
 
     /// Refuses to move what is private, or holds what is, since that goes by the path.

@@ -82,6 +82,7 @@ impl Server {
         };
         let file = self.new_file(path.into(), mode, how, create)?;
         self.leases.tell(&self.export, path, Some(&file.stat()?));
+        self.note_own(path, &file.stat()?);
         self.register(file, 0)
     }
 

@@ -22,6 +22,20 @@ fn what_is_remembered_is_limited() {
 }
 
 #[test]
+fn a_move_to_a_long_path_stays_within_that_limit() {
+    let host = Host::new();
+    let mut c = host.connect();
+    (0..5000).for_each(|number| _ = c.attr(&format!("rw/dir/{number}/name")));
+    let mut deep = String::from("rw");
+    for _ in 0..200 {
+        deep += &format!("/{}", "n".repeat(255));
+        c.make(&deep, DIRECTORY).unwrap();
+    }
+    c.rename("rw/dir", &format!("{deep}/dir"), 0).unwrap();
+    assert_eq!(c.attr("ro"), fails(Errno::NFILE));
+}
+
+#[test]
 fn only_open_files_cost_descriptors_and_only_half_of_them() {
     in_own_process(&[], |root| {
         setrlimit(Resource::Nofile, Rlimit { current: Some(64), maximum: Some(64) }).unwrap();

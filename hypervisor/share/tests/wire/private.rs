@@ -9,7 +9,7 @@ use fclab_share::Options;
 use crate::client::*;
 use crate::host::Host;
 
-const SECRETS: [(&str, u32); 13] = [
+const SECRETS: [(&str, u32); 14] = [
     ("me/.ssh/id", 0o600),
     ("me/.ssh/config", 0o644),
     ("me/.netrc", 0o600),
@@ -23,14 +23,18 @@ const SECRETS: [(&str, u32); 13] = [
     ("run/user/1000/auth", 0o644),
     ("me/dotfiles/kube/config", 0o600),
     ("vault/token", 0o644),
+    ("me/dotfiles/gh/hosts.yml", 0o600),
 ];
-const PUBLIC: [(&str, u32); 11] = [
+const PUBLIC: [(&str, u32); 14] = [
     ("me/.bashrc", 0o644),
     ("me/.aws/config", 0o644),
     ("me/.cargo/bin/cargo", 0o700),
     ("me/.cargo/config.toml", 0o644),
     ("me/.local/bin/tool", 0o755),
     ("me/.local/lib/python/module.py", 0o600),
+    ("me/.local/go/pkg/tool", 0o755),
+    ("me/.local/share/some-tool/bin/run", 0o755),
+    ("me/.local/share/fnm/v20/lib/npm", 0o644),
     ("me/.config/project/notes", 0o600),
     ("me/.tools/bin/tool", 0o700),
     ("me/project/.env", 0o600),
@@ -44,6 +48,13 @@ fn furnish(host: &Host) -> Options {
     fs::write(host.path("etc/passwd"), "service:x:5:5::/var/lib/service:/bin/sh\n").unwrap();
     symlink("dotfiles/kube", host.path("me/.kube")).unwrap();
     symlink("../../vault/token", host.path("me/.aws/token")).unwrap();
+    fs::create_dir(host.path("me/.config/gh")).unwrap();
+    symlink("../../dotfiles/gh/hosts.yml", host.path("me/.config/gh/hosts.yml")).unwrap();
+    symlink("../share/some-tool/bin/run", host.path("me/.local/bin/run")).unwrap();
+    symlink(".local/share/fnm/v20", host.path("me/.node")).unwrap();
+    // As an earlier guest could leave them.
+    symlink("../.ssh", host.path("me/.cargo/git")).unwrap();
+    symlink("credentials.toml", host.path("me/.cargo/env")).unwrap();
     symlink("../tmp", host.path("me/.tmp")).unwrap();
     let closed = ["me", "me/.ssh", "me/.local", "me/.config", "me/.cargo", "me/.tools", "vault"];
     for path in closed.into_iter().chain(["etc/ssl/private", "run/user/1000"]) {
@@ -119,6 +130,13 @@ fn a_writable_home_gives_no_way_round() {
     }
     assert!(is_refused(c.create("me/.ssh/authorized_keys", 0o600)));
     c.rename("me/project", "me/renamed", 0).unwrap();
+
+    // What the guest makes is no secret from it.
+    c.make("me/.aws/new", 0o040_700).unwrap();
+    c.create("me/.aws/new/temporary", 0o600).unwrap();
+    c.rename("me/.aws/new/temporary", "me/.aws/new/file", 0).unwrap();
+    c.rename("me/.aws/new", "me/.aws/done", 0).unwrap();
+    assert_eq!(c.text("me/.aws/done/file").unwrap(), "");
 }
 
 #[test]

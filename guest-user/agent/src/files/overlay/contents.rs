@@ -76,6 +76,12 @@ impl Contents {
 }
 
 impl Overlay {
+    pub fn would_change_hosts_file(&self, id: NodeId, how: Opening) -> bool {
+        how.flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC)
+            && self.tree.has(id)
+            && self.tree[id].state.contents.stored.is_none()
+    }
+
     pub(super) fn open(
         &mut self,
         host: &mut Host,
@@ -83,6 +89,11 @@ impl Overlay {
         id: NodeId,
         how: Opening,
     ) -> Result<(u64, Route)> {
+        // The host has replaced it. The kernel looks the path up again.
+        let is_gone = !self.tree[id].is_named() && self.tree[id].state.contents.opens == 0;
+        if is_gone && self.would_change_hosts_file(id, how) {
+            return Err(Errno::STALE);
+        }
         if how.flags.contains(OFlags::TRUNC) {
             self.truncate(host, caller, id, 0)?;
         }

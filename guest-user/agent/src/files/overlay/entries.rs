@@ -6,6 +6,7 @@ use rustix::fs::{FileType, RenameFlags};
 use rustix::io::{Errno, Result};
 
 use super::attributes::now;
+use super::store::Stored;
 use super::{Mark, Origin, Overlay, State};
 use crate::files::Version;
 use crate::files::fuse::{Caller, NAME_MAX, NodeId, Reply};
@@ -109,6 +110,7 @@ impl Overlay {
         }
         let id = self.tree.add(attr, State { origin: Some(origin), ..State::default() });
         if attr.kind().is_dir() {
+            self.removed.remove(&path);
             self.mirrors.entry(path).or_default().push(id);
         } else {
             self.by_id.insert(host_id, id);
@@ -120,7 +122,7 @@ impl Overlay {
         self.tree[id].state.origin.as_ref().map(|origin| Version::of(&origin.attr))
     }
 
-    fn new_id(&mut self) -> u64 {
+    pub(super) fn new_id(&mut self) -> u64 {
         self.last_own_id += 1;
         self.last_own_id
     }
@@ -148,10 +150,11 @@ impl Overlay {
         }
         let new = self.tree.add(attr, State { is_changed: true, ..State::default() });
         if attr.kind().is_file() {
-            self.take_over(host, new, 0)?;
+            self.tree[new].state.contents.stored = Some(Stored::default());
         }
-        if !attr.kind().is_dir() {
-            self.mark_written(new, caller);
+        match name {
+            Some(name) if attr.kind().is_dir() => self.inherit(new, id, name),
+            _ => self.mark_written(new, caller),
         }
         name.into_iter().for_each(|name| self.put(id, name, Some(new)));
         Ok(new)
@@ -162,7 +165,7 @@ impl Overlay {
     }
 
     /// The guest's change to an entry that is known.
-    fn put(&mut self, id: NodeId, name: &[u8], new: Option<NodeId>) {
+    pub(super) fn put(&mut self, id: NodeId, name: &[u8], new: Option<NodeId>) {
         let old = self.tree.set(id, name, new);
         let hidden = match self.tree[id].state.marks.get(name) {
             Some(&Mark::Own(hidden)) => hidden,
@@ -170,8 +173,9 @@ impl Overlay {
         };
         if let Some(node) = old.map(|old| &mut self.tree[old]) {
             // The host has more links to it, by which the guest's changes must show too.
-            node.is_held =
-                !node.attr.kind().is_dir() && node.attr.nlink as usize > node.places().len();
+            node.is_held = !node.attr.kind().is_dir()
+                && node.state.origin.is_some()
+                && node.attr.nlink as usize > node.places().len();
         }
         let [old, new_directories] = [old, new]
             .map(|entry| u32::from(entry.is_some_and(|it| self.tree[it].attr.kind().is_dir())));
@@ -239,6 +243,7 @@ impl Overlay {
     }
 
     fn drop_link(&mut self, id: NodeId) {
+        self.remember_if_directory(id);
         let attr = &mut self.tree[id].attr;
         attr.nlink = if attr.kind().is_dir() { 0 } else { attr.nlink.saturating_sub(1) };
         self.touch(id);

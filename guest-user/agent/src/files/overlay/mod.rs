@@ -9,18 +9,20 @@ mod attributes;
 mod changes;
 mod contents;
 mod entries;
+mod removed;
 mod store;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::os::fd::OwnedFd;
 
-use rustix::fs::{FileType, fstatvfs};
+use rustix::fs::{FileType, OFlags, fstatvfs};
 use rustix::io::{Errno, Result};
 
 use self::contents::Contents;
+use self::removed::Removed;
 use self::store::Store;
 use super::cache::Cache;
-use super::fuse::{Caller, NodeId, Operation, ROOT, Reply, Status, feature};
+use super::fuse::{Caller, NodeId, Opening, Operation, ROOT, Reply, Status, feature};
 use super::host::{Host, is_within, names};
 use super::listing::{Listing, Listings};
 use super::protocol::{Attr, HostPath};
@@ -71,6 +73,8 @@ pub struct Overlay {
     /// The directories that show each of the host's. There are two if the guest has moved one and
     /// the host has then replaced it.
     mirrors: HashMap<HostPath, Vec<NodeId>>,
+    /// The host's directories that the guest has removed.
+    removed: HashMap<HostPath, Removed>,
     /// The other files by the host's id, so that hard links lead to one node.
     by_id: HashMap<u64, NodeId>,
     last_own_id: u64,
@@ -91,6 +95,7 @@ impl Overlay {
             store: Store::new(scratch),
             listings: Listings::default(),
             mirrors: [(path, vec![ROOT])].into(),
+            removed: HashMap::new(),
             by_id: HashMap::new(),
             // The host leaves the ids that start with 16 ones to the guest.
             last_own_id: 0xffff << 48,
@@ -136,7 +141,11 @@ impl Overlay {
             Operation::ReadLink => self.target(host, id).map(|target| Reply(target.to_vec())),
             Operation::StatFs => Ok(Reply::space(&fstatvfs(&self.store)?.into())),
             Operation::Make { name, mode, rdev } => {
-                self.make(host, caller, (id, Some(name)), mode, rdev).map(|new| self.entry(new))
+                let new = self.make(host, caller, (id, Some(name)), mode, rdev)?;
+                if self.tree[new].attr.kind().is_file() {
+                    self.with_stored(new, |_, _| Ok(()))?;
+                }
+                Ok(self.entry(new))
             }
             Operation::Symlink { name, to } => {
                 let mode = FileType::Symlink.as_raw_mode() | 0o777;
@@ -154,7 +163,10 @@ impl Overlay {
             }
             Operation::Create { name, mode, how } => {
                 let new = self.make(host, caller, (id, name), mode, 0)?;
-                let (handle, route) = self.open(host, caller, new, how)?;
+                let how = Opening { flags: how.flags - OFlags::TRUNC, ..how };
+                let (handle, route) = self.open(host, caller, new, how).inspect_err(|_| {
+                    name.into_iter().for_each(|name| self.put(id, name, None));
+                })?;
                 Ok(self.entry(new).opened(handle, route))
             }
             Operation::Open(how) => {
@@ -278,10 +290,8 @@ impl Overlay {
             self.written.remove(&id);
             self.discard(host, id, node.state.contents);
             let Some(Origin { path, attr }) = node.state.origin else { continue };
-            if let Some(mirrors) = self.mirrors.get_mut(&path).filter(|_| attr.kind().is_dir()) {
-                mirrors.retain(|&mirror| mirror != id);
-                if mirrors.is_empty() {
-                    self.mirrors.remove(&path);
+            if attr.kind().is_dir() {
+                if self.drop_mirror(&path, id) && !self.removed.contains_key(&path) {
                     host.forget(path);
                 }
             } else if self.by_id.get(&attr.id) == Some(&id) {

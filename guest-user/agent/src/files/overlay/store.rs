@@ -49,7 +49,8 @@ impl AsFd for Store {
     }
 }
 
-/// One file in the store. It has the true size and modification time.
+/// One file in the store, which is made when it is first opened. It has the true size and
+/// modification time.
 #[derive(Default)]
 pub struct Stored {
     /// It is open only while it is in use.

@@ -49,6 +49,27 @@ fn a_new_command_sees_every_change(engine: &str) {
     assert_eq!(on_host(vm.path(""), "cat rw/file"), "arrived\n");
 }
 
+#[test]
+fn the_hosts_build_shows_through_the_guests_own() {
+    let vm = Detached::new();
+    let each = "for d in remade removed moved; do mkdir -p $d/deep; echo old | tee $d/left >$d/deep/app; done";
+    on_host(vm.path(""), each);
+    vm.run("qemu", "").finish().expect(0);
+    let exec = |script| vm.fclab("exec vm").sh(script).finish().expect(0);
+    exec(
+        "set -e; rm -r remade removed; mv moved aside; mkdir -p remade made/deep
+        echo guests | tee remade/own made/own made/deep/app aside/deep/app",
+    );
+    on_host(
+        vm.path(""),
+        "mkdir -p made/deep; for d in made remade removed moved; do echo hosts >$d/deep/app; done",
+    );
+    let found = exec("grep -r . aside made remade removed | sort");
+    let expected = "aside/deep/app:guests aside/left:old made/deep/app:hosts made/own:guests \
+        remade/deep/app:hosts remade/own:guests removed/deep/app:hosts";
+    assert_eq!(found.trim_end().replace('\n', " "), expected);
+}
+
 fn a_running_command_sees_changes_and_keeps_its_program(engine: &str) {
     let folder = tempfile::tempdir().unwrap();
     let fill = "mkdir ro rw; for d in ro rw; do
