@@ -28,7 +28,7 @@ const OWN_MEMORY: u64 = 128 * MIB;
 /// with which the VMM reads the guest's files, unless its heap has huge pages. The last argument is our
 /// patch by which a vCPU that spins gives way to the one that it waits for.
 const ARGUMENTS: &str = "mitigations=off mce=off audit=0 cgroup_disable=memory rootfstype=ramfs \
-    transparent_hugepage=always kvm_amd.exit_on_pause=1";
+    transparent_hugepage=always kvm_amd.pause_exits=16";
 const TIME_SLICE_NS: u64 = 100_000;
 
 /// The emulated host.

@@ -76,8 +76,9 @@ fn a_running_command_sees_changes_and_keeps_its_program(engine: &str) {
         cp /bin/bash $d/renamed; cp /bin/bash $d/rewritten; echo old >$d/open; echo old >$d/log; done";
     on_host(&folder, fill);
     // The four shells load most of their code only after the host has changed their files.
-    let script = r#"wait='echo >up; until [ -e rw/go ]; do sleep .1; done; printf "%x\n" $((2**8-1))'
-        mkfifo up; for shell in r?/re*; do $shell -c "$wait" & read _ <up; done
+    let script = r#"wait='echo >>/dev/shm/up; until [ -e rw/go ]; do sleep .1; done; printf "%x\n" $((2**8-1))'
+        for shell in r?/re*; do $shell -c "$wait" & done
+        until [ "$(wc -l </dev/shm/up)" = 4 ]; do sleep .1; done 2>&-
         exec 3<ro/open 4<rw/open 5<ro/log 6<rw/log; read _ <&5; read _ <&6; test ! -e ro/later
         echo ready; wait
         for program in r?/re*; do $program new; done; for n in 3 4 5 6; do cat <&$n; done
