@@ -11,9 +11,9 @@ use std::thread;
 use fclab_agent::files::protocol::FILES_PORT;
 use fclab_agent::protocol::AGENT_PORT;
 use fclab_vmm::PANIC_PORT;
-use rustix::io::{read, retry_on_intr};
 
 use super::monitor::Monitor;
+use super::process::read_pieces;
 use super::qemu::{Microvm, Qemu};
 use super::{AgentLink, Blueprint, Running};
 use crate::QemuCpu;
@@ -50,10 +50,10 @@ pub fn launch(
     let file_server =
         blueprint.serve_files(&qemu.launcher, move |frame| files.write_all(&frame))?;
     thread::Builder::new().spawn(move || {
-        let mut buffer = vec![0; 64 << 10];
-        while let Ok(length @ 1..) = retry_on_intr(|| read(&questions, &mut buffer)) {
-            file_server.push(buffer[..length].to_vec());
-        }
+        read_pieces(questions, |piece| {
+            file_server.push(piece);
+            true
+        });
     })?;
 
     let devices = &blueprint.devices;

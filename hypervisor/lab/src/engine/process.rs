@@ -72,19 +72,10 @@ impl Launcher {
     /// Reports all that `stream` says.
     pub fn listen(
         &mut self,
-        mut stream: impl Read + Send + 'static,
+        stream: impl Read + Send + 'static,
         kind: fn(Vec<u8>) -> News,
     ) -> io::Result<()> {
-        self.read_with(move |news| {
-            let mut buffer = vec![0; 64 << 10];
-            loop {
-                match stream.read(&mut buffer) {
-                    Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                    Ok(length @ 1..) if news.send(kind(buffer[..length].to_vec())).is_ok() => {}
-                    _ => return,
-                }
-            }
-        })
+        self.read_with(move |news| read_pieces(stream, |piece| news.send(kind(piece)).is_ok()))
     }
 
     pub fn spawn(mut self, stdin: Stdio) -> io::Result<Process> {
@@ -144,5 +135,17 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         self.end(false);
+    }
+}
+
+/// Hands over what `stream` says, until it ends or `take` gives `false`.
+pub fn read_pieces(mut stream: impl Read, take: impl Fn(Vec<u8>) -> bool) {
+    let mut buffer = vec![0; 64 << 10];
+    loop {
+        match stream.read(&mut buffer) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Ok(length @ 1..) if take(buffer[..length].to_vec()) => {}
+            _ => return,
+        }
     }
 }

@@ -8,7 +8,7 @@ use rustix::io::{Errno, Result};
 use super::Writable;
 use crate::files::fuse::{Caller, NodeId, Opening, Reply, Route, Writing};
 use crate::files::host::{Host, Opened};
-use crate::files::protocol::{self, Access, Handle, Request, Target};
+use crate::files::protocol::{self, Access, Handle, Request};
 
 pub struct Open {
     pub handle: Handle,
@@ -35,8 +35,7 @@ fn access(how: Opening) -> Access {
 impl Writable {
     pub(super) fn open(&mut self, host: &mut Host, id: NodeId, how: Opening) -> Result<Reply> {
         // By name if it can, so that a file which the host has just replaced is not opened.
-        let by_name = self.tree.path(id).map(|path| Target::Path(path, self.tree[id].attr.id));
-        let target = by_name.map_or_else(|| self.target(id), Ok)?;
+        let target = self.named_target(id)?;
         let truncate = how.flags.contains(OFlags::TRUNC);
         let request = Request::Open { target, access: access(how), truncate, head: 0 };
         let Opened { handle, attr, .. } = host.open(request)?;

@@ -9,7 +9,7 @@ use super::{State, Writable};
 use crate::files::fuse::{Caller, NodeId, Reply};
 use crate::files::host::Host;
 use crate::files::listing::Listing;
-use crate::files::protocol::{Attr, Request, Target};
+use crate::files::protocol::{Attr, Request};
 
 impl Writable {
     /// Sets an entry to what the host has there, and gives its node.
@@ -59,8 +59,7 @@ impl Writable {
         directory: NodeId,
         name: &[u8],
     ) -> Result<Reply> {
-        let by_name = self.tree.path(file).map(|path| Target::Path(path, self.tree[file].attr.id));
-        let target = by_name.map_or_else(|| self.target(file), Ok)?;
+        let target = self.named_target(file)?;
         let path = self.path_in(directory, name)?;
         self.tree[file].attr = host.attr(Request::Link { target, path })?;
         self.tree.set(directory, name, Some(file));

@@ -178,6 +178,12 @@ impl Writable {
             .ok_or(Errno::STALE)
     }
 
+    /// The file by its path, unless it has none.
+    fn named_target(&self, id: NodeId) -> Result<Target> {
+        let by_name = self.tree.path(id).map(|path| Target::Path(path, self.tree[id].attr.id));
+        by_name.map_or_else(|| self.target(id), Ok)
+    }
+
     fn status(&self, id: NodeId) -> Status {
         let mut attr = self.tree[id].attr;
         (attr.uid, attr.gid) = self.owners.get(&attr.id).copied().unwrap_or((attr.uid, attr.gid));
