@@ -1,13 +1,21 @@
 # SPDX-License-Identifier: MIT OR Apache-2.0
 #
 # This has not run on GitLab. docs/guides/ci.md says what has been tested.
-benchmarks:
+.job:
   image: debian:12
   timeout: 2h
   interruptible: true
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+
+tests:
+  extends: .job
+  script:
+    - .ci/run
+
+benchmarks:
+  extends: .job
   variables:
     # GitLab caches only what is in the project's folder.
     FCLAB_CACHE: $CI_PROJECT_DIR/.fclab-cache

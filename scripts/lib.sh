@@ -3,7 +3,7 @@
 #
 # What the scripts share. Source it, and then call:
 #
-#   set_up [--test]   installs what is missing, or exits with 125
+#   set_up [--test | --bench]  installs what is missing, or exits with 125
 #   fclab_binary      builds fclab and prints its path
 #   set_up_drgn       installs drgn beside it
 #   set_up_debian_kernel  unpacks Debian's kernel there
@@ -65,7 +65,7 @@ find_missing() {
     local need
     missing=()
     for need; do
-        is_installed "${need%:*}" || missing+=("${need##*:}")
+        is_installed "${need%:*}" || [[ " ${missing[*]} " == *" ${need##*:} "* ]] || missing+=("${need##*:}")
     done
 }
 
@@ -100,7 +100,7 @@ apt_install() {
     local sudo=() tools=() prefix='' who=' as root' package
     if ! command -v apt-get >/dev/null; then
         say "install what these Debian packages hold with your package manager: $*"
-        say "docs/guides/installing.md has their names on Fedora, Arch and openSUSE"
+        say "docs/guides/installing.md has their names on Fedora, RHEL, Arch and openSUSE"
         return
     fi
     if (($(id -u) != 0)); then
@@ -141,9 +141,15 @@ require_packages() {
     ((${#missing[@]} == 0)) || die "still missing: ${missing[*]}; install that and try again"
 }
 
+# A /dev/kvm without either flag is a software hypervisor's, which cannot boot Linux.
+has_kvm() {
+    [[ -r /dev/kvm && -w /dev/kvm && $(</proc/cpuinfo) =~ \ (vmx|svm)\  ]]
+}
+
 # Sets the array `guest_needs` to what booting a guest takes, beyond the build tools.
 find_guest_needs() {
-    guest_needs=("$QEMU_NEED")
+    guest_needs=()
+    has_kvm || guest_needs=("$QEMU_NEED")
     [[ -z ${FCLAB_KERNEL_SOURCE-} ]] || return 0
     if [[ -z ${FCLAB_KERNEL_MIRROR-} && $(release_name) =~ ^(bookworm|trixie)$ ]]; then
         guest_needs+=("$SOURCE_NEED")
@@ -232,12 +238,16 @@ set_up_rust_checks() (
 set_up() {
     local needs=("${BUILD_NEEDS[@]}") guest_needs missing
     [[ ${1-} != --test ]] || needs+=("${TEST_NEEDS[@]}")
+    # Tests and instruction counts need QEMU on any host.
+    if [[ -n ${1-} ]] || ! has_kvm; then
+        needs+=("$QEMU_NEED")
+    fi
     find_guest_needs
     try_packages "${needs[@]}" "${guest_needs[@]}"
     if [[ " ${missing[*]} " == *" ${SOURCE_NEED##*:} "* ]]; then
         say "going on without ${SOURCE_NEED##*:}; \`scripts/fclab kernel download\` gets Linux from kernel.org"
     fi
-    require_packages "${needs[@]}" "$QEMU_NEED"
+    require_packages "${needs[@]}"
     if [[ ${1-} == --test ]]; then
         set_up_rust_checks || exit 125
     else

@@ -32,7 +32,7 @@ jobs:
           apt-get update -q
           apt-get install -qy --no-install-recommends git ca-certificates zstd
           git config --global --add safe.directory "$GITHUB_WORKSPACE"
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
         with:
           fetch-depth: 2
       # A pull request is checked out as a merge, whose first parent is the branch that it goes to.

@@ -42,7 +42,7 @@ runs:
         } >>"$GITHUB_OUTPUT"
 
     - id: restore
-      uses: actions/cache/restore@v4
+      uses: actions/cache/restore@v5
       with:
         path: ${{ steps.set-up.outputs.cache }}/images
         key: ${{ steps.set-up.outputs.key }}
@@ -65,13 +65,13 @@ runs:
 
     # A failed gate has still built its kernels, and its report is the one that people want.
     - if: ${{ !cancelled() && steps.restore.outcome == 'success' && steps.restore.outputs.cache-hit != 'true' }}
-      uses: actions/cache/save@v4
+      uses: actions/cache/save@v5
       with:
         path: ${{ steps.set-up.outputs.cache }}/images
         key: ${{ steps.set-up.outputs.key }}
 
     - if: ${{ !cancelled() && steps.set-up.outcome == 'success' }}
-      uses: actions/upload-artifact@v4
+      uses: actions/upload-artifact@v6
       with:
         name: ${{ inputs.artifact }}
         path: ${{ steps.set-up.outputs.out }}

@@ -34,29 +34,41 @@ struct Family {
     commands: &'static [&'static str],
     /// The packages whose names differ from Debian's.
     names: &'static [(&'static str, &'static str)],
+    /// Whether it packages a QEMU with the `microvm` machine.
+    has_qemu: bool,
 }
 
+const QEMU: &str = "qemu-system-x86";
+/// `configs/devices/x86_64-softmmu/x86_64-rh-devices.mak` in RHEL's source has no `CONFIG_MICROVM`.
+const NO_QEMU: &str = "qemu-kvm lacks the microvm machine, so build QEMU and name it in FCLAB_QEMU";
+const DNF_NAMES: &[(&str, &str)] = &[
+    ("libc6-dev", "glibc-devel"),
+    ("libelf-dev", "elfutils-libelf-devel"),
+    ("pahole", "dwarves"),
+    ("xz-utils", "xz"),
+];
+
 /// Debian comes first, and is the fallback.
-const FAMILIES: [Family; 4] = [
+const FAMILIES: [Family; 5] = [
     Family {
         ids: &["debian", "ubuntu"],
         commands: &["apt-get update", "apt-get install"],
         names: &[],
+        has_qemu: true,
     },
+    // Its rebuilds are also like Fedora, so it comes first.
     Family {
-        ids: &["fedora", "rhel"],
+        ids: &["rhel", "centos"],
         commands: &["dnf install"],
-        names: &[
-            ("libc6-dev", "glibc-devel"),
-            ("libelf-dev", "elfutils-libelf-devel"),
-            ("pahole", "dwarves"),
-            ("xz-utils", "xz"),
-        ],
+        names: DNF_NAMES,
+        has_qemu: false,
     },
+    Family { ids: &["fedora"], commands: &["dnf install"], names: DNF_NAMES, has_qemu: true },
     Family {
         ids: &["arch"],
         commands: &["pacman -S --needed"],
         names: &[("libc6-dev", "glibc"), ("libelf-dev", "libelf"), ("xz-utils", "xz")],
+        has_qemu: true,
     },
     Family {
         ids: &["suse"],
@@ -68,6 +80,7 @@ const FAMILIES: [Family; 4] = [
             ("qemu-system-x86", "qemu-x86 qemu-microvm"),
             ("xz-utils", "xz"),
         ],
+        has_qemu: true,
     },
 ];
 
@@ -103,7 +116,8 @@ fn command_for(os_release: &str, root: bool, packages: &[&str]) -> String {
     let known = FAMILIES.iter().position(|family| family.matches(os_release));
     let family = &FAMILIES[known.unwrap_or(0)];
     let mut names = Vec::new();
-    for package in packages {
+    let lacks_qemu = !family.has_qemu && packages.contains(&QEMU);
+    for package in packages.iter().filter(|it| !lacks_qemu || **it != QEMU) {
         let renamed = family.names.iter().find(|(debian, _)| debian == package);
         let name = renamed.map_or(*package, |(_, name)| name);
         if !names.contains(&name) {
@@ -115,6 +129,8 @@ fn command_for(os_release: &str, root: bool, packages: &[&str]) -> String {
         family.commands.iter().map(|command| format!("{sudo}{command}")).collect();
     let command = format!("{} {}", commands.join(" && "), names.join(" "));
     match known {
+        Some(_) if lacks_qemu && names.is_empty() => format!("# {NO_QEMU}"),
+        Some(_) if lacks_qemu => format!("{command}  # {NO_QEMU}"),
         Some(_) => command,
         None => format!("{command}  # on Debian; install the same on this distribution"),
     }
@@ -143,7 +159,10 @@ mod tests {
             ("ID=debian\n", apt),
             ("ID=ubuntu\nID_LIKE=debian\n", apt),
             ("VERSION_ID=42\nID=fedora\n", dnf),
-            ("ID=rocky\nID_LIKE=\"rhel centos\"\n", dnf),
+            (
+                "ID=rocky\nID_LIKE=\"rhel centos fedora\"\n",
+                &format!("dnf install bc elfutils-libelf-devel  # {NO_QEMU}"),
+            ),
             ("ID=arch\n", "pacman -S --needed bc libelf qemu-system-x86"),
             (
                 "ID=\"opensuse-tumbleweed\"\nID_LIKE=\"opensuse suse\"\n",

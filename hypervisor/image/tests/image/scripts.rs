@@ -130,13 +130,16 @@ fn a_user_without_a_terminal_is_told_the_command() {
 }
 
 #[test]
-fn a_qemu_that_cannot_be_installed_fails_setup_but_not_the_wrapper() {
+fn a_qemu_that_cannot_be_installed_fails_setup_without_kvm_but_not_the_wrapper() {
     let host = Host::new(0);
     host.0.remove("bin/qemu-system-x86_64");
     assert_eq!(host.run("fclab", &[]).0, Some(7));
     let (status, _, stderr) = host.run("fclab", &[]);
     assert_eq!((status, &*stderr), (Some(7), ""));
-    assert_eq!(host.run("setup", &[]).0, Some(125));
+    let mut has_kvm = Command::new("bash");
+    has_kvm.args(["-c", r#". "$0"; has_kvm"#]).arg(checkout().join("scripts/lib.sh"));
+    let expected = if has_kvm.status().unwrap().success() { 0 } else { 125 };
+    assert_eq!(host.run("setup", &[]).0, Some(expected));
 }
 
 #[test]
@@ -148,5 +151,21 @@ fn an_old_rust_gets_a_toolchain_beside_it_if_that_is_allowed() {
         assert_eq!(status, Some(expected), "{stderr}");
         assert_eq!(host.0.read("rustup").starts_with("toolchain install 1."), user == 0);
         assert_eq!(stderr.contains("run: rustup toolchain install 1."), user != 0);
+    }
+}
+
+/// Each action's `runs.using` is node24 from this major version on, and node20 before.
+#[test]
+fn the_cloud_jobs_run_the_tests_and_no_action_on_node_20() {
+    let read = |name: &str| fs::read_to_string(checkout().join(name)).unwrap();
+    for jobs in [".github/workflows/tests.yml", ".gitlab-ci.yml"] {
+        assert!(read(jobs).contains(" .ci/run\n"), "{jobs}");
+    }
+    let files = ["workflows/tests.yml", "workflows/bench.yml", "actions/bench/action.yml"];
+    for line in files.map(|name| read(&format!(".github/{name}"))).concat().lines() {
+        let Some((_, action)) = line.split_once("uses: actions/") else { continue };
+        let (name, major) = action.split_once("@v").unwrap();
+        let least = if name == "upload-artifact" { 6 } else { 5 };
+        assert!(major.parse::<u32>().unwrap() >= least, "{line}");
     }
 }
