@@ -13,8 +13,8 @@ use serde::{Serialize, Serializer};
 /// The most faults in one campaign, all shards together.
 pub const CASES_MAX: u32 = 1_000_000;
 /// The exceptions that any instruction might raise. #BP and #OF come only from their own
-/// instructions, and #DB and #MC have ways of their own.
-const VECTORS: [u8; 13] = [0, 5, 6, 7, 8, 10, 11, 12, 13, 14, 16, 17, 19];
+/// instructions, and #DB and #MC have ways of their own. #PF, the commonest, counts twice.
+const VECTORS: [u8; 13] = [0, 14, 6, 7, 8, 10, 11, 12, 13, 14, 16, 17, 19];
 const FLAG_BITS: [u8; 17] = [0, 2, 4, 6, 7, 8, 9, 10, 11, 12, 13, 14, 16, 18, 19, 20, 21];
 /// The bits of an address that can change with four levels of paging too.
 const CANONICAL_BITS: usize = 47;
@@ -197,6 +197,13 @@ impl FaultGenerator {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_vector_can_be_injected() {
+        for vector in VECTORS {
+            assert!(format!("exception,vector={vector}").parse::<Fault>().is_ok(), "{vector}");
+        }
+    }
 
     #[test]
     fn every_case_is_in_exactly_one_shard() {

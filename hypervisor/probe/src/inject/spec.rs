@@ -10,7 +10,7 @@ use std::str::FromStr;
 use serde::{Serialize, Serializer};
 
 use super::Kind;
-use crate::arch::exception::{NMI, VECTOR_MAX};
+use crate::arch::exception::INJECTABLE;
 use crate::arch::instruction::INSTRUCTION_MAX;
 use crate::bytes::parse_number;
 use crate::fastcall::layout::{DISPATCHER, ENTRY_SIZE, SLOT_SIZE};
@@ -101,10 +101,13 @@ fn parse_value(kind: Kind, key: &str, text: &str) -> Result<Value, String> {
         ("call" | "nth", _) => within(1..=u32::MAX.into()),
         ("step", _) => within(1..=STEPS_MAX as u64),
         ("cpu", _) => within(0..=1023),
-        ("vector", _) if parse_number(text) == Some(NMI.into()) => {
-            Err(format!("another from 0 to {VECTOR_MAX}, or use the kind nmi"))
+        ("vector", _) => {
+            let vector = parse_number(text).filter(|&it| INJECTABLE.map(u64::from).contains(&it));
+            let choices = INJECTABLE.map(|it| it.to_string()).join(", ");
+            vector.map(Value::Number).ok_or(format!(
+                "one of {choices}, which real CPUs can inject too, or use the kind nmi"
+            ))
         }
-        ("vector", _) => within(0..=VECTOR_MAX.into()),
         ("bit", Kind::Text) => within(0..=8 * INSTRUCTION_MAX as u64 - 1),
         ("bit", _) => within(0..=63),
         ("offset", Kind::Table) => within(0..=ENTRY_SIZE - 8),
@@ -174,7 +177,7 @@ mod tests {
             ("nmi,vector=3", "\"vector\"", "call, name, cpu, step, at"),
             ("nmi,step", "step cannot be \"\"", "from 1 to"),
             ("nmi,call=0", "\"0\"", "from 1 to"),
-            ("exception,vector=32", "\"32\"", "0 to 31"),
+            ("exception,vector=32", "\"32\"", "0, 1, 3, 6,"),
             ("exception,vector=2", "\"2\"", "kind nmi"),
             ("register,reg=eax", "\"eax\"", "rax, rcx"),
             ("pte-write,page=stack", "\"stack\"", "text, table"),
@@ -185,6 +188,13 @@ mod tests {
         ] {
             let message = text.parse::<Fault>().unwrap_err().to_string();
             assert!(message.contains(wrong) && message.contains(choice), "{text}: {message}");
+        }
+    }
+
+    #[test]
+    fn vectors_that_amd_v_refuses_are_refused() {
+        for vector in [4, 5, 9, 15].into_iter().chain(20..32) {
+            assert!(format!("exception,vector={vector}").parse::<Fault>().is_err(), "{vector}");
         }
     }
 

@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::probing::Lines;
 
 const KEYS: [[&str; 2]; 6] = [
-    ["vector=N", "0 to 31, but not 2 [default: 13]"],
+    ["vector=N", "0, 1, 3, 6-8, 10-14 or 16-19 [default: 13]"],
     ["reg=NAME", "rax to r15, rip or rflags [default: rsi]"],
     ["bit=N", "[default: 0; for table 32; for text, an invalid opcode]"],
     [

@@ -11,8 +11,11 @@ pub const NMI: u8 = 2;
 pub const DOUBLE_FAULT: u8 = 8;
 pub const GENERAL_PROTECTION: u8 = 13;
 const PAGE_FAULT: u8 = 14;
-/// The last vector of an exception.
-pub const VECTOR_MAX: u8 = 31;
+/// The exceptions that every host can inject. AMD-V fails the VM entry for one that 64-bit code cannot
+/// raise (4 and 5), that is reserved, or whose feature the guest lacks (20, 21 and 28 to 30): see
+/// "Event Injection" in volume 2 of AMD's manual, and `nested_svm_check_event_inj()` in Linux 7.3.
+/// QEMU checks none of this.
+pub const INJECTABLE: [u8; 15] = [0, 1, 3, 6, 7, 8, 10, 11, 12, 13, 14, 16, 17, 18, 19];
 pub const GATE_SIZE: u64 = 16;
 
 /// Something that takes a vCPU through its IDT.
@@ -41,7 +44,7 @@ impl Interruption {
 }
 
 fn has_error_code(vector: u8) -> bool {
-    matches!(vector, 8 | 10..=14 | 17 | 21 | 29 | 30)
+    matches!(vector, 8 | 10..=14 | 17)
 }
 
 /// Where the interrupted PC is saved, at the first instruction of the handler of `vector`.
