@@ -53,7 +53,7 @@ pub trait Control: Target {
     /// Sets the general registers, RIP and RFLAGS of a vCPU that is stopped.
     fn set_registers(&self, cpu: usize, registers: &Registers) -> Result<(), TargetError>;
 
-    /// Puts a one-byte breakpoint on the instruction at `address`. That must run only in ring 0,
+    /// Puts a breakpoint on the instruction at `address`. That must run only in ring 0,
     /// and its page must not be freed meanwhile. One `Control` at a time can have breakpoints.
     fn set_breakpoint(&self, address: PhysAddr) -> Result<(), TargetError>;
 

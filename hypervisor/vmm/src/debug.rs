@@ -135,7 +135,10 @@ impl VcpuThreads {
                     (0..shared.vcpus.len()).map(|cpu| Ok(arch::read_state(&*self.stopped(cpu)?)?));
                 return states.collect::<Result<_, _>>().map(DebugReply::States);
             }
-            DebugRequest::SetState(cpu, new) => arch::write_state(&*self.stopped(cpu)?, &new)?,
+            DebugRequest::SetState(cpu, new) => {
+                arch::write_state(&*self.stopped(cpu)?, &new)?;
+                shared.run_control.note_step(cpu, new.pc().0);
+            }
             DebugRequest::SetBreakpoint(at) => self.while_paused(|| breakpoints.set(at))?,
             DebugRequest::ClearBreakpoint(at) => self.while_paused(|| breakpoints.clear(at)),
             DebugRequest::Step(cpu) => {
@@ -144,9 +147,7 @@ impl VcpuThreads {
                 return Ok(DebugReply::Step { state, overran });
             }
             DebugRequest::Release(cpu) => {
-                if breakpoints.hit(&*self.stopped(cpu)?).is_some() {
-                    self.step(cpu)?;
-                }
+                self.pass_breakpoint(cpu)?;
                 release(cpu);
             }
             DebugRequest::Detach => self.while_paused(|| {

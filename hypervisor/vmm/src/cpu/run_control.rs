@@ -33,6 +33,8 @@ pub struct VcpuStatus {
     pub is_trapped: bool,
     pub wants_step: bool,
     pub park_reason: Option<ParkReason>,
+    /// Where a step has left it, if it has not moved since.
+    pub stepped_to: Option<u64>,
 }
 
 pub struct State {
@@ -66,6 +68,11 @@ impl RunControl {
 
     pub fn status(&self, cpu: usize) -> VcpuStatus {
         self.state.lock().vcpus[cpu]
+    }
+
+    /// For a parked vCPU that the VMM itself has moved to `pc`. No thread needs to wake for that.
+    pub fn note_step(&self, cpu: usize, pc: u64) {
+        self.state.lock().vcpus[cpu].stepped_to = Some(pc);
     }
 
     /// Whether `cpu` is parked, and will stay so until it is resumed or released.

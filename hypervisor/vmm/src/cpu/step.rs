@@ -30,18 +30,20 @@ impl VcpuThreads {
         let pc = arch::program_counter(&fd)?;
         let code = arch::fetch(&fd, breakpoints, pc);
         if arch::emulate(&fd, &code)? {
+            self.shared.run_control.note_step(cpu, arch::program_counter(&fd)?);
             return Ok(false);
         }
-        let breakpoint = arch::translate(&fd, pc).filter(|&address| breakpoints.is_at(address));
+        let owners = arch::translate(&fd, pc).map(|it| breakpoints.owners(it)).unwrap_or_default();
+        let control = debug_control(arch::may_be_interrupted(&fd)?);
         drop(fd);
 
-        let overran = match breakpoint {
-            None => self.single_step(cpu, pc)?,
+        let overran = match owners.is_empty() {
+            true => self.single_step(cpu, pc, control)?,
             // Another vCPU could slip past while the breakpoint is out.
-            Some(address) => self.while_paused(|| {
-                breakpoints.clear(address);
-                let overran = self.single_step(cpu, pc);
-                breakpoints.set(address).and(overran)
+            false => self.while_paused(|| {
+                owners.iter().for_each(|&address| breakpoints.clear(address));
+                let overran = self.single_step(cpu, pc, control);
+                owners.iter().try_for_each(|&address| breakpoints.set(address)).and(overran)
             })?,
         };
         if !overran {
@@ -50,10 +52,30 @@ impl VcpuThreads {
         Ok(overran)
     }
 
-    fn single_step(&self, cpu: usize, pc: u64) -> Result<bool, DebugError> {
+    /// Takes a stopped vCPU past the breakpoint that it stands on, if it does, and past its patch.
+    pub fn pass_breakpoint(&self, cpu: usize) -> Result<(), DebugError> {
+        let breakpoints = &self.shared.breakpoints;
+        let place = || {
+            let fd = self.stopped(cpu)?;
+            Ok::<_, DebugError>(arch::translate(&fd, arch::program_counter(&fd)?))
+        };
+        let mut now = place()?;
+        if let Some(address) = now.filter(|&it| breakpoints.is_at(it)) {
+            let is_patched = !breakpoints.owners(address).is_empty();
+            if self.step(cpu)? || is_patched {
+                return Ok(());
+            }
+            now = place()?;
+        }
+        if now.is_some_and(|it| !breakpoints.owners(it).is_empty() && !breakpoints.is_at(it)) {
+            self.step(cpu)?;
+        }
+        Ok(())
+    }
+
+    fn single_step(&self, cpu: usize, pc: u64, control: u32) -> Result<bool, DebugError> {
         let run_control = &self.shared.run_control;
         for _ in 0..ATTEMPTS {
-            let control = KVM_GUESTDBG_ENABLE | KVM_GUESTDBG_SINGLESTEP | KVM_GUESTDBG_BLOCKIRQ;
             set_debug(&*self.stopped(cpu)?, control)?;
             run_control.update(|state| state.vcpus[cpu].wants_step = true);
             if !run_control.await_parked(cpu, OVERRUN) {
@@ -72,6 +94,15 @@ impl VcpuThreads {
     }
 }
 
+/// KVM turns APICv off while `KVM_GUESTDBG_BLOCKIRQ` is set. If an interrupt is in service when it is
+/// turned on again, Intel hosts before Linux 6.12.94 and 6.19 lose the EOI: see Linux's commit
+/// b2849bec936b, "KVM: VMX: Update SVI during runtime APICv activation". Linux keeps interrupts off
+/// until its EOI, and then the flag is needed only to hold back an NMI.
+fn debug_control(may_be_interrupted: bool) -> u32 {
+    let block = if may_be_interrupted { KVM_GUESTDBG_BLOCKIRQ } else { 0 };
+    KVM_GUESTDBG_ENABLE | KVM_GUESTDBG_SINGLESTEP | block
+}
+
 fn set_debug(fd: &VcpuFd, control: u32) -> Result<(), KvmError> {
     let debug = kvm_guest_debug { control, ..Default::default() };
     fd.set_guest_debug(&debug).map_err(KvmError::of("KVM_SET_GUEST_DEBUG"))
@@ -85,5 +116,16 @@ fn wake(fd: &VcpuFd) -> Result<bool, KvmError> {
             fd.set_mp_state(runnable).map(|()| true).map_err(KvmError::of("KVM_SET_MP_STATE"))
         }
         state => Ok(state == KVM_MP_STATE_RUNNABLE),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn interrupts_are_blocked_only_if_one_may_come() {
+        let blocks = [false, true].map(|is_on| debug_control(is_on) & KVM_GUESTDBG_BLOCKIRQ != 0);
+        assert_eq!(blocks, [false, true]);
     }
 }

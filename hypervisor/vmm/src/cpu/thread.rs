@@ -146,9 +146,16 @@ impl Shared {
             // Whoever asked for a step learns where it ended.
             let is_new_trap = end == ParkReason::Trapped && !is_step;
             let state = is_new_trap.then(|| arch::read_state(&fd));
+            let stepped_to = match end {
+                ParkReason::Stepped => arch::program_counter(&fd).ok(),
+                ParkReason::Trapped => None,
+                ParkReason::Kicked => (self.run_control.status(cpu).stepped_to)
+                    .filter(|&pc| arch::program_counter(&fd).is_ok_and(|now| now == pc)),
+            };
             drop(fd);
             self.run_control.update(|state| {
                 let status = &mut state.vcpus[cpu];
+                status.stepped_to = stepped_to;
                 (status.is_running, status.park_reason) = (false, Some(end));
                 status.is_trapped |= is_new_trap;
             });
@@ -177,7 +184,8 @@ impl Shared {
                     return ParkReason::Trapped;
                 }
                 Exit::MaybeBreakpoint => {
-                    let Some(before) = self.breakpoints.hit(fd) else { continue };
+                    let stepped_to = self.run_control.status(cpu).stepped_to;
+                    let Some(before) = self.breakpoints.hit(fd, stepped_to) else { continue };
                     self.complete_exit(fd);
                     match arch::set_regs(fd, &before) {
                         Ok(()) => return ParkReason::Trapped,

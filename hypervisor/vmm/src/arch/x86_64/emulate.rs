@@ -12,9 +12,9 @@ use std::arch::asm;
 use kvm_bindings::{Msrs, kvm_msr_entry, kvm_regs, kvm_segment, kvm_sregs};
 use kvm_ioctls::VcpuFd;
 
-use super::host::is_cpu_emulated;
+use super::host::is_qemus_cpu;
 use super::registers::{
-    RFLAGS_FIXED, RFLAGS_IF, general, get_regs, get_sregs, set_regs, set_sregs,
+    CR4_LA57, RFLAGS_FIXED, RFLAGS_IF, general, get_regs, get_sregs, set_regs, set_sregs,
 };
 use crate::KvmError;
 
@@ -36,14 +36,16 @@ pub fn emulate(fd: &VcpuFd, code: &[u8]) -> Result<bool, KvmError> {
         _ if sregs.cs.l == 0 => return Ok(false),
         [0x0f, 0x05, ..] if has_syscall => return syscall(fd, regs, sregs),
         // An address outside the user half is left to the CPU, which may have to fault.
-        [0x48, 0x0f, 0x07, ..] if has_syscall && is_kernel && regs.rcx >> 56 == 0 => {
+        [0x48, 0x0f, 0x07, ..]
+            if has_syscall && is_kernel && is_user_address(regs.rcx, sregs.cr4) =>
+        {
             return sysret(fd, regs, sregs);
         }
         // Idle loops expect to be woken for nothing.
         [0xf4, ..] if is_kernel => 1,
         [0x90, ..] => 1,
         // QEMU would run the next instruction in the same step.
-        [0xfb, ..] if is_kernel && is_cpu_emulated() => {
+        [0xfb, ..] if is_kernel && is_qemus_cpu() => {
             regs.rflags |= RFLAGS_IF;
             1
         }
@@ -62,6 +64,11 @@ pub fn emulate(fd: &VcpuFd, code: &[u8]) -> Result<bool, KvmError> {
     regs.rip = regs.rip.wrapping_add(length);
     regs.rflags &= !RFLAGS_RF;
     set_regs(fd, &regs).map(|()| true)
+}
+
+/// Whether `address` is in the lower canonical half, which ends sooner with four levels of paging.
+fn is_user_address(address: u64, cr4: u64) -> bool {
+    address >> if cr4 & CR4_LA57 == 0 { 47 } else { 56 } == 0
 }
 
 /// RFLAGS after `cmp eax, immediate`.
@@ -117,4 +124,19 @@ fn msrs<const N: usize>(fd: &VcpuFd, indexes: [u32; N]) -> Option<[u64; N]> {
     let entries = indexes.map(|index| kvm_msr_entry { index, ..Default::default() });
     let mut msrs = Msrs::from_entries(&entries).ok()?;
     (fd.get_msrs(&mut msrs).ok()? == N).then(|| std::array::from_fn(|at| msrs.as_slice()[at].data))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_user_half_depends_on_the_levels_of_paging() {
+        let addresses = [(1 << 47) - 1, 1 << 47, (1 << 56) - 1, 1 << 56, u64::MAX];
+        assert_eq!(addresses.map(|it| is_user_address(it, 0)), [true, false, false, false, false]);
+        assert_eq!(
+            addresses.map(|it| is_user_address(it, CR4_LA57)),
+            [true, true, true, false, false]
+        );
+    }
 }

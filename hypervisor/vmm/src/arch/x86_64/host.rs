@@ -4,6 +4,7 @@
 
 use std::arch::global_asm;
 use std::arch::x86_64::__cpuid;
+use std::fs;
 use std::path::Path;
 
 use kvm_ioctls::{Cap, Kvm};
@@ -61,8 +62,15 @@ unsafe extern "C" {
     pub safe static FCLAB_RING0_PROBE: [u8; CODE_SIZE];
 }
 
-/// Whether this process runs on a CPU that QEMU emulates, whatever KVM may be there.
+/// Whether this process runs on a CPU that QEMU or Bochs emulates, whatever KVM may be there.
 pub fn is_cpu_emulated() -> bool {
+    // Bochs copies a real CPU's CPUID, so only its BIOS gives it away.
+    let bios = || fs::read_to_string("/sys/class/dmi/id/bios_vendor");
+    is_qemus_cpu() || bios().is_ok_and(|vendor| vendor.trim() == "The Bochs Project")
+}
+
+/// Whether this process runs on a CPU that QEMU emulates.
+pub fn is_qemus_cpu() -> bool {
     const HYPERVISOR_LEAF: u32 = 0x4000_0000;
     #[allow(unused_unsafe, reason = "older compilers need it")]
     // SAFETY: every x86-64 CPU has CPUID.

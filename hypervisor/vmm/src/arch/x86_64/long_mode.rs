@@ -2,8 +2,7 @@
 
 //! The state in which the first vCPU starts.
 //!
-//! It starts with paging on. Besides saving a trampoline, that avoids QEMU releases whose emulated
-//! nested paging fails while the guest's own paging is off.
+//! It starts with paging on. That saves a trampoline.
 
 use kvm_bindings::{kvm_dtable, kvm_regs, kvm_segment, kvm_sregs};
 use kvm_ioctls::VcpuFd;

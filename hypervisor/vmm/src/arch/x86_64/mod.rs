@@ -31,6 +31,6 @@ pub use self::image::{ImageError, KernelFormat, KernelImage};
 pub use self::inject::{flush_tlb, inject_exception, inject_nmi};
 pub use self::long_mode::set_entry_point;
 pub use self::registers::{program_counter, read_state, set_regs, translate, write_state};
-pub use self::step::{fetch, finish_step};
+pub use self::step::{fetch, finish_step, may_be_interrupted};
 pub use self::vcpu::create_vcpus;
 pub use self::vm::configure_vm;

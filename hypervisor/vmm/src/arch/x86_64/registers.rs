@@ -8,9 +8,10 @@ use fclab_arch::Registers;
 use kvm_bindings::{kvm_regs, kvm_sregs};
 use kvm_ioctls::VcpuFd;
 
-use super::host::is_cpu_emulated;
+use super::host::is_qemus_cpu;
 use crate::KvmError;
 
+pub const CR4_LA57: u64 = 1 << 12;
 pub const RFLAGS_FIXED: u64 = 1 << 1;
 pub const RFLAGS_IF: u64 = 1 << 9;
 const TSS_BUSY: u8 = 2;
@@ -68,7 +69,7 @@ pub fn write_state(fd: &VcpuFd, state: &Registers) -> Result<(), KvmError> {
 pub fn set_sregs(fd: &VcpuFd, mut sregs: kvm_sregs) -> Result<(), KvmError> {
     // KVM on AMD reports the TSS as busy, whatever the CPU has cached. QEMU caches it as available,
     // and honours the I/O bitmap of no other type.
-    if is_cpu_emulated() {
+    if is_qemus_cpu() {
         sregs.tr.type_ &= !TSS_BUSY;
     }
     fd.set_sregs(&sregs).map_err(KvmError::of("KVM_SET_SREGS"))

@@ -6,15 +6,21 @@ use kvm_ioctls::VcpuFd;
 
 use super::breakpoints::Breakpoints;
 use super::layout::PAGE_SIZE;
-use super::registers::translate;
+use super::registers::{CR4_LA57, RFLAGS_IF, get_regs, translate};
+use crate::KvmError;
 
 const INSTRUCTION_MAX: usize = 15;
 const PUSHF: u8 = 0x9c;
 const EFER_LMA: u64 = 1 << 10;
-const CR4_LA57: u64 = 1 << 12;
 const PRESENT: u64 = 1;
 const LARGE: u64 = 1 << 7;
 const FRAME: u64 = 0x000f_ffff_ffff_f000;
+
+/// Whether the vCPU has interrupts on, or an NMI waits.
+pub fn may_be_interrupted(fd: &VcpuFd) -> Result<bool, KvmError> {
+    let events = || fd.get_vcpu_events().map_err(KvmError::of("KVM_GET_VCPU_EVENTS"));
+    Ok(get_regs(fd)?.rflags & RFLAGS_IF != 0 || events()?.nmi.pending != 0)
+}
 
 /// As many bytes of the instruction at `rip` as are mapped.
 pub fn fetch(fd: &VcpuFd, memory: &Breakpoints, rip: u64) -> Vec<u8> {

@@ -6,7 +6,7 @@ use kvm_bindings::{kvm_cpuid_entry2, kvm_xcr, kvm_xcrs};
 use kvm_ioctls::VcpuFd;
 
 use super::features::CpuFeatures;
-use super::host::is_cpu_emulated;
+use super::host::is_qemus_cpu;
 use crate::KvmError;
 
 const XSAVE_LEAF: (u32, u32) = (0xd, 0);
@@ -42,7 +42,7 @@ pub fn hide_components(leaves: &mut [kvm_cpuid_entry2], features: &CpuFeatures) 
 /// the value to set. INIT leaves XCR0 alone, so this holds for secondary CPUs too.
 pub fn anticipate_xcr0(vcpu: &VcpuFd, leaves: &[kvm_cpuid_entry2]) -> Result<(), KvmError> {
     let leaf = leaves.iter().find(|leaf| (leaf.function, leaf.index) == XSAVE_LEAF);
-    let Some(leaf) = leaf.filter(|_| is_cpu_emulated()) else { return Ok(()) };
+    let Some(leaf) = leaf.filter(|_| is_qemus_cpu()) else { return Ok(()) };
     let mut registers = kvm_xcrs { nr_xcrs: 1, ..Default::default() };
     registers.xcrs[0] = kvm_xcr { xcr: 0, value: leaf.eax.into(), reserved: 0 };
     vcpu.set_xcrs(&registers).map_err(KvmError::of("KVM_SET_XCRS"))
