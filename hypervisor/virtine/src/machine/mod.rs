@@ -40,7 +40,9 @@ const SYSTEM_SLOT: u32 = 1;
 /// Three pages that KVM wants for itself on Intel.
 const KVM_TSS: usize = 0xfffb_d000;
 
-const FLAGS_RESERVED: u64 = 1 << 1;
+/// The reserved bit, and IF as in any process. No interrupt ever comes, but while IF is clear Bochs holds
+/// back the host's too, and with them the time limit.
+const FLAGS_FIXED: u64 = 1 << 1 | 1 << 9;
 const FLAGS_TRAP: u64 = 1 << 8;
 /// The arithmetic flags, and the direction.
 const FLAGS_USER: u64 = 0xcd5;
@@ -110,7 +112,7 @@ impl Vm {
         let visible =
             |s: &kvm_sregs| [s.cs, s.ss, s.ds, s.es, s.fs, s.gs].map(|s| (s.selector, s.base));
         let state = self.vcpu.sync_regs_mut();
-        state.regs = kvm_regs { rflags: FLAGS_RESERVED, ..regs };
+        state.regs = kvm_regs { rflags: FLAGS_FIXED, ..regs };
         if visible(&state.sregs) != visible(&self.sregs) {
             state.sregs = self.sregs;
             self.vcpu.set_sync_dirty_reg(SyncReg::SystemRegister);
@@ -126,7 +128,7 @@ impl Vm {
         if state.sregs.cs.selector == system::USER_CS {
             // The guest may have jumped to the stub, so these two are not to be trusted.
             regs.rip = regs.rcx.min(SYSTEM);
-            regs.rflags = regs.r11 & FLAGS_USER | FLAGS_RESERVED;
+            regs.rflags = regs.r11 & FLAGS_USER | FLAGS_FIXED;
         } else {
             regs.rip = stubs::SYSRET;
         }
