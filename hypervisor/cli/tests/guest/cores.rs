@@ -107,7 +107,7 @@ fn kallsyms_agrees_with_the_file(core: &Core, vmlinux: &Path) {
         (DebugInfo::from_memory(core, &[]).unwrap(), DebugInfo::open(vmlinux, &[]).unwrap());
     assert_eq!(own.build_id(), file.build_id());
     for name in
-        ["_text", "_end", "init_task", "pcpu_hot", "fastcall_empty_tree", "fastcall_dispatch"]
+        ["_text", "_end", "init_task", "cpu_tss_rw", "fastcall_empty_tree", "fastcall_dispatch"]
     {
         assert_eq!(own.symbol(name).unwrap(), file.symbol(name).unwrap(), "{name}");
     }

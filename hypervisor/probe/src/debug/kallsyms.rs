@@ -36,7 +36,9 @@ pub fn read(memory: &dyn PhysicalMemory, info: &VmcoreInfo) -> Result<Symbols> {
     let at = |name| info.symbol(&format!("kallsyms_{name}"));
     let sized = |name, size| between(memory, tables, at(name)?, at(name)?.plus(size));
     let count = number(&sized("num_syms", 4)?);
-    let base = number(&sized("relative_base", 8)?);
+    // Newer kernels have no base, and count from each entry's own address.
+    let base = at("relative_base").ok().map(|_| sized("relative_base", 8)).transpose()?;
+    let (base, first) = (base.map(|it| number(&it)), at("offsets")?);
     let offsets = sized("offsets", count * 4)?;
     let names = names(
         &between(memory, tables, at("names")?, at("token_table")?)?,
@@ -49,16 +51,17 @@ pub fn read(memory: &dyn PhysicalMemory, info: &VmcoreInfo) -> Result<Symbols> {
     let offsets = offsets.as_chunks().0.iter().map(|offset| i32::from_le_bytes(*offset));
     let absolute = offsets.clone().any(i32::is_negative);
     let moved = info.hex("KERNELOFFSET")?;
-    let symbol = |((kind, name), offset): ((u8, String), i32)| {
-        let address = match u64::try_from(offset) {
-            Ok(offset) if absolute => offset,
-            Ok(offset) => base.wrapping_add(offset),
-            Err(_) => base.wrapping_add(offset.unsigned_abs().into()).wrapping_sub(1),
+    let symbol = |(((kind, name), offset), index): (((u8, String), i32), u64)| {
+        let address = match (base, u64::try_from(offset)) {
+            (None, _) => first.plus(4 * index).0.wrapping_add_signed(offset.into()),
+            (_, Ok(offset)) if absolute => offset,
+            (Some(base), Ok(offset)) => base.wrapping_add(offset),
+            (Some(base), Err(_)) => base.wrapping_add(offset.unsigned_abs().into()).wrapping_sub(1),
         };
         let address = if address >= IMAGE_AREA { address.wrapping_sub(moved) } else { address };
         Symbol { name, address, size: 0, global: kind.is_ascii_uppercase() }
     };
-    Ok(Symbols::new(names.into_iter().zip(offsets).map(symbol).collect()))
+    Ok(Symbols::new(names.into_iter().zip(offsets).zip(0..).map(symbol).collect()))
 }
 
 /// The type letter and name of each symbol. Each is a length, and then that many token numbers.

@@ -42,13 +42,13 @@ pub struct Kernel<'t> {
 /// Each struct or enum that starts a path for [`DebugInfo::field`], in the code that reads cores.
 pub const CORE_TYPES: [&str; 13] = [
     "address_space",
+    "bin_attribute",
     "file",
     "mm_struct",
     "module",
     "module_memory",
     "module_sect_attr",
     "module_sect_attrs",
-    "pcpu_hot",
     "rb_node",
     "signal_struct",
     "task_struct",

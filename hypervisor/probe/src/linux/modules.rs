@@ -25,10 +25,7 @@ layout!(Layout {
     base: "module_memory.base",
     size: "module_memory.size",
     sections: "module.sect_attrs",
-    section_count: "module_sect_attrs.nsections",
-    section_array: "module_sect_attrs.attrs",
-    section_name: "module_sect_attr.battr.attr.name",
-    section_address: "module_sect_attr.address",
+    section_list: "module_sect_attrs.grp.bin_attrs",
 });
 
 /// A loaded module.
@@ -90,21 +87,26 @@ impl Kernel<'_> {
     }
 
     fn add_sections(&self, layout: &Layout, list: VirtAddr, module: &mut Module) -> Result<()> {
-        let count = self.record(list, &[layout.section_count])?.number(layout.section_count);
-        if count > SECTION_LIMIT {
-            return Err(Error::Damaged(format!("it claims {count} sections")));
-        }
-        for index in 0..count {
-            let section = list.plus(layout.section_array.element(index));
-            let section = self.record(section, &[layout.section_name, layout.section_address])?;
-            let address = section.address(layout.section_address);
+        // Linux 6.12 wraps each file's attribute in a struct. Later ones keep the address inside it.
+        let field = |path| self.debug.field(path);
+        let (name, holder) = match field("module_sect_attr.address") {
+            Ok(address) => (field("module_sect_attr.battr.attr.name")?, address),
+            Err(_) => (field("bin_attribute.attr.name")?, field("bin_attribute.private")?),
+        };
+        let list = VirtAddr(self.word(list.plus(layout.section_list.offset))?);
+        for index in 0..SECTION_LIMIT {
+            let Some(section) = self.pointer(list.plus(8 * index))? else {
+                module.sections.sort_by_key(|(_, address)| *address);
+                return Ok(());
+            };
+            let section = self.record(section, &[name, holder])?;
+            let address = section.address(holder);
             // The list keeps the init sections after they are freed.
             if module.contains(address) {
-                module.sections.push((self.string(section.address(layout.section_name))?, address));
+                module.sections.push((self.string(section.address(name))?, address));
             }
         }
-        module.sections.sort_by_key(|(_, address)| *address);
-        Ok(())
+        Err(Error::Damaged("its list of sections has no end".into()))
     }
 
     /// A slab object that is smaller than a page does not cross into the next one.

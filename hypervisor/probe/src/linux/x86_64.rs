@@ -50,8 +50,10 @@ impl Kernel<'_> {
 
     /// The task that a vCPU is running, in three reads.
     pub fn current_task(&self, cpu: usize) -> Result<Task> {
-        let hot = self.per_cpu("pcpu_hot", cpu)?;
-        self.task(VirtAddr(self.word(hot.plus(self.debug.field("pcpu_hot.current_task")?.offset))?))
+        // Linux 6.2 to 6.14 have the variable as the first member of a struct.
+        let name =
+            if self.debug.symbol("current_task").is_ok() { "current_task" } else { "pcpu_hot" };
+        self.task(VirtAddr(self.word(self.per_cpu(name, cpu)?)?))
     }
 
     /// Whether each process has a second top-level table, for user mode.
