@@ -2,7 +2,7 @@
 /* The example functions, as <linux/fastcall_examples.h> describes them. */
 #include <linux/errno.h>
 #include <linux/fastcall.h>
-#include <asm/fastcall_twin.h>
+#include <asm/fastcall_examples.h>
 
 #include "examples.h"
 
@@ -42,7 +42,7 @@ FASTCALL_DEFINE(array, const struct array_constants *constants, unsigned long sl
 	if (slot >= FASTCALL_EXAMPLES_SLOTS || size > FASTCALL_EXAMPLES_SLOT_SIZE)
 		return -EINVAL;
 
-	fastcall_twin_copy(array_slot(constants, slot)->words, constants->shared->words, size);
+	fastcall_example_copy(array_slot(constants, slot)->words, constants->shared->words, size);
 	return 0;
 }
 
@@ -51,7 +51,7 @@ FASTCALL_DEFINE(array_nt, const struct array_constants *constants, unsigned long
 	if (slot >= FASTCALL_EXAMPLES_SLOTS)
 		return -EINVAL;
 
-	fastcall_twin_copy_nt(array_slot(constants, slot)->words, constants->shared->words);
+	fastcall_example_copy_nt(array_slot(constants, slot)->words, constants->shared->words);
 	return 0;
 }
 
@@ -68,5 +68,5 @@ FASTCALL_DEFINE(work, const void *constants, u64 state, unsigned long rounds)
 	if (rounds > FASTCALL_EXAMPLES_MAX_ROUNDS)
 		return -EINVAL;
 
-	return fastcall_twin_work(state, rounds);
+	return fastcall_example_work(state, rounds);
 }

@@ -92,8 +92,12 @@ static int start_spin_timer(struct fastcall *fc, struct fastcall_test_spin *shar
 		return -ENOMEM;
 
 	spin->shared = shared;
+#ifdef HAVE_HRTIMER_SETUP
+	hrtimer_setup(&spin->timer, spin_tick, CLOCK_MONOTONIC, HRTIMER_MODE_REL_PINNED);
+#else
 	hrtimer_init(&spin->timer, CLOCK_MONOTONIC, HRTIMER_MODE_REL_PINNED);
 	spin->timer.function = spin_tick;
+#endif
 	hrtimer_start(&spin->timer, ms_to_ktime(1), HRTIMER_MODE_REL_PINNED);
 	fastcall_set_data(fc, spin);
 	return 0;

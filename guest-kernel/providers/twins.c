@@ -37,7 +37,7 @@ static long twins_ioctl(struct file *file, unsigned int cmd, unsigned long arg)
 static int twins_uring_cmd(struct io_uring_cmd *cmd, unsigned int issue_flags)
 {
 	/* The process can still write to the entry, so each field is read once. */
-	const struct fastcall_twin_copy *entry = io_uring_sqe_cmd(cmd->sqe);
+	const struct fastcall_twin_copy *entry = (const void *)cmd->sqe->cmd;
 
 	switch (cmd->cmd_op) {
 	case FASTCALL_TWIN_NOOP:

@@ -3,11 +3,16 @@
 #include <linux/moduleparam.h>
 #include <linux/irqflags.h>
 #include <asm/asm.h>
+#if __has_include(<asm/cpuid/api.h>)
+#include <asm/cpuid/api.h>
+#endif
 #include <asm/mwait.h>
 #include <asm/tsc.h>
 
 #include "device.h"
 #include "wake.h"
+
+#define MWAIT_LEAF 5
 
 FASTCALL_DECLARE(wait_word);
 
@@ -51,8 +56,8 @@ static bool has_mwait(void)
 
 	return boot_cpu_has(X86_FEATURE_MWAIT) && !IS_ENABLED(CONFIG_NO_HZ_FULL) &&
 	       !boot_cpu_has_bug(X86_BUG_MONITOR) && !boot_cpu_has_bug(X86_BUG_CLFLUSH_MONITOR) &&
-	       boot_cpu_data.cpuid_level >= CPUID_MWAIT_LEAF &&
-	       (cpuid_ecx(CPUID_MWAIT_LEAF) & needed) == needed &&
+	       boot_cpu_data.cpuid_level >= MWAIT_LEAF &&
+	       (cpuid_ecx(MWAIT_LEAF) & needed) == needed &&
 	       (!READ_ONCE(try_mwait) || mwait_works());
 }
 

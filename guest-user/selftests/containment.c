@@ -112,11 +112,23 @@ static bool is_killed(const struct fault *fault)
 	return killed_by(in_child(raise_fault, (void *)fault), SIGKILL) && !report->survived;
 }
 
+/* With LASS, the kernel's access to the user half raises #GP, which gives no address. */
+static bool is_stopped_by_lass(const struct fault *fault)
+{
+	const char *target = fault->target ?: "";
+
+	return (strstr(target, "a null pointer") || strstr(target, "in user space")) &&
+	       strstr(read_file("/proc/cpuinfo"), " lass");
+}
+
 static void test(const struct fault *fault)
 {
+	const struct fault by_lass = { fault->what, fault->function, .vector = "vector 13 (#GP)" };
 	char name[96], place[64] = "at offset", *log;
 
 	check(is_killed(fault), "%s kills the caller, past any handler", fault->what);
+	if (is_stopped_by_lass(fault))
+		fault = &by_lass;
 
 	snprintf(name, sizeof(name), "test/%s (index 0) raised %s", fault->function, fault->vector);
 	if (fault->wild)

@@ -26,7 +26,7 @@ pub extern "C" fn noop() -> i64 {
     0
 }
 
-/// As `fastcall_twin_copy()` in the kernel, a word at a time.
+/// As `fastcall_example_copy()` in the kernel, a word at a time.
 pub extern "C" fn array(slot: usize, size: usize, from: &Slot, slots: &mut Slots) -> i64 {
     let Some(to) = slots.get_mut(slot).filter(|_| size <= size_of::<Slot>()) else { return EINVAL };
     // SAFETY: it is a reference.
@@ -59,7 +59,7 @@ pub extern "C" fn array_nt(slot: usize, from: &Slot, slots: &mut Slots) -> i64 {
     0
 }
 
-/// The same 11 instructions a round as `fastcall_twin_work()` in the kernel.
+/// The same 11 instructions a round as `fastcall_example_work()` in the kernel.
 pub extern "C" fn work(mut state: u64, rounds: u64) -> u64 {
     // SAFETY: it only changes its operands. It is not `pure`, so that no call is optimized away.
     unsafe {

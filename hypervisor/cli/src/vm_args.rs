@@ -38,7 +38,7 @@ pub struct VmArgs {
     append: Vec<String>,
     /// The kernel to boot: a bzImage, a vmlinux or a source tree; a tree from `kernel checkout` is rebuilt first
     #[arg(short, long, value_name = "PATH")]
-    kernel: Option<PathBuf>,
+    pub kernel: Option<PathBuf>,
     /// A Kconfig option to build the kernel with, as in FTRACE=y, or a config fragment
     #[arg(long, value_name = "OPTION|FILE")]
     kconfig: Vec<String>,

@@ -12,6 +12,7 @@ use crate::mirror::{Listing, Stamp};
 use crate::packages::DEBIAN_SOURCE;
 use crate::progress::Progress;
 use crate::runner::{self, Runner};
+use crate::version::Version;
 use crate::{Error, Sources, files, kbuild, privacy};
 
 /// Over a third of the source by size, and of no use to an x86 guest.
@@ -20,8 +21,8 @@ const NOT_UNPACKED: [&str; 2] = ["drivers/gpu/drm/amd/include/asic_reg", "arch/*
 /// Which kernel to build.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Recipe {
-    /// A Linux 6.12 tree or tarball, which is only read. Without one, `FCLAB_KERNEL_SOURCE` is
-    /// used, then [`DEBIAN_SOURCE`], and failing that a download of
+    /// A tree or tarball of Linux 6.12 or later, which is only read. Without one,
+    /// `FCLAB_KERNEL_SOURCE` is used, then [`DEBIAN_SOURCE`], and failing that a download of
     /// [`PINNED_RELEASE`](crate::PINNED_RELEASE).
     pub source: Option<PathBuf>,
     /// Adds guest-kernel/config/debug.config to the configuration.
@@ -94,7 +95,7 @@ impl Base {
         }
     }
 
-    /// Unpacks the tarball. `target` appears only when it is complete and Linux 6.12.
+    /// Unpacks the tarball. `target` appears only when it is complete, and Linux 6.12 or later.
     pub(crate) fn unpack(&self, runner: &Runner, target: &Path) -> Result<(), Error> {
         self.download.as_ref().map_or(Ok(()), Download::fetch_if_allowed)?;
         File::open(&self.path).context("read", &self.path)?;
@@ -134,18 +135,12 @@ pub(crate) fn uses_debians_source() -> bool {
 }
 
 fn check_version(tree: &Path, named: &Path) -> Result<(), Error> {
-    let makefile = files::read_text(&tree.join("Makefile")).unwrap_or_default();
-    let variable = |wanted| {
-        let mut assignments = makefile.lines().filter_map(|line| line.split_once('='));
-        assignments.find(|(name, _)| name.trim() == wanted).map(|(_, value)| value.trim())
-    };
-    let has_code = kbuild::is_linux(tree);
-    match (variable("VERSION"), variable("PATCHLEVEL")) {
-        (Some("6"), Some("12")) if has_code => Ok(()),
-        (Some(major), Some(minor)) if has_code => {
-            Err(invalid(named, &format!("it is Linux {major}.{minor}, not 6.12")))
+    match Version::of(tree).filter(|_| kbuild::is_linux(tree)) {
+        Some(version) if version >= Version::OLDEST => Ok(()),
+        Some(version) => {
+            Err(invalid(named, &format!("it is Linux {version}, older than {}", Version::OLDEST)))
         }
-        _ => Err(invalid(named, "it is not the source of Linux")),
+        None => Err(invalid(named, "it is not the source of Linux")),
     }
 }
 

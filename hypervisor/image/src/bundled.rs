@@ -6,12 +6,13 @@ use std::path::Path;
 use crate::base::{Base, Kind, Recipe};
 use crate::copies::Copies;
 use crate::image::{self, Origin};
-use crate::kconfig::Options;
+use crate::kconfig::{self, Options};
 use crate::key::Key;
 use crate::patching::Patcher;
 use crate::progress::Progress;
 use crate::runner::Runner;
 use crate::tree::{IMAGE_STAMP, KERNEL_STAMP, WorkTree};
+use crate::version::Version;
 use crate::{Error, Sources, files, kbuild, module, prerequisites, privacy, recovery};
 
 /// The inputs of a kernel build, and their keys.
@@ -20,7 +21,6 @@ pub(crate) struct Plan<'a> {
     pub(crate) debug: bool,
     pub(crate) stock: bool,
     sources: &'a Sources,
-    options: Options,
     /// Covers everything but the providers.
     pub(crate) kernel_key: String,
     pub(crate) image_key: String,
@@ -29,17 +29,20 @@ pub(crate) struct Plan<'a> {
 impl<'a> Plan<'a> {
     pub(crate) fn new(recipe: &Recipe, sources: &'a Sources, cache: &Path) -> Result<Self, Error> {
         let base = Base::find(recipe, sources, cache)?;
-        let options = Options::requested(sources, recipe.debug)?;
         let digest = |folder| sources.within(Path::new("guest-kernel").join(folder)).digest();
         let kernel_key = Key::new()
             .with(base.digest())
             .with(digest("overlay"))
             .with(digest("patches"))
-            .with(options.to_string())
+            .with(kconfig::requested_lines(sources, recipe.debug)?.join("\n"))
             .finish();
         let image_key = Key::new().with(&kernel_key).with(digest("providers")).finish();
         let Recipe { debug, .. } = *recipe;
-        Ok(Self { base, debug, stock: false, sources, options, kernel_key, image_key })
+        Ok(Self { base, debug, stock: false, sources, kernel_key, image_key })
+    }
+
+    fn options(&self, linux: Version) -> Result<Options, Error> {
+        Options::requested(self.sources, self.debug, linux)
     }
 
     pub(crate) fn origin(&self) -> Origin<'_> {
@@ -63,7 +66,8 @@ impl WorkTree {
     /// Brings the tree up to date. The caller holds the lock exclusively. Copies that were edited
     /// are saved in `backups`.
     pub(crate) fn update(&self, plan: &Plan, backups: &Path) -> Result<(), Error> {
-        prerequisites::require(&prerequisites::for_kernel(&plan.options, &plan.base.path))?;
+        let options = plan.options(Version::OLDEST)?;
+        prerequisites::require(&prerequisites::for_kernel(&options, &plan.base.path))?;
         self.dir.mark_used()?;
         if !plan.base.is_public {
             privacy::restrict(&self.dir.path)?;
@@ -78,9 +82,11 @@ impl WorkTree {
             edited.save(backups)?;
             let outcome = self.update_source(&runner, plan, &edited);
             Copies::in_tree(&self.source_dir()).seal().and(outcome)?;
+            let options =
+                plan.options(Version::of(&self.source_dir()).unwrap_or(Version::OLDEST))?;
             recovery::guarded(&self.build_dir(), || {
-                let config = self.configure(&runner, &plan.options)?;
-                plan.options.check(&config).map_err(Error::Options)?;
+                let config = self.configure(&runner, &options)?;
+                options.check(&config).map_err(Error::Options)?;
                 runner.run(&self.compile_progress(), self.make().args(["bzImage", "modules"]))
             })?;
             image::export_kernel(&runner, self)?;

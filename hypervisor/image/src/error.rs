@@ -7,8 +7,8 @@ use std::process::ExitStatus;
 
 use crate::packages::{Prerequisite, install_command, install_source_command};
 
-const NAME_A_SOURCE: &str =
-    "name a Linux 6.12 tree or tarball with FCLAB_KERNEL_SOURCE or `fclab kernel build --source`";
+const NAME_A_SOURCE: &str = "name a tree or tarball of Linux 6.12 or later with FCLAB_KERNEL_SOURCE \
+    or `fclab kernel build --source`";
 
 /// A failure. It displays as one line that holds the cause and the fix.
 ///
@@ -58,7 +58,7 @@ pub enum Error {
     #[error("the prebuilt guest in {} is incomplete or unreadable; install fclab again", .0.display())]
     DamagedPackage(PathBuf),
 
-    /// The source is unreadable, not Linux, or another version.
+    /// The source is unreadable, not Linux, or too old.
     #[error("cannot build from {}: {problem}; {NAME_A_SOURCE}", path.display())]
     BadSource { path: PathBuf, problem: String },
 
@@ -164,6 +164,13 @@ pub enum Error {
     #[error("{0:?} has no config/base.config; name the guest-kernel/ folder of fastcall-lab")]
     NotGuestKernel(PathBuf),
 
+    /// The tree's selftests have changed, and an update has nowhere to put them.
+    #[error(
+        "the tree's selftests have changed, but {0:?} has no guest-user/ beside it; \
+         name the guest-kernel/ folder of a whole fastcall-lab"
+    )]
+    NoGuestUser(PathBuf),
+
     /// An update would lose a file that the tree has never seen.
     #[error(
         "{0:?} has changes that the tree lacks, so nothing was updated; \
@@ -185,6 +192,7 @@ impl Error {
                 | Self::BadSeries { .. }
                 | Self::OtherPatch(_)
                 | Self::NotGuestKernel(_)
+                | Self::NoGuestUser(_)
                 | Self::EditedThere(_)
         )
     }

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use fclab_util::input;
 
+use crate::version::Version;
 use crate::{Error, Sources};
 
 /// Twice a distribution's whole configuration.
@@ -16,12 +17,13 @@ const FRAGMENT_MAX: u64 = 512 << 10;
 pub(crate) struct Options(Vec<(String, String)>);
 
 impl Options {
-    /// What guest-kernel/config/ asks for.
-    pub(crate) fn requested(sources: &Sources, debug: bool) -> Result<Self, Error> {
+    /// What guest-kernel/config/ asks of this version of Linux.
+    pub(crate) fn requested(sources: &Sources, debug: bool, linux: Version) -> Result<Self, Error> {
         let mut options = Self::default();
-        for name in ["base"].into_iter().chain(debug.then_some("debug")) {
-            let fragment = sources.require(&format!("guest-kernel/config/{name}.config"))?;
-            options.merge(&String::from_utf8_lossy(fragment));
+        for line in requested_lines(sources, debug)? {
+            if line.rsplit_once(" # ").is_none_or(|(_, comment)| linux.meets(comment)) {
+                options.merge(&line);
+            }
         }
         Ok(options)
     }
@@ -71,6 +73,17 @@ impl Options {
         let lost: Vec<_> = lost.collect();
         if lost.is_empty() { Ok(()) } else { Err(lost) }
     }
+}
+
+/// The lines of guest-kernel/config/ that set an option, for any version of Linux.
+pub(crate) fn requested_lines(sources: &Sources, debug: bool) -> Result<Vec<String>, Error> {
+    let mut lines = Vec::new();
+    for name in ["base"].into_iter().chain(debug.then_some("debug")) {
+        let fragment = sources.require(&format!("guest-kernel/config/{name}.config"))?;
+        let fragment = String::from_utf8_lossy(fragment);
+        lines.extend(fragment.lines().filter(|line| parse_line(line).is_some()).map(String::from));
+    }
+    Ok(lines)
 }
 
 fn is_name(text: &str) -> bool {

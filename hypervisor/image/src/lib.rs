@@ -44,6 +44,7 @@ mod sources;
 mod store;
 mod template;
 mod tree;
+mod version;
 mod workdir;
 
 pub use base::Recipe;

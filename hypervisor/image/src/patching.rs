@@ -7,11 +7,17 @@
 
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
+use std::process::Command;
 
 use crate::files::Contents;
 use crate::progress::Progress;
 use crate::runner::{self, Runner};
+use crate::version::Version;
 use crate::{Error, Sources, files};
+
+/// Notes below a patch's `---` line: the whole files that come with it, and the versions it is for.
+pub(crate) const ADDS: &str = "Adds: ";
+pub(crate) const LINUX: &str = "Linux: ";
 
 pub(crate) struct Patcher {
     source: PathBuf,
@@ -45,9 +51,15 @@ impl Patcher {
         let overlay = sources.within("guest-kernel/overlay");
         let patches = sources.within("guest-kernel/patches");
 
+        let linux = Version::of(&self.source).unwrap_or(Version::OLDEST);
         let mut touched: BTreeSet<_> = overlay.paths().map(Path::to_owned).collect();
-        for (_, patch) in series(&patches) {
-            touched.extend(files_named_in(&String::from_utf8_lossy(&patch.bytes)));
+        let mut diffs = Vec::new();
+        for (name, patch) in series(&patches) {
+            let text = String::from_utf8_lossy(&patch.bytes);
+            if is_for(&text, linux) && !only_adds(&text) {
+                touched.extend(files_named_in(&text));
+                diffs.push(name);
+            }
         }
         self.track(touched)?;
 
@@ -57,7 +69,7 @@ impl Patcher {
         overlay.write_to(&scratch)?;
         patches.sync_to(&patch_dir)?;
         let progress = Progress::new("applying guest-kernel/");
-        for (name, _) in series(&patches) {
+        for name in diffs {
             apply(runner, &progress, &patch_dir.join(name), &scratch, base)?;
         }
         self.copy_tracked(&scratch, &self.source)
@@ -87,6 +99,21 @@ pub(crate) fn series(folder: &Sources) -> impl Iterator<Item = (&Path, &Contents
     folder.files().filter(|(name, _)| name.extension() == Some("patch".as_ref()))
 }
 
+/// The values of a patch's notes of one kind.
+pub(crate) fn notes<'a>(patch: &'a str, kind: &'a str) -> impl Iterator<Item = &'a str> {
+    let below = patch.lines().skip_while(|line| *line != "---");
+    below.filter_map(move |line| line.strip_prefix(kind)).map(str::trim)
+}
+
+pub(crate) fn is_for(patch: &str, linux: Version) -> bool {
+    notes(patch, LINUX).all(|condition| linux.meets(condition))
+}
+
+/// Whether it is only the message for some whole files, and has no diff.
+pub(crate) fn only_adds(patch: &str) -> bool {
+    notes(patch, ADDS).next().is_some() && files_named_in(patch).is_empty()
+}
+
 /// `base` names the unpatched source in errors.
 pub(crate) fn apply(
     runner: &Runner,
@@ -95,9 +122,8 @@ pub(crate) fn apply(
     dir: &Path,
     base: &Path,
 ) -> Result<(), Error> {
-    let mut command = runner::tool("patch");
-    command.args(["-p1", "--batch", "--forward", "--no-backup-if-mismatch", "--input"]);
-    command.arg(patch).current_dir(dir);
+    let mut command = command(dir);
+    command.arg("--input").arg(patch);
     // patch reports failed hunks on stdout, among its successes.
     let mut report = Vec::new();
     let outcome = runner.run_with(progress, &mut command, |line| report.extend_from_slice(line));
@@ -107,6 +133,13 @@ pub(crate) fn apply(
         let patch = patch.file_name().unwrap_or_default().display().to_string();
         Error::Patch { patch, base: base.to_owned(), log, unreported: progress.unreported() }
     })
+}
+
+/// Applies the patch on its stdin to `dir`.
+pub(crate) fn command(dir: &Path) -> Command {
+    let mut command = runner::tool("patch");
+    command.args(["-p1", "--batch", "--forward", "--no-backup-if-mismatch"]).current_dir(dir);
+    command
 }
 
 /// The files that `patch -p1` may read or write. A name too many does no harm.

@@ -90,7 +90,9 @@ mod tests {
     fn the_set_up_script_installs_everything_that_the_guest_needs() {
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/lib.sh");
         let script = std::fs::read_to_string(script).unwrap();
-        let options = Options::requested(&Sources::embedded(), true).unwrap_or_default();
+        let options =
+            Options::requested(&Sources::embedded(), true, crate::version::Version::OLDEST)
+                .unwrap_or_default();
         for Prerequisite { name, package } in for_kernel(&options, DEBIAN_SOURCE.as_ref()) {
             assert!(script.contains(&format!("{name}:{package}")), "{name} is not set up");
         }

@@ -3,16 +3,45 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::files::Contents;
 use crate::kbuild::{self, assign};
 use crate::key::Key;
 use crate::progress::Progress;
 use crate::runner::Runner;
+use crate::series::places::{self, SELFTESTS};
 use crate::store::Store;
 use crate::workdir::WorkDir;
 use crate::{Error, Sources, files, prerequisites};
 
+const UAPI: &str = "guest-kernel/overlay/include/uapi";
 /// What the Makefiles reach by relative paths.
-const INPUTS: [&str; 2] = ["guest-user", "guest-kernel/overlay/include/uapi"];
+const INPUTS: [&str; 2] = ["guest-user", UAPI];
+
+/// `ours`, with the selftests and UAPI headers that a Linux tree has, if it has selftests.
+pub(crate) fn with_selftests_of(tree: &Path, ours: &Sources) -> Result<Option<Sources>, Error> {
+    let selftests = tree.join(SELFTESTS);
+    if !selftests.join("lib").is_dir() {
+        return Ok(None);
+    }
+    let mut sources = Sources::default();
+    for (path, contents) in Sources::read(&selftests, [&*selftests])?.files() {
+        // Leaves out what kselftest's own make has built there.
+        if path.extension().is_some_and(|it| it == "c" || it == "h") {
+            sources.insert(Path::new("guest-user/selftests").join(path), contents.clone());
+        }
+    }
+    sources
+        .insert(places::OWN_MAKEFILE.into(), Contents::plain(ours.require(places::OWN_MAKEFILE)?));
+    for header in files::children(&tree.join("include/uapi/linux")).unwrap_or_default() {
+        let name = header.file_name().unwrap_or_default();
+        if name.as_encoded_bytes().starts_with(b"fastcall")
+            && let Some(contents) = files::read(&header)?
+        {
+            sources.insert(Path::new(UAPI).join("linux").join(name), contents);
+        }
+    }
+    Ok(Some(sources))
+}
 
 /// The programs of `guest-user/<folder>`, which are built unless `cache` has them.
 pub(crate) fn get(cache: &Path, sources: &Sources, folder: &str) -> Result<Vec<PathBuf>, Error> {

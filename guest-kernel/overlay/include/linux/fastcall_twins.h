@@ -7,9 +7,9 @@
 #include <linux/nospec.h>
 #include <linux/uaccess.h>
 #include <uapi/linux/fastcall_twins.h>
-#include <asm/fastcall_twin.h>
+#include <asm/fastcall_examples.h>
 
-extern u64 fastcall_twin_slots[FASTCALL_EXAMPLES_SLOTS][FASTCALL_TWIN_WORDS];
+extern u64 fastcall_twin_slots[FASTCALL_EXAMPLES_SLOTS][FASTCALL_EXAMPLE_WORDS];
 
 static __always_inline u64 *fastcall_twin_slot(unsigned long slot)
 {
@@ -27,14 +27,14 @@ static __always_inline long fastcall_twin_array(unsigned long slot, unsigned lon
 
 static __always_inline long fastcall_twin_array_nt(unsigned long slot, const void __user *from)
 {
-	u64 words[FASTCALL_TWIN_WORDS];
+	u64 words[FASTCALL_EXAMPLE_WORDS];
 
 	if (slot >= FASTCALL_EXAMPLES_SLOTS)
 		return -EINVAL;
 	if (copy_from_user(words, from, sizeof(words)))
 		return -EFAULT;
 
-	fastcall_twin_copy_nt(fastcall_twin_slot(slot), words);
+	fastcall_example_copy_nt(fastcall_twin_slot(slot), words);
 	return 0;
 }
 

@@ -41,7 +41,7 @@ Examples:
     Checkout {
         /// A new or empty directory
         dir: PathBuf,
-        /// A Linux 6.12 tree or tarball [default: the source that `kernel build` uses]
+        /// A tree or tarball of Linux 6.12 or later [default: the source that `kernel build` uses]
         #[arg(long, value_name = "PATH")]
         source: Option<PathBuf>,
     },
@@ -61,8 +61,8 @@ Examples:
 
 #[derive(clap::Args)]
 pub struct Build {
-    /// A Linux 6.12 tree or tarball [default: $FCLAB_KERNEL_SOURCE, else Debian's, else
-    /// the pinned release]
+    /// A tree or tarball of Linux 6.12 or later [default: $FCLAB_KERNEL_SOURCE, else Debian's
+    /// 6.12, else the pinned release]
     #[arg(long, value_name = "PATH")]
     source: Option<PathBuf>,
     /// Build this tree without patching it, as `run -k` does

@@ -161,13 +161,15 @@ fn full_the_dispatcher_is_edited_broken_and_exported() {
     assert_contains(&here("kernel export linux -o series").stderr(), "not committed");
     shell(
         &tree,
-        "git checkout -qf --detach unpatched; git am ../series/*.patch; git diff --exit-code fastcall",
+        "git checkout -qf --detach unpatched; git am ../series/{,lab/}*.patch; git diff --exit-code fastcall",
     );
     // As scripts/lint-kernel runs it. In a Git tree it would want Python packages too.
     let source = &here("kernel build --json").json(0)["source_dir"];
     shell(
         dir,
-        &format!("{source}/scripts/checkpatch.pl --root={source} -q --ignore ENOSYS series/*"),
+        &format!(
+            "{source}/scripts/checkpatch.pl --root={source} -q --ignore ENOSYS,FILE_PATH_CHANGES series/{{,lab/}}*.patch"
+        ),
     );
     let updated = here("kernel export linux --update guest-kernel").expect(0);
     assert_eq!(updated, format!("guest-kernel/overlay/{entry}\n"));

@@ -7,11 +7,13 @@ use crate::download::{self, Download};
 use crate::kconfig::Options;
 use crate::packages::{self, Prerequisite, SOURCE};
 use crate::prerequisites::{CURL, for_kernel, is_installed};
+use crate::version::Version;
 use crate::{DEBIAN_SOURCE, Sources};
 
 /// What this host lacks for building the recipe's kernel.
 pub fn missing_prerequisites(recipe: &Recipe) -> Vec<Prerequisite> {
-    let options = Options::requested(&Sources::embedded(), recipe.debug).unwrap_or_default();
+    let options =
+        Options::requested(&Sources::embedded(), recipe.debug, Version::OLDEST).unwrap_or_default();
     let named = recipe.named_source();
     let mut needed = for_kernel(&options, named.as_deref().unwrap_or(DEBIAN_SOURCE.as_ref()));
     needed.extend(named.is_none().then(for_source).flatten());

@@ -21,6 +21,7 @@ use crate::kconfig::Options;
 use crate::location::{self, CUSTOM_TREES, KERNEL_TREES};
 use crate::module::{Module, Target};
 use crate::store::Store;
+use crate::version::Version;
 use crate::{Error, Image, Recipe, Sources, WorkTree, files, privacy, programs};
 
 const KEEP_TREES: usize = 3;
@@ -111,7 +112,8 @@ impl Cache {
                 (bundled.source_dir(), self.sources.within("guest-kernel/providers").into())
             }
         };
-        let mut options = Options::requested(&self.sources, recipe.debug)?;
+        let linux = Version::of(&source).unwrap_or(Version::OLDEST);
+        let mut options = Options::requested(&self.sources, recipe.debug, linux)?;
         options.merge(&user_options.to_string());
         Build { cache: &self.root, debug: recipe.debug, source, providers, options, user_options }
             .run()
@@ -204,9 +206,12 @@ impl Cache {
         Err(Error::ObjectsGone(image.dir().into()))
     }
 
-    /// The C selftests, built if need be, sorted by name.
-    pub fn selftests(&self) -> Result<Vec<PathBuf>, Error> {
-        self.programs("selftests")
+    /// The C selftests, built if need be, sorted by name: those of the Linux `tree`, if it has any.
+    pub fn selftests(&self, tree: Option<&Path>) -> Result<Vec<PathBuf>, Error> {
+        match tree.map(|tree| programs::with_selftests_of(tree, &self.sources)).transpose()? {
+            Some(Some(sources)) => programs::get(&self.root, &sources, "selftests"),
+            _ => self.programs("selftests"),
+        }
     }
 
     /// The programs that `make -C guest-user/<folder> O=DIR` puts in `DIR/bin`, sorted by name.

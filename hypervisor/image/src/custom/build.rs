@@ -147,7 +147,7 @@ impl Build<'_> {
             inputs = Inputs::default();
             inputs.save(work)?;
             files::remove(&work.output_dir())?;
-            if let Some(seed) = Seed::find(self.cache, self.debug)? {
+            if let Some(seed) = Seed::find(self.cache, &self.source, self.debug)? {
                 seed.copy_to(&self.source, work)?;
             }
         }

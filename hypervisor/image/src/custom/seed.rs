@@ -21,6 +21,7 @@ use crate::error::Context;
 use crate::kbuild::record_words;
 use crate::location::KERNEL_TREES;
 use crate::progress::Progress;
+use crate::version::Version;
 use crate::{Error, WorkTree, files};
 
 /// A finished work tree, under a shared lock.
@@ -30,13 +31,15 @@ pub(super) struct Seed {
 }
 
 impl Seed {
-    /// The last one built. Its source need not be the tree's, since files are compared.
-    pub(super) fn find(cache: &Path, debug: bool) -> Result<Option<Self>, Error> {
+    /// The last one built of the same version as `source`. Files are compared, so any would be right.
+    pub(super) fn find(cache: &Path, source: &Path, debug: bool) -> Result<Option<Self>, Error> {
         let mut seeds = Vec::new();
         for tree in WorkTree::all_in(&cache.join(KERNEL_TREES)) {
             let mut tree = tree?;
             let name = tree.dir.path.file_name().unwrap_or_default().to_string_lossy();
-            if name.split_once('-').map(|(_, kind)| kind) == debug.then_some("debug") {
+            if name.split_once('-').map(|(_, kind)| kind) == debug.then_some("debug")
+                && Version::of(&tree.source_dir()) == Version::of(source)
+            {
                 tree.dir.lock.shared()?;
                 seeds.extend(tree.finished().map(|finished| Self { tree, finished }));
             }

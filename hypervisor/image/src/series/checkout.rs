@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::path::{self, Path, PathBuf};
 
 use super::git::{EPOCH, Git, TOOL};
-use super::{BASE_TAG, KnownFiles, PLACES, Patch, owner};
+use super::{BASE_TAG, KnownFiles, Patch, owner, places};
 use crate::base::{Base, Kind};
 use crate::error::Context;
 use crate::progress::Progress;
@@ -39,14 +39,13 @@ impl Cache {
         if !git.dir.exists() {
             import(&runner, &base, &git.dir)?;
         }
-        let sources = self.sources.within("guest-kernel");
-        let subjects = commit_series(&runner, &git, &sources, &base.path)?;
+        let subjects = commit_series(&runner, &git, &self.sources, &base.path)?;
 
         let mut clone = git.command("clone --quiet .");
         runner.run(&Progress::new(&format!("checking out {}", dir.display())), clone.arg(&dir))?;
         let tree = Git::at(&dir)?;
         tree.text(&mut tree.command("remote remove origin"))?;
-        KnownFiles::load(&tree)?.add(sources.files().map(|(_, contents)| contents))?;
+        KnownFiles::load(&tree)?.add(self.sources.files().map(|(_, contents)| contents))?;
         work.prune_siblings(KEEP_REPOSITORIES)?;
         Ok(subjects)
     }
@@ -92,11 +91,10 @@ fn commit_series(
     sources: &Sources,
     base: &Path,
 ) -> Result<Vec<String>, Error> {
-    let patches = sources.within("patches");
-    let series = Patch::parse_all(git, &patches)?;
-    let whole = PLACES.map(|(folder, place)| (sources.within(folder), Path::new(place)));
-    let whole = whole.iter().flat_map(|(it, place)| it.files().map(|f| (place.join(f.0), f.1)));
-    let whole: Vec<_> = whole.collect();
+    let (patches, linux) = (sources.within("guest-kernel/patches"), git.linux(BASE_TAG));
+    let mut series = Patch::parse_all(git, &patches)?;
+    series.retain(|patch| patching::is_for(&patch.text, linux));
+    let whole = places::whole_files(sources);
 
     empty(git)?;
     // The lock on the work folder shows that a killed git left these.
@@ -110,13 +108,17 @@ fn commit_series(
     let progress = Progress::new("committing guest-kernel/");
     for (index, patch) in series.iter().enumerate() {
         let mut touched = patching::files_named_in(&patch.text);
-        let present = git.feed(git.command("ls-files -z --").args(&touched), &[])?;
-        git.feed(&mut git.command("checkout-index --force -z --stdin"), &present)?;
+        if !touched.is_empty() {
+            let present = git.feed(git.command("ls-files -z --").args(&touched), &[])?;
+            git.feed(&mut git.command("checkout-index --force -z --stdin"), &present)?;
+        }
         for (path, contents) in whole.iter().filter(|(path, _)| owner(&series, path) == index) {
             files::update(&git.dir.join(path), Some(contents))?;
             touched.insert(path.clone());
         }
-        patching::apply(runner, &progress, &patch_dir.join(&patch.name), &git.dir, base)?;
+        if !patching::only_adds(&patch.text) {
+            patching::apply(runner, &progress, &patch_dir.join(&patch.name), &git.dir, base)?;
+        }
         git.feed(&mut git.command("update-index --add --remove -z --stdin"), &list(&touched))?;
         let message = format!("{}\n\n{}", patch.subject, patch.body);
         head =

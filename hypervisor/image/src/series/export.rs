@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! A tree's commits as patches.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -15,6 +15,9 @@ use crate::{Error, files};
 const COMMITS_MAX: usize = 1000;
 /// As `git format-patch` cuts a subject for a file's name.
 const SLUG_MAX: usize = 52;
+/// Starts the subject of a commit that serves fclab or its benchmarks, and not fastcalls.
+const LAB_PREFIX: &str = "lab: ";
+const LAB_FOLDER: &str = "lab";
 
 /// The commits of a Git tree that lie on top of Linux.
 pub struct Series {
@@ -43,8 +46,10 @@ pub struct Export {
     pub written: Vec<PathBuf>,
     /// The files that it deleted.
     pub removed: Vec<PathBuf>,
-    /// The subjects of commits that change only whole files, and so leave no patch.
+    /// The subjects of commits that only edit whole files, and so leave no patch.
     pub folded: Vec<String>,
+    /// The subjects of commits that are in the lab series only for a file that they share with it.
+    pub moved_to_lab: Vec<String>,
 }
 
 impl Series {
@@ -92,31 +97,46 @@ impl Series {
         Ok(!self.git.text(&mut status)?.is_empty())
     }
 
-    /// Writes one patch for each commit into `dir`, for `git am`. No file there is overwritten, and
-    /// no other patch may be there, since `*.patch` would take it in.
+    /// Writes one patch for each commit, for `git am`: the fastcall series into `dir`, and the lab
+    /// series, which applies on top of it, into `dir/lab`. No file there is overwritten, and no
+    /// other patch may be there, since `*.patch` would take it in.
     pub fn write(&self, dir: &Path) -> Result<Export, Error> {
+        let mut export = Export::default();
+        let [fastcall, lab] = self.split(&mut export)?;
         let mut patches = BTreeMap::new();
-        for (index, commit) in self.commits.iter().enumerate() {
-            let prefix = format!("--subject-prefix=PATCH {}/{}", index + 1, self.commits.len());
-            let bytes = self.git.feed(self.format(commit).arg(prefix), &[])?;
-            if !bytes.is_empty() {
-                patches.insert(dir.join(commit.file_name(index)), Contents::plain(bytes));
-            }
-        }
-        if dir.exists() {
-            let entries = dir.read_dir().map_err(|_| Error::Occupied(dir.to_owned()))?;
-            for entry in entries {
-                let path = entry.context("list", dir)?.path();
-                if path.extension() == Some("patch".as_ref())
-                    && (!path.is_file() || files::read(&path)?.as_ref() != patches.get(&path))
-                {
-                    return Err(Error::OtherPatch(path));
+        for (commits, dir) in [(fastcall, dir), (lab, &dir.join(LAB_FOLDER))] {
+            for (index, commit) in commits.iter().enumerate() {
+                let prefix = format!("--subject-prefix=PATCH {}/{}", index + 1, commits.len());
+                let bytes = self.git.feed(self.format(commit).arg(prefix), &[])?;
+                if !bytes.is_empty() {
+                    patches.insert(dir.join(commit.file_name(index)), Contents::plain(bytes));
                 }
             }
+            refuse_other_patches(dir, &patches)?;
         }
         let mut missing = patches.iter().filter(|(path, _)| !path.exists());
         missing.try_for_each(|(path, patch)| files::write_output(path, patch))?;
-        Ok(Export { written: patches.into_keys().collect(), ..Export::default() })
+        export.written = patches.into_keys().collect();
+        Ok(export)
+    }
+
+    /// The fastcall series and the lab series. A commit that changes a file after the lab series has
+    /// may not apply without it, and so joins it.
+    fn split(&self, export: &mut Export) -> Result<[Vec<&Commit>; 2], Error> {
+        let (mut fastcall, mut lab, mut lab_files) = (Vec::new(), Vec::new(), BTreeSet::new());
+        for commit in &self.commits {
+            let names: BTreeSet<_> =
+                self.changes_of(commit)?.into_iter().map(|it| it.name).collect();
+            let is_marked = commit.subject.starts_with(LAB_PREFIX);
+            if !is_marked && names.is_disjoint(&lab_files) {
+                fastcall.push(commit);
+                continue;
+            }
+            export.moved_to_lab.extend((!is_marked).then(|| commit.subject.clone()));
+            lab_files.extend(names);
+            lab.push(commit);
+        }
+        Ok([fastcall, lab])
     }
 
     /// The options overrule those of the tree's own configuration.
@@ -128,4 +148,19 @@ impl Series {
         format.arg(format!("{0}^..{0}", commit.id));
         format
     }
+}
+
+fn refuse_other_patches(dir: &Path, patches: &BTreeMap<PathBuf, Contents>) -> Result<(), Error> {
+    if !dir.exists() {
+        return Ok(());
+    }
+    for entry in dir.read_dir().map_err(|_| Error::Occupied(dir.to_owned()))? {
+        let path = entry.context("list", dir)?.path();
+        if path.extension() == Some("patch".as_ref())
+            && (!path.is_file() || files::read(&path)?.as_ref() != patches.get(&path))
+        {
+            return Err(Error::OtherPatch(path));
+        }
+    }
+    Ok(())
 }

@@ -5,6 +5,7 @@ use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use crate::version::Version;
 use crate::{Error, prerequisites, runner};
 
 /// The name, address and date of what has no author.
@@ -47,6 +48,12 @@ impl Git {
 
     pub(super) fn text(&self, command: &mut Command) -> Result<String, Error> {
         Ok(String::from_utf8_lossy(&self.feed(command, &[])?).trim_end().into())
+    }
+
+    /// The version of Linux at a commit.
+    pub(super) fn linux(&self, commit: &str) -> Version {
+        let makefile = self.text(self.command("cat-file blob").arg(format!("{commit}:Makefile")));
+        makefile.ok().and_then(|it| Version::in_makefile(&it)).unwrap_or(Version::OLDEST)
     }
 
     /// Commits the index, and gives the commit's name.

@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! guest-kernel/ as commits on top of Linux, and back.
 //!
-//! Each patch is one commit. Below its `---` line, `Adds: PATH` lines say which files of the overlay
-//! and the providers come with it. The longest path that leads to a file wins.
+//! Each patch is one commit. Below its `---` line, `Adds: PATH` lines say which whole files come
+//! with it. The longest path that leads to a file wins.
 
+mod changes;
 mod checkout;
 mod export;
 mod git;
+pub(crate) mod places;
 mod update;
 
 use std::collections::BTreeSet;
@@ -14,18 +16,16 @@ use std::path::{Path, PathBuf};
 
 pub use self::export::{Export, Series};
 use self::git::Git;
-use crate::custom::PROVIDERS;
 use crate::files::Contents;
 use crate::key::Key;
+use crate::patching::ADDS;
 use crate::{Error, Sources, files, patching};
 
 /// The tag of the commit that holds Linux alone.
 pub const BASE_TAG: &str = "unpatched";
-const CLAIM: &str = "Adds: ";
-/// The folders of guest-kernel/ that hold whole files, and their places in a tree.
-const PLACES: [(&str, &str); 2] = [("providers", PROVIDERS), ("overlay", "")];
 
 /// A patch, as `git am` would read it.
+#[derive(Clone)]
 struct Patch {
     name: String,
     text: String,
@@ -64,31 +64,19 @@ impl Patch {
         })
     }
 
-    fn claims(&self) -> impl Iterator<Item = &str> {
-        let notes = self.text.lines().skip_while(|line| *line != "---");
-        notes.filter_map(|line| line.strip_prefix(CLAIM)).map(str::trim)
+    fn note(&mut self, kind: &str, value: &str) {
+        self.text = self.text.replacen("\n---\n", &format!("\n---\n{kind}{value}\n"), 1);
     }
 
-    fn claim(&mut self, path: &str) {
-        self.text = self.text.replacen("\n---\n", &format!("\n---\n{CLAIM}{path}\n"), 1);
-    }
-
-    /// Whether they differ only in what Linux's next stable release would change too.
-    fn is_same_change(&self, other: &Self) -> bool {
-        fn diff(text: &str) -> Vec<&str> {
-            let lines = text.split('\n').skip_while(|line| !line.starts_with("--- "));
-            let is_place = |line: &str| ["@@ ", "index "].iter().any(|it| line.starts_with(it));
-            let lines = lines.take_while(|line| *line != "-- ");
-            lines.filter(|line| !line.is_empty() && !is_place(line)).collect()
-        }
+    fn has_same_message(&self, other: &Self) -> bool {
         (&self.author, &self.subject, &self.body) == (&other.author, &other.subject, &other.body)
-            && diff(&self.text) == diff(&other.text)
     }
 }
 
 /// The index of the patch that adds `file`. A file that no patch claims goes with the last.
 fn owner(series: &[Patch], file: &Path) -> usize {
-    let claims = series.iter().enumerate().flat_map(|(at, it)| it.claims().map(move |c| (c, at)));
+    let claims = (series.iter().enumerate())
+        .flat_map(|(at, it)| patching::notes(&it.text, ADDS).map(move |claim| (claim, at)));
     let leading = claims.filter(|(claim, _)| *claim == "." || file.starts_with(claim));
     leading.max_by_key(|(claim, _)| claim.len()).map_or(series.len().saturating_sub(1), |it| it.1)
 }

@@ -5,70 +5,86 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::export::Commit;
-use super::{Export, KnownFiles, PLACES, Patch, Series, owner};
+use super::{Export, KnownFiles, Patch, Series, owner, places};
 use crate::files::Contents;
+use crate::patching::{ADDS, LINUX};
 use crate::{Error, Sources, files, patching};
 
+const PATCHES: &str = "guest-kernel/patches";
 /// Names patches, and so follows their renumbering.
-const STOCK_LIST: &str = "config/stock.files";
+const STOCK_LIST: &str = "guest-kernel/config/stock.files";
 
-/// Files by their paths in guest-kernel/.
+/// Files by their paths in the checkout.
 type Files = BTreeMap<PathBuf, Contents>;
 
+/// A patch to write, with its name before this update.
+type Renamed = (Patch, Option<String>);
+
 impl Series {
-    /// Makes the overlay, patches and providers of `dir`, a guest-kernel/ folder, give this tree.
-    /// Writes nothing if that would replace a file that was edited there.
+    /// Makes `dir`, a guest-kernel/ folder, and the selftests beside it give this tree. Writes
+    /// nothing if that would replace a file that was edited there.
     pub fn update(&self, dir: &Path) -> Result<Export, Error> {
         if !dir.join("config/base.config").is_file() {
             return Err(Error::NotGuestKernel(dir.to_owned()));
         }
-        let folder = Sources::read(dir, [dir])?;
-        let old = Patch::parse_all(&self.git, &folder.within("patches"))?;
+        let checkout = read_checkout(dir)?;
+        let old = Patch::parse_all(&self.git, &checkout.within(PATCHES))?;
+        let known = KnownFiles::load(&self.git)?;
 
         let mut export = Export::default();
-        let (mut wanted, whole) = self.whole_files(&folder, &old)?;
-        let new = self.patches(&old, &whole, &mut export)?;
-        let mut list =
-            String::from_utf8_lossy(folder.get(STOCK_LIST).unwrap_or_default()).into_owned();
-        for patch in new {
-            if let Some(was) = old.iter().find(|it| it.subject == patch.subject) {
-                list = list.replace(&was.name, &patch.name);
+        let (mut wanted, whole) = self.whole_files(&checkout, &old)?;
+        if checkout.get(places::OWN_MAKEFILE).is_none() {
+            wanted.retain(|path, contents| !(is_beside(path) && known.has(contents)));
+            if wanted.keys().any(|path| is_beside(path)) {
+                return Err(Error::NoGuestUser(dir.to_owned()));
             }
-            wanted.insert(Path::new("patches").join(patch.name), Contents::plain(patch.text));
         }
+        let mut list =
+            String::from_utf8_lossy(checkout.get(STOCK_LIST).unwrap_or_default()).into_owned();
+        let mut renames = BTreeMap::new();
+        for (patch, was) in self.patches(&old, &whole, &mut export)? {
+            renames.extend(
+                was.map(|was| (format!("patches/{was}"), format!("patches/{}", patch.name))),
+            );
+            wanted.insert(Path::new(PATCHES).join(patch.name), Contents::plain(patch.text));
+        }
+        list =
+            list.lines().flat_map(|line| [renames.get(line).map_or(line, |it| it), "\n"]).collect();
 
-        let is_ours = |path: &Path| match path.strip_prefix("patches") {
+        let is_ours = |path: &Path| match path.strip_prefix(PATCHES) {
             Ok(name) => old.iter().any(|it| Path::new(&it.name) == name),
-            Err(_) => PLACES.iter().any(|(folder, _)| path.starts_with(folder)),
+            Err(_) => places::in_tree(path).is_some(),
         };
-        let lost: Vec<_> = folder
+        let lost: Vec<_> = checkout
             .files()
             .filter(|(path, it)| is_ours(path) && wanted.get(*path) != Some(it))
             .collect();
-        let known = KnownFiles::load(&self.git)?;
-        if let Some((path, _)) = lost.iter().find(|(_, contents)| !known.has(contents)) {
-            return Err(Error::EditedThere(dir.join(path)));
+        // A patch for another Linux is only ever renamed.
+        let is_kept = |contents: &Contents| wanted.values().any(|it| it == contents);
+        if let Some((path, _)) = lost.iter().find(|(_, it)| !known.has(it) && !is_kept(it)) {
+            return Err(Error::EditedThere(on_disk(dir, path)));
         }
         known.add(wanted.values())?;
 
         wanted.extend((!list.is_empty()).then(|| (STOCK_LIST.into(), Contents::plain(list))));
         for (path, contents) in &wanted {
-            if files::read(&dir.join(path))?.as_ref() != Some(contents) {
-                files::write_output(&dir.join(path), contents)?;
-                export.written.push(dir.join(path));
+            let path = on_disk(dir, path);
+            if files::read(&path)?.as_ref() != Some(contents) {
+                files::write_output(&path, contents)?;
+                export.written.push(path);
             }
         }
         for (path, _) in lost.iter().filter(|(path, _)| !wanted.contains_key(*path)) {
-            files::remove(&dir.join(path))?;
-            export.removed.push(dir.join(path));
+            files::remove(&on_disk(dir, path))?;
+            export.removed.push(on_disk(dir, path));
         }
         Ok(export)
     }
 
-    /// The overlay and the providers, and the paths in the tree that patches leave out.
+    /// The files that the checkout keeps whole, and the paths in the tree that patches leave out.
     fn whole_files(
         &self,
-        folder: &Sources,
+        checkout: &Sources,
         old: &[Patch],
     ) -> Result<(Files, BTreeSet<String>), Error> {
         let patched: BTreeSet<_> =
@@ -78,100 +94,104 @@ impl Series {
         // A file that comes and goes again needs no patch either.
         for commit in &self.commits {
             let added =
-                self.changes_of(commit)?.into_iter().filter(|it| it.is_new).map(|it| it.name);
+                self.changes_of(commit)?.into_iter().filter(|it| it.is_new()).map(|it| it.name);
             names.extend(added.filter(|name| {
                 !patched.contains(Path::new(name)) && changes.iter().all(|it| it.name != *name)
             }));
         }
-        for change in changes {
+        for change in changes.into_iter().filter(|it| !it.after.is_absent()) {
+            if !change.after.is_file() {
+                return Err(self.unsupported(&format!("the link {:?}", change.name)));
+            }
             let path = Path::new(&change.name);
-            let placed = PLACES.iter().find_map(|(folder, place)| {
-                Some(Path::new(folder).join(path.strip_prefix(place).ok()?))
-            });
-            let placed = placed.unwrap_or_default();
-            let is_whole =
-                (change.is_new && !patched.contains(path)) || folder.get(&placed).is_some();
-            match &*change.mode {
-                "000000" => {}
-                "100644" | "100755" if is_whole => {
-                    let bytes =
-                        self.git.feed(self.git.command("cat-file blob").arg(change.id), &[])?;
-                    let executable = change.mode == "100755";
-                    files.insert(placed, Contents { bytes: bytes.into(), executable });
-                    names.insert(change.name);
-                }
-                "100644" | "100755" => {}
-                _ => return Err(self.unsupported(&format!("the link {:?}", change.name))),
+            let placed = places::in_checkout(path, checkout);
+            if (change.is_new() && !patched.contains(path)) || checkout.get(&placed).is_some() {
+                files.extend(self.contents(&change.after)?.map(|contents| (placed, contents)));
+                names.insert(change.name);
             }
         }
         Ok((files, names))
     }
 
-    /// A patch whose commit is unchanged keeps its text, and its name while the order allows.
+    /// A patch keeps its name while the order allows. Those for another Linux keep their places.
     fn patches(
         &self,
         old: &[Patch],
         whole: &BTreeSet<String>,
         export: &mut Export,
-    ) -> Result<Vec<Patch>, Error> {
-        let (mut new, mut commits) = (Vec::<Patch>::new(), Vec::<&Commit>::new());
+    ) -> Result<Vec<Renamed>, Error> {
+        let linux = self.git.linux(&self.base);
+        let is_in_use = |patch: &Patch| patching::is_for(&patch.text, linux);
+        let (mut new, mut additions, mut old_names) = (Vec::new(), Vec::new(), Vec::new());
         for commit in &self.commits {
-            let mut format = self.format(commit);
-            format.args(["--zero-commit", "--no-renames", "--", "."]);
-            format.args(whole.iter().map(|name| format!(":(exclude,literal){name}")));
-            let bytes = self.git.feed(&mut format, &[])?;
-            if bytes.is_empty() {
+            let was = old.iter().find(|it| is_in_use(it) && it.subject == commit.subject);
+            let (added, rest): (Vec<_>, Vec<_>) =
+                self.changes_of(commit)?.into_iter().partition(|it| whole.contains(&it.name));
+            let added: Vec<_> = added.into_iter().filter(|it| it.is_new()).collect();
+            if added.is_empty() && rest.is_empty() {
                 export.folded.push(commit.subject.clone());
                 continue;
-            } else if str::from_utf8(&bytes).map_or(true, |it| it.contains("\nGIT binary patch\n"))
-            {
-                return Err(
-                    self.unsupported(&format!("{:?}, which is not UTF-8 text", commit.subject))
-                );
             }
-            let mut patch = Patch::parse(&self.git, &commit.file_name(new.len()), &bytes)?;
-            if let Some(was) = old.iter().find(|it| it.subject == patch.subject) {
-                if was.is_same_change(&patch) {
+            let mut patch = self.patch(commit, whole, commit.file_name(new.len()))?;
+            if let Some(was) = was {
+                if was.has_same_message(&patch) && self.is_made_by(&rest, &was.text)? {
                     patch.text = was.text.clone();
                 } else {
-                    was.claims().collect::<Vec<_>>().iter().rev().for_each(|it| patch.claim(it));
+                    for kind in [ADDS, LINUX] {
+                        let values: Vec<_> = patching::notes(&was.text, kind).collect();
+                        values.iter().rev().for_each(|value| patch.note(kind, value));
+                    }
                 }
                 patch.name = was.name.clone();
             }
             new.push(patch);
-            commits.push(commit);
+            additions.push(added);
+            old_names.push(was.map(|it| it.name.clone()));
         }
-        let is_in_order = new.is_sorted_by(|first, second| first.name < second.name);
-        for (index, commit) in commits.iter().enumerate() {
-            if !is_in_order {
-                new[index].name = commit.file_name(index);
-            }
-            for change in self.changes_of(commit)? {
-                let is_added = change.is_new && whole.contains(&change.name);
-                if is_added && owner(&new, change.name.as_ref()) != index {
-                    new[index].claim(&change.name);
+        for (index, added) in additions.iter().enumerate() {
+            for change in added {
+                let is_bare = patching::files_named_in(&new[index].text).is_empty()
+                    && !patching::only_adds(&new[index].text);
+                if is_bare || owner(&new, change.name.as_ref()) != index {
+                    new[index].note(ADDS, &change.name);
                 }
             }
         }
-        Ok(new)
+
+        let mut all: Vec<Renamed> = new.into_iter().zip(old_names).collect();
+        for (index, other) in old.iter().enumerate().filter(|(_, it)| !is_in_use(it)) {
+            let place = |name: &String| all.iter().position(|(_, was)| was.as_ref() == Some(name));
+            let before = old[..index].iter().rev().find_map(|it| place(&it.name));
+            all.insert(before.map_or(0, |it| it + 1), (other.clone(), Some(other.name.clone())));
+        }
+        if !all.is_sorted_by(|first, second| first.0.name < second.0.name) {
+            for (index, (patch, _)) in all.iter_mut().enumerate() {
+                let rest = patch.name.trim_start_matches(|it: char| it.is_ascii_digit());
+                patch.name = format!("{:04}-{}", index + 1, rest.trim_start_matches('-'));
+            }
+        }
+        Ok(all)
     }
 
-    fn changes_of(&self, commit: &Commit) -> Result<Vec<Change>, Error> {
-        self.changes(&format!("{}^", commit.id), &commit.id)
-    }
-
-    fn changes(&self, from: &str, to: &str) -> Result<Vec<Change>, Error> {
-        let raw =
-            self.git.text(self.git.command("diff-tree -r -z --no-renames").args([from, to]))?;
-        let fields: Vec<_> = raw.split('\0').collect();
-        let changes = fields.chunks_exact(2).filter_map(|pair| {
-            let [_, mode, _, id, status] = pair[0].split(' ').collect::<Vec<_>>()[..] else {
-                return None;
-            };
-            let is_new = status == "A";
-            Some(Change { name: pair[1].into(), mode: mode.into(), id: id.into(), is_new })
-        });
-        Ok(changes.collect())
+    /// The commit, without its changes to whole files.
+    fn patch(
+        &self,
+        commit: &Commit,
+        whole: &BTreeSet<String>,
+        name: String,
+    ) -> Result<Patch, Error> {
+        let mut format = self.format(commit);
+        format.args(["--zero-commit", "--no-renames", "--", "."]);
+        format.args(whole.iter().map(|name| format!(":(exclude,literal){name}")));
+        let mut bytes = self.git.feed(&mut format, &[])?;
+        if bytes.is_empty() {
+            let full = self.git.text(self.format(commit).arg("--zero-commit"))?;
+            bytes = format!("{}\n---\n", full.split("\n---\n").next().unwrap_or_default()).into();
+        }
+        if str::from_utf8(&bytes).map_or(true, |it| it.contains("\nGIT binary patch\n")) {
+            return Err(self.unsupported(&format!("{:?}, which is not UTF-8 text", commit.subject)));
+        }
+        Patch::parse(&self.git, &name, &bytes)
     }
 
     fn unsupported(&self, what: &str) -> Error {
@@ -180,10 +200,22 @@ impl Series {
     }
 }
 
-/// A file that differs between two commits, as it is in the second.
-struct Change {
-    name: String,
-    mode: String,
-    id: String,
-    is_new: bool,
+fn is_beside(path: &Path) -> bool {
+    !path.starts_with("guest-kernel")
+}
+
+/// `dir` is the checkout's guest-kernel/, whatever its name.
+fn on_disk(dir: &Path, path: &Path) -> PathBuf {
+    path.strip_prefix("guest-kernel").map_or_else(|_| dir.join("..").join(path), |it| dir.join(it))
+}
+
+fn read_checkout(dir: &Path) -> Result<Sources, Error> {
+    let mut checkout = Sources::default();
+    for folder in ["guest-kernel", "guest-user/include", "guest-user/selftests"].map(Path::new) {
+        let place = on_disk(dir, folder);
+        for (path, contents) in Sources::read(&place, place.is_dir().then_some(&*place))?.files() {
+            checkout.insert(folder.join(path), contents.clone());
+        }
+    }
+    Ok(checkout)
 }

@@ -134,8 +134,8 @@ fn selftests_are_cached_and_follow_the_uapi_header() {
          \tgcc -x c -o $(O)/bin/b ../../guest-kernel/overlay/include/uapi/answer.h\n\
          \tcp $(O)/bin/b $(O)/bin/a\n",
     );
-    let status = || Command::new(&lab.cache().selftests().unwrap()[0]).status().unwrap().code();
-    assert_eq!(names(&lab.cache().selftests().unwrap()), ["a", "b"]);
+    let status = || Command::new(&lab.cache().selftests(None).unwrap()[0]).status().unwrap().code();
+    assert_eq!(names(&lab.cache().selftests(None).unwrap()), ["a", "b"]);
     let before = lab.snapshot("cache");
     assert_eq!(status(), Some(3));
     assert_eq!(lab.snapshot("cache"), before);

@@ -24,8 +24,8 @@ fn a_source_that_is_not_linux_6_12_is_refused() {
     lab.pack();
     lab.write("notes.txt", "not an archive");
     for (source, words) in [
-        ("linux", "it is Linux 6.8, not 6.12"),
-        ("linux.tar.xz", "it is Linux 6.8, not 6.12"),
+        ("linux", "it is Linux 6.8, older than 6.12"),
+        ("linux.tar.xz", "it is Linux 6.8, older than 6.12"),
         ("checkout", "not the source of Linux"),
         ("notes.txt", "tar cannot unpack it"),
         ("absent", "No such file"),

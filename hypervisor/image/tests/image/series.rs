@@ -2,10 +2,11 @@
 //! Checkouts and exports.
 
 use std::os::unix::fs::MetadataExt;
+use std::process::Command;
 
 use fclab_image::{Error, Export, Series};
 
-use crate::lab::{Lab, OVERLAY, PATCH, kernel, names, patch};
+use crate::lab::{Lab, OVERLAY, PATCH, holds, kernel, names, patch};
 
 const MAIL: &str = "From: The project <project@example.org>\nSubject: [PATCH] Change a\n\n\
     Why.\n---\nAdds: kernel\n";
@@ -140,4 +141,96 @@ fn an_update_spares_backups_and_keeps_modes() {
     update(&lab).unwrap();
     assert_eq!([lab.read(OVERLAY), lab.read(&backup)], ["newer\n", "the editor's\n"]);
     assert_eq!(lab.path(OVERLAY).metadata().unwrap().mode() & 0o777, 0o600);
+}
+
+#[test]
+fn the_lab_series_is_exported_apart_with_what_builds_on_it() {
+    let lab = lab();
+    for (name, subject) in [("c", "lab: Serve the lab"), ("a", "Mine"), ("c", "On top")] {
+        lab.write("message", subject);
+        commit(&lab, &format!("kernel/{name}.c"), subject, "-F ../message");
+    }
+    let export = series(&lab).write(&lab.path("out")).unwrap();
+    let expected = [
+        "0001-Change-a",
+        "0002-02-b",
+        "0003-Mine",
+        "lab/0001-lab-Serve-the-lab",
+        "lab/0002-On-top",
+    ];
+    assert_eq!(export.written, expected.map(|name| lab.path(&format!("out/{name}.patch"))));
+    assert_eq!(export.moved_to_lab, ["On top"]);
+    lab.git("tree", "checkout --detach unpatched");
+    expected.iter().for_each(|name| _ = lab.git("tree", &format!("am ../out/{name}.patch")));
+    assert_eq!(lab.git("tree", "diff fastcall"), "");
+}
+
+#[test]
+fn a_commit_that_only_adds_files_keeps_its_message() {
+    let lab = lab();
+    commit(&lab, "kernel/c.c", "c\n", "-m Add -m Why.");
+    assert!(update(&lab).unwrap().folded.is_empty());
+    assert_eq!(kernel(&lab.build().unwrap()), ["a patched", "b patched", "c", "new"]);
+    lab.cache().checkout(&lab.recipe(), &lab.path("second")).unwrap();
+    let last = |dir| lab.git(dir, "show --name-only --format=%B HEAD -- kernel");
+    assert_eq!(last("second"), last("tree"));
+    assert!(update(&lab).unwrap().written.is_empty());
+}
+
+#[test]
+fn selftests_go_into_the_tree_and_come_back() {
+    let lab = Lab::new();
+    let makefile = "all:\n\tmkdir -p $(O)/bin; for c in *.c; do cp $$c $(O)/bin/$${c%.c}; done\n";
+    for (name, text) in [("Makefile", makefile), ("ours.c", "ours\n"), ("lib/tap.c", "tap\n")] {
+        lab.write(&format!("checkout/guest-user/selftests/{name}"), text);
+    }
+    lab.cache().checkout(&lab.recipe(), &lab.path("tree")).unwrap();
+    let folder = "tools/testing/selftests/fastcall";
+    let files = lab.git("tree", &format!("ls-files {folder}"));
+    assert_eq!(files, format!("{folder}/lib/tap.c\n{folder}/ours.c\n"));
+
+    // A copy of guest-kernel/ alone can take all but changes to them.
+    Command::new("cp")
+        .args(["-r", "checkout/guest-kernel", "."])
+        .current_dir(&lab.dir)
+        .status()
+        .unwrap();
+    let alone = || series(&lab).update(&lab.path("guest-kernel"));
+    assert!(alone().unwrap().written.is_empty());
+    commit(&lab, &format!("{folder}/mine.c"), "mine\n", "-m Mine");
+    assert!(matches!(alone(), Err(Error::NoGuestUser(_))));
+
+    assert_eq!(names(&lab.cache().selftests(Some(&lab.path("tree"))).unwrap()), ["mine", "ours"]);
+    update(&lab).unwrap();
+    assert_eq!(names(&lab.cache().selftests(None).unwrap()), ["mine", "ours"]);
+}
+
+#[test]
+fn one_guest_kernel_serves_two_versions_of_linux() {
+    let lab = Lab::new();
+    let only = |name: &str, condition: &str, diff: String| {
+        let mail = format!("Subject: [PATCH] Change b\n\nWhy.\n---\nLinux: {condition}\n{diff}");
+        lab.write(&format!("checkout/guest-kernel/patches/{name}.patch"), &mail);
+    };
+    only("02-old", "before 7.0", patch("b", "b", "b for 6"));
+    only("03-new", "since 7.0", patch("b", "b", "b for 7"));
+    let config = "CONFIG_MODULES=y\nCONFIG_OLD=y # before 7.0\nCONFIG_NEW=y # since 7.0\n";
+    lab.write("checkout/guest-kernel/config/base.config", config);
+    let built = |recipe| {
+        let image = lab.cache().kernel(&recipe).unwrap();
+        let options = ["CONFIG_OLD=y", "CONFIG_NEW=y"].map(|it| holds(&image.config(), it));
+        (kernel(&image)[1].clone(), options)
+    };
+    assert_eq!(built(lab.recipe()), ("b for 6".into(), [true, false]));
+
+    lab.write("linux/Makefile", &lab.read("linux/Makefile").replace("VERSION = 6", "VERSION = 7"));
+    assert_eq!(built(lab.recipe_from("linux")), ("b for 7".into(), [false, true]));
+    // With a line more, the first patch comes back with other context.
+    lab.write("linux/kernel/a.c", "a\nmore\n");
+    lab.cache().checkout(&lab.recipe_from("linux"), &lab.path("tree")).unwrap();
+    assert!(update(&lab).unwrap().written.is_empty());
+
+    commit(&lab, "kernel/b.c", "b amended\n", "--amend --no-edit");
+    assert_eq!(names(&update(&lab).unwrap().written), ["03-new.patch"]);
+    assert_eq!(built(lab.recipe()).0, "b for 6");
 }

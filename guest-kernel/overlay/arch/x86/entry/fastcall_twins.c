@@ -4,7 +4,7 @@
 #include <linux/fastcall_twins.h>
 #include <linux/syscalls.h>
 
-u64 fastcall_twin_slots[FASTCALL_EXAMPLES_SLOTS][FASTCALL_TWIN_WORDS] __aligned(PAGE_SIZE);
+u64 fastcall_twin_slots[FASTCALL_EXAMPLES_SLOTS][FASTCALL_EXAMPLE_WORDS] __aligned(PAGE_SIZE);
 EXPORT_SYMBOL_GPL(fastcall_twin_slots);
 
 SYSCALL_DEFINE0(fastcall_twin_noop)
@@ -28,5 +28,5 @@ SYSCALL_DEFINE2(fastcall_twin_work, u64, state, unsigned long, rounds)
 	if (rounds > FASTCALL_EXAMPLES_MAX_ROUNDS)
 		return -EINVAL;
 
-	return fastcall_twin_work(state, rounds);
+	return fastcall_example_work(state, rounds);
 }

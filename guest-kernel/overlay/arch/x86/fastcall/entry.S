@@ -1,26 +1,31 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* The way into a fastcall, and the two ways out. */
+/* The dispatcher: the way into a fastcall, and back to its caller. */
 #include <linux/linkage.h>
 #include <linux/objtool.h>
 #include <uapi/linux/fastcall.h>
 #include <asm/alternative.h>
-#include <asm/asm-offsets.h>
 #include <asm/errno.h>
 #include <asm/fastcall_layout.h>
 #include <asm/nospec-branch.h>
 #include <asm/segment.h>
 #include <asm/unwind_hints.h>
 
-#include "../entry/calling.h"
-
 /* The function is not instrumented either, but objtool cannot see it. */
 .macro ANNOTATE_INSTR edge:req
 #ifdef CONFIG_NOINSTR_VALIDATION
+#ifdef ANNOTYPE_INSTR_BEGIN
+	.ifc \edge, begin
+	ANNOTATE type=ANNOTYPE_INSTR_BEGIN
+	.else
+	ANNOTATE type=ANNOTYPE_INSTR_END
+	.endif
+#else /* Linux 6.12 has a section for each kind of annotation. */
 .Lhere_\@:
-	nop
 	.pushsection .discard.instr_\edge
 	.long	.Lhere_\@ - .
 	.popsection
+#endif
+	nop
 #endif
 .endm
 
@@ -118,48 +123,6 @@ SYM_INNER_LABEL(fastcall_dispatch_end, SYM_L_GLOBAL)
 	ANNOTATE_NOENDBR
 	int3
 SYM_CODE_END(fastcall_dispatch)
-
-/*
- * Reached from FASTCALL_CATCH_EXCEPTION.
- *
- * Registers on entry:
- * rdi  vector
- * rsp  the error code and IRET frame, on the fastcall stack or that of #DF
- *
- * Interrupts are off, and the GS base and CR3 are the user's. The fastcall is
- * never resumed, so its registers and both stacks can be abandoned. From here
- * on this is an entry from user mode, with a frame that the C code completes.
- */
-SYM_CODE_START(fastcall_exception)
-	UNWIND_HINT_END_OF_STACK
-	ANNOTATE_NOENDBR
-
-	movq	(%rsp), %rsi
-	movq	RIP-ORIG_RAX(%rsp), %rdx
-
-	swapgs
-	FENCE_SWAPGS_USER_ENTRY
-	SWITCH_TO_KERNEL_CR3 scratch_reg=%rax
-	movq	PER_CPU_VAR(pcpu_hot + X86_top_of_stack), %rsp
-
-	pushq	$__USER_DS		/* pt_regs->ss */
-	pushq	$0			/* pt_regs->sp */
-	pushq	$X86_EFLAGS_IF		/* pt_regs->flags */
-	pushq	$__USER_CS		/* pt_regs->cs */
-	pushq	%rdx			/* pt_regs->ip: where it happened */
-	pushq	%rsi			/* pt_regs->orig_ax: the error code */
-	PUSH_AND_CLEAR_REGS
-
-	movl	%edi, %esi
-	movq	%rsp, %rdi
-
-	IBRS_ENTER
-	UNTRAIN_RET
-	CLEAR_BRANCH_HISTORY
-
-	call	fastcall_handle_exception
-	jmp	swapgs_restore_regs_and_return_to_usermode
-SYM_CODE_END(fastcall_exception)
 
 /* The function of an empty slot. Each space gets a copy. */
 .section .rodata, "a"

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* Macros that entry_64.S includes, to hand over to entry.S. */
+/* Macros that entry_64.S includes, to hand over to entry.S and exception_entry.S. */
 #include <uapi/linux/fastcall.h>
 #include <asm/alternative.h>
 #include <asm/cpufeatures.h>

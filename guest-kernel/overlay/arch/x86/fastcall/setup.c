@@ -41,20 +41,11 @@ static int __init parse_nr(char *arg)
 }
 early_param("fastcall.nr", parse_nr);
 
-/*
- * Any process can steer speculation in the dispatcher, which runs on the user's
- * page tables. Only PTI keeps the rest of the kernel out of those.
- */
-bool __init fastcall_wants_pti(void)
-{
-	return fastcall_requested;
-}
-
 static const char * __init unsupported_setup(void)
 {
-	/* SYSCALL does not go through entry_SYSCALL_64. */
-	if (cpu_feature_enabled(X86_FEATURE_FRED))
-		return "FRED";
+	/* Nothing can take back a feature that setcpuid= has forced. */
+	if (test_bit(X86_FEATURE_FRED, (unsigned long *)cpu_caps_set))
+		return "setcpuid=fred";
 
 	/* The kernel is not in ring 0, and the slot is the hypervisor's. */
 	if (cpu_feature_enabled(X86_FEATURE_XENPV))
@@ -67,6 +58,27 @@ static const char * __init unsupported_setup(void)
 		return "SEV-ES";
 
 	return NULL;
+}
+
+/*
+ * Any process can steer speculation in the dispatcher, which runs on the user's
+ * page tables. Only PTI keeps the rest of the kernel out of those.
+ */
+bool __init fastcall_wants_pti(void)
+{
+	return fastcall_requested && !unsupported_setup();
+}
+
+/*
+ * Runs once the early parameters are parsed, and before the boot CPU would
+ * enable FRED. With FRED, SYSCALL does not go through entry_SYSCALL_64.
+ */
+void __init fastcall_early_setup(void)
+{
+	if (fastcall_requested && !unsupported_setup() && cpu_feature_enabled(X86_FEATURE_FRED)) {
+		pr_warn("turning FRED off, since fastcalls need the SYSCALL entry\n");
+		setup_clear_cpu_cap(X86_FEATURE_FRED);
+	}
 }
 
 /* Runs once the CPU is identified, and before alternatives are applied. */
@@ -112,17 +124,21 @@ static const struct attribute_group fastcall_group = {
 	.attrs = fastcall_attrs,
 };
 
-/* Runs before the first user process, so no CPU is in the entry code. */
-static int __init fastcall_publish_nr(void)
+/* Runs before any other CPU is up, so none can hold the old instruction. */
+static int __init fastcall_patch_nr(void)
 {
 	if (!fastcall_enabled())
 		return 0;
 
 	/* The immediate of "cmpl $imm32, %eax" follows a one-byte opcode. */
-	scoped_guard(mutex, &text_mutex)
-		text_poke(fastcall_entry_branch + 1, &fastcall_nr, sizeof(fastcall_nr));
-	text_poke_sync();
+	guard(mutex)(&text_mutex);
+	text_poke(fastcall_entry_branch + 1, &fastcall_nr, sizeof(fastcall_nr));
+	return 0;
+}
+early_initcall(fastcall_patch_nr);
 
-	return sysfs_create_group(kernel_kobj, &fastcall_group);
+static int __init fastcall_publish_nr(void)
+{
+	return fastcall_enabled() ? sysfs_create_group(kernel_kobj, &fastcall_group) : 0;
 }
 arch_initcall(fastcall_publish_nr);

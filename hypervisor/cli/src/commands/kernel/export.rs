@@ -16,10 +16,10 @@ use crate::output::line;
 pub struct Args {
     /// A tree from `kernel checkout`
     tree: PathBuf,
-    /// The directory for the patches
+    /// The directory for the fastcall series; the lab series goes into its lab/
     #[arg(short, long, value_name = "DIR", required_unless_present = "update")]
     output: Option<PathBuf>,
-    /// The guest-kernel/ directory whose overlay, patches and providers to rewrite
+    /// The guest-kernel/ directory to rewrite, with the selftests beside it
     #[arg(long, value_name = "DIR")]
     update: Option<PathBuf>,
     /// The base commit that the patches apply to
@@ -38,6 +38,9 @@ pub fn main(args: &Args) -> Result<(), Error> {
     let mut done = fclab_image::Export::default();
     if let Some(dir) = &args.output {
         done = series.write(dir)?;
+        for subject in &done.moved_to_lab {
+            notice(format_args!("{subject:?} changes a file of the lab series, so it is in lab/"));
+        }
     }
     if let Some(dir) = &args.update {
         let patches = done.written;
@@ -56,7 +59,7 @@ pub fn main(args: &Args) -> Result<(), Error> {
     texts(&done.written).iter().for_each(|path| line(printable(path)));
     texts(&done.removed).iter().for_each(|path| line(format_args!("removed {}", printable(path))));
     for subject in &done.folded {
-        notice(format_args!("{subject:?} changes only whole files, so no patch keeps its message"));
+        notice(format_args!("{subject:?} only edits whole files, so no patch keeps its message"));
     }
     Ok(())
 }

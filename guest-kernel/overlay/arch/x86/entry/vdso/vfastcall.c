@@ -5,7 +5,8 @@
  */
 #include <linux/fastcall_examples.h>
 #include <asm/errno.h>
-#include <asm/fastcall_twin.h>
+#include <asm/fastcall_examples.h>
+#include <asm/vdso/fastcall_twins.h>
 
 long __vdso_fastcall_twin_noop(void)
 {
@@ -18,7 +19,7 @@ long __vdso_fastcall_twin_array(unsigned long slot, unsigned long size, const u6
 	if (slot >= FASTCALL_EXAMPLES_SLOTS || size > FASTCALL_EXAMPLES_SLOT_SIZE)
 		return -EINVAL;
 
-	fastcall_twin_copy(slots + slot * FASTCALL_TWIN_WORDS, from, size);
+	fastcall_example_copy(slots + slot * FASTCALL_EXAMPLE_WORDS, from, size);
 	return 0;
 }
 
@@ -27,6 +28,6 @@ long __vdso_fastcall_twin_array_nt(unsigned long slot, const u64 *from, u64 *slo
 	if (slot >= FASTCALL_EXAMPLES_SLOTS)
 		return -EINVAL;
 
-	fastcall_twin_copy_nt(slots + slot * FASTCALL_TWIN_WORDS, from);
+	fastcall_example_copy_nt(slots + slot * FASTCALL_EXAMPLE_WORDS, from);
 	return 0;
 }

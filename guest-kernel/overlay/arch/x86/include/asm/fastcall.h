@@ -6,9 +6,11 @@
 #include <linux/types.h>
 
 #ifdef CONFIG_FASTCALL
+void fastcall_early_setup(void);
 bool fastcall_wants_pti(void);
 void fastcall_setup(void);
 #else
+static inline void fastcall_early_setup(void) { }
 static inline bool fastcall_wants_pti(void) { return false; }
 static inline void fastcall_setup(void) { }
 #endif

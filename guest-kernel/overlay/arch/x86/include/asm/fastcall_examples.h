@@ -1,22 +1,22 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* The work of the example fastcalls, shared with their twins so that it is the same. */
-#ifndef _ASM_X86_FASTCALL_TWIN_H
-#define _ASM_X86_FASTCALL_TWIN_H
+/* The work of the example fastcalls, for whatever else must do just the same. */
+#ifndef _ASM_X86_FASTCALL_EXAMPLES_H
+#define _ASM_X86_FASTCALL_EXAMPLES_H
 
 #include <linux/compiler.h>
 #include <linux/fastcall_examples.h>
 #include <linux/types.h>
 
-#define FASTCALL_TWIN_WORDS	(FASTCALL_EXAMPLES_SLOT_SIZE / sizeof(u64))
+#define FASTCALL_EXAMPLE_WORDS	(FASTCALL_EXAMPLES_SLOT_SIZE / sizeof(u64))
 
-static __always_inline void fastcall_twin_copy(u64 *to, const u64 *from, unsigned long size)
+static __always_inline void fastcall_example_copy(u64 *to, const u64 *from, unsigned long size)
 {
 	unsigned long i;
 
 	/* A loop would take three times the instructions. */
 	if (size == FASTCALL_EXAMPLES_SLOT_SIZE) {
 #pragma GCC unroll 8
-		for (i = 0; i < FASTCALL_TWIN_WORDS; i++)
+		for (i = 0; i < FASTCALL_EXAMPLE_WORDS; i++)
 			to[i] = READ_ONCE(from[i]);
 		return;
 	}
@@ -28,12 +28,12 @@ static __always_inline void fastcall_twin_copy(u64 *to, const u64 *from, unsigne
 }
 
 /* A whole slot. MOVNTI needs no vector register, so the caller's are left alone. */
-static __always_inline void fastcall_twin_copy_nt(u64 *to, const u64 *from)
+static __always_inline void fastcall_example_copy_nt(u64 *to, const u64 *from)
 {
 	unsigned long i;
 
 #pragma GCC unroll 8
-	for (i = 0; i < FASTCALL_TWIN_WORDS; i++)
+	for (i = 0; i < FASTCALL_EXAMPLE_WORDS; i++)
 		asm volatile("movnti %1, %0" : "=m" (to[i]) : "r" (READ_ONCE(from[i])));
 	asm volatile("sfence" : : : "memory");
 }
@@ -43,7 +43,7 @@ static __always_inline void fastcall_twin_copy_nt(u64 *to, const u64 *from)
  * round is the same 11 instructions whichever compiler builds it. The result is
  * halved, so that it never looks like an error.
  */
-static __always_inline long fastcall_twin_work(u64 state, unsigned long rounds)
+static __always_inline long fastcall_example_work(u64 state, unsigned long rounds)
 {
 	u64 shifted;
 
@@ -56,9 +56,4 @@ static __always_inline long fastcall_twin_work(u64 state, unsigned long rounds)
 	return state >> 1;
 }
 
-long __vdso_fastcall_twin_noop(void);
-long __vdso_fastcall_twin_array(unsigned long slot, unsigned long size, const u64 *from,
-				u64 *slots);
-long __vdso_fastcall_twin_array_nt(unsigned long slot, const u64 *from, u64 *slots);
-
-#endif /* _ASM_X86_FASTCALL_TWIN_H */
+#endif /* _ASM_X86_FASTCALL_EXAMPLES_H */
