@@ -2,8 +2,8 @@
 
 //! The `emulated-kvm` engine: QEMU emulates a Linux host with SVM, whose init is our VMM.
 
-use std::io;
 use std::process::Stdio;
+use std::{io, thread};
 
 use fclab_protocol::outer::{VMM, VMM_PORT, pmem_bar};
 use fclab_util::embedded;
@@ -29,6 +29,9 @@ const OWN_MEMORY: u64 = 128 * MIB;
 const ARGUMENTS: &str = "mitigations=off mce=off audit=0 cgroup_disable=memory rootfstype=ramfs \
     transparent_hugepage=always kvm_amd.pause_exits=16";
 
+/// Our patch by which KVM emulates the guest while its paging is off.
+const UNPAGED_ARGUMENT: &str = "kvm_amd.emulate_unpaged=1";
+
 /// Our VMM in an outer machine that QEMU emulates.
 pub struct EmulatedKvm {
     /// The outer vmlinux, which QEMU enters by PVH without unpacking anything.
@@ -39,6 +42,8 @@ pub struct EmulatedKvm {
 
 impl Backend for EmulatedKvm {
     fn launch(&self, spec: &VmSpec, events: &EventSink) -> io::Result<Instance> {
+        // Starting QEMU to ask takes about as long as packing the files.
+        let version = thread::Builder::new().spawn(qemu::version)?;
         let mut initramfs = Initramfs::default();
         initramfs.add_file("/init", INIT.bytes)?;
         initramfs.add_file(VMM, vmm::PROGRAM.bytes)?;
@@ -51,6 +56,8 @@ impl Backend for EmulatedKvm {
         // packed and unpacked, and the VMM reads them once more.
         let memory_bytes = guest + guest / 32 + OWN_MEMORY + 4 * initramfs.len() as u64;
         let clock = qemu::kernel_arguments(false);
+        let is_affected = qemu::skips_nested_paging(version.join().ok().flatten().as_deref());
+        let unpaged = if is_affected { UNPAGED_ARGUMENT } else { "" };
         let machine = Microvm {
             cpus: self.cpus,
             is_parallel: true,
@@ -59,7 +66,7 @@ impl Backend for EmulatedKvm {
             cpu_features: &CpuFeatures::default(),
             kernel: self.kernel.bytes(),
             initramfs: &initramfs,
-            cmdline: &format!("{QUIET_ARGUMENT} {CONSOLE_ARGUMENTS} {clock} {ARGUMENTS}"),
+            cmdline: &format!("{QUIET_ARGUMENT} {CONSOLE_ARGUMENTS} {clock} {ARGUMENTS} {unpaged}"),
             console: Event::Log,
         };
         let mut qemu = QemuCommand::new(&machine, events)?;

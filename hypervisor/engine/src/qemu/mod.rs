@@ -5,15 +5,17 @@
 mod devices;
 mod monitor;
 mod tsc;
+mod version;
 
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::{env, io};
 
 use fclab_vmm::{CpuFeatures, MIB};
 
 pub use self::monitor::Monitor;
+pub use self::version::{skips_nested_paging, version};
 use crate::error::Error;
 use crate::event::{Event, EventSink};
 use crate::process::Launcher;
@@ -35,12 +37,6 @@ pub fn find() -> Result<PathBuf, Error> {
         program: program.display().to_string(),
         install: fclab_image::install_command(&["qemu-system-x86"]),
     })
-}
-
-/// The first line of QEMU's `--version`.
-pub fn version() -> Option<String> {
-    let output = Command::new(find().ok()?).arg("--version").stdin(Stdio::null()).output().ok()?;
-    String::from_utf8_lossy(&output.stdout).lines().next().map(Into::into)
 }
 
 /// What Linux needs to keep time on an emulated CPU.
@@ -148,8 +144,9 @@ impl QemuCpu {
     pub fn model(self, features: &CpuFeatures) -> String {
         let switch = |(name, wanted)| format!(",{name}={}", if wanted { "on" } else { "off" });
         let mut model = String::from(match self {
-            // QEMU runs `rep movsb` a byte at a time. Without ERMS, Linux copies eight.
-            Self::Max => "max,erms=off",
+            // QEMU runs `rep movsb` a byte at a time. Without ERMS, Linux copies eight, unless it has
+            // FSRM, which `TCG_7_0_EDX_FEATURES` in QEMU's target/i386/cpu.c offers from QEMU 8 on.
+            Self::Max => "max,erms=off,fsrm=off",
             Self::Fixed => FIXED_CPU,
             Self::Host => "host",
         });

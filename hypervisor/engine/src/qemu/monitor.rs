@@ -39,7 +39,7 @@ impl Monitor {
         let mut socket = qemu.chardev("monitor")?;
         socket.write_all(START)?;
         // A guest that has ended is kept, for the report of its crash.
-        qemu.args(["-mon", "chardev=monitor,mode=control", "-S", "-no-shutdown"]);
+        qemu.args(["-qmp", "chardev:monitor", "-S", "-no-shutdown"]);
         // The monitor calls a triple fault a reset. Only this log tells them apart.
         let (resets, path) = qemu.launcher.file(&[])?;
         qemu.args(["-d", "cpu_reset", "-D", &path]);
