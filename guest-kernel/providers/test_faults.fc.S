@@ -6,6 +6,9 @@
 #include <linux/linkage.h>
 #include <asm/fastcall_layout.h>
 
+/* SYM_FUNC_START() has an ENDBR64 only with kernel IBT, and these need just one. */
+#define FUNCTION(name) SYM_START(name, SYM_L_GLOBAL, SYM_F_ALIGN) ASM_NL endbr64
+
 /* These break the calling convention on purpose. */
 .set underflow.unchecked, 1
 .set deep.unchecked, 1
@@ -13,8 +16,7 @@
 
 .text
 
-SYM_FUNC_START(clobber)
-	endbr64
+FUNCTION(clobber)
 	movq	(%rsp), %rax
 	.irp reg, rcx, rdx, rsi, rdi, r8, r9, r10, r11
 	movq	%rax, %\reg
@@ -23,49 +25,41 @@ SYM_FUNC_START(clobber)
 	ret
 SYM_FUNC_END(clobber)
 
-SYM_FUNC_START(ud)
-	endbr64
+FUNCTION(ud)
 	ud2
 SYM_FUNC_END(ud)
 
-SYM_FUNC_START(gp)
-	endbr64
+FUNCTION(gp)
 	movabsq	0x8000000000000000, %rax
 	ret
 SYM_FUNC_END(gp)
 
-SYM_FUNC_START(pf)
-	endbr64
+FUNCTION(pf)
 	movq	0x10, %rax
 	ret
 SYM_FUNC_END(pf)
 
 /* The quotient is too large, as the divisor equals the upper half. */
-SYM_FUNC_START(de)
-	endbr64
+FUNCTION(de)
 	divq	%rdx
 	ret
 SYM_FUNC_END(de)
 
-SYM_FUNC_START(int3)
-	endbr64
+FUNCTION(int3)
 	int3
 	ret
 SYM_FUNC_END(int3)
 
-SYM_FUNC_START(overflow)
-	endbr64
+FUNCTION(overflow)
 1:	call	1b
 SYM_FUNC_END(overflow)
 
-SYM_FUNC_START(underflow)
-	endbr64
+FUNCTION(underflow)
 1:	popq	%rax
 	jmp	1b
 SYM_FUNC_END(underflow)
 
-SYM_FUNC_START(deep)
-	endbr64
+FUNCTION(deep)
 	andl	$(FASTCALL_STACK_SIZE - 1), %esi
 	leaq	8 - FASTCALL_STACK_SIZE(%rsp, %rsi), %rax
 	movq	%rax, %rsp
@@ -73,8 +67,7 @@ SYM_FUNC_START(deep)
 SYM_FUNC_END(deep)
 
 /* By way of RET, which needs no ENDBR64 at its target. */
-SYM_FUNC_START(jump)
-	endbr64
+FUNCTION(jump)
 	pushq	%rsi
 	ret
 SYM_FUNC_END(jump)

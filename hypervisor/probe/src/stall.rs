@@ -12,8 +12,12 @@ use crate::{Activity, Kernel, Result, cpu_statuses};
 pub struct Stall(String);
 
 impl Stall {
-    /// `None` if `cpu` is elsewhere. The VM must be paused.
+    /// `None` if `cpu` is elsewhere, or if the kernel has panicked, which may be why the call cannot
+    /// end. The VM must be paused.
     pub fn of(kernel: &Kernel, cpu: usize) -> Result<Option<Self>> {
+        if kernel.panicked_cpu().is_some() {
+            return Ok(None);
+        }
         let dispatcher = kernel.dispatcher()?;
         let mut cpus = cpu_statuses(kernel)?.into_iter().zip(kernel.target().registers()?);
         let Some((status, registers)) = cpus.nth(cpu) else { return Ok(None) };

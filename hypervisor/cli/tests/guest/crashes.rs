@@ -99,7 +99,7 @@ fn a_guest_that_only_talks_of_a_panic_lives() {
 fn artifacts_hold_the_whole_console_and_the_core() {
     let folder = tempdir().unwrap();
     let mut command =
-        run("emulated-kvm", "--artifacts out/a --console-log log --on-crash dump --name vm -m 128");
+        run(&vmm_engine(), "--artifacts out/a --console-log log --on-crash dump --name vm -m 128");
     command.sh(PANIC).current_dir(&folder).finish().expect(123);
 
     let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();

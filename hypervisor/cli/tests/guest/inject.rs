@@ -31,6 +31,7 @@ fn a_bad_spec_is_refused_before_any_boot() {
     for (options, status, wrong, choice) in [
         ("--fault nmii -- true", 125, "no kind \"nmii\"", "pte-user, pte-write"),
         ("--sweep --fault nmi,cpus=1", 2, "no key \"cpus\"", "call, name, cpu"),
+        ("--sweep --fault exception,vector=5", 2, "vector cannot be \"5\"", "0, 1, 3, 6,"),
         ("--fault nmi,cpu=2", 125, "cpu cannot be 2", "from 0 to 1"),
         ("--fault nmi,at=fastcall_dispach", 125, "\"fastcall_dispach\"", "as fastcall_dispatch,"),
         ("--fault nmi,at=noop+1", 125, "noop+0x1", "+0x0 and +0x4"),
@@ -82,7 +83,7 @@ fn the_list_has_every_kind() {
 }
 
 /// Checks that each fault came to `outcome` at an instruction of its own, from entry to exit.
-fn sweep(fault: &str, options: &str, cpu: u32, outcome: &str) -> Value {
+pub fn sweep(fault: &str, options: &str, cpu: u32, outcome: &str) -> Value {
     let options = format!("--json --sweep --fault {fault},cpu={cpu} {options}");
     let report = inject(&options).finish().json(0);
     let all = injections(&report);
@@ -91,7 +92,8 @@ fn sweep(fault: &str, options: &str, cpu: u32, outcome: &str) -> Value {
         assert_eq!(found, json!([outcome, cpu, step]), "{it:#}");
     }
     assert!(all.windows(2).all(|pair| pair[0]["rip"] != pair[1]["rip"]));
-    assert_eq!(all[0]["landing"]["instruction"], "cmp $0xfca11,%eax");
+    let first = if options.contains("IBT") { "endbr64" } else { "cmp $0xfca11,%eax" };
+    assert_eq!(all[0]["landing"]["instruction"], first);
     assert_eq!(label(all.last().unwrap()), "fastcall_dispatch_sysret+0");
     assert_eq!(report["boot_times_ms"].as_array().unwrap().len(), 1);
     report

@@ -75,7 +75,7 @@ fn a_running_command_has_set_old_files_aside_and_keeps_others_off() {
     command.args(["--vm-name", "vm", "--on-crash", "dump"]);
     let guest = command.sh("echo ready; sleep 9999").start();
     for option in ["trace -o trace", "run --result result", "run --console-log ./console"] {
-        let second = vm.fclab(&format!("{option} --engine emulated-kvm true")).finish();
+        let second = vm.fclab(&format!("{option} --engine {} true", vmm_engine())).finish();
         refusal(&second, 125, "in use by another fclab command", "another place");
     }
     refusal(&vm.fclab("run --engine qemu --net capture true").finish(), 125, "in use", "stop");

@@ -8,17 +8,22 @@ use serde_json::Value;
 
 use crate::support::*;
 
-/// Runs every selftest. None may skip, wholly or in part.
-fn all_pass(options: &str) -> Value {
-    let report = fclab(&format!("selftest --json {options}")).finish().json(0);
+/// Runs every selftest. None may skip, wholly or in part. Those that `FCLAB_TEST_HOST_BREAKS` names
+/// must fail, so that the list cannot outlive its reason.
+pub fn all_pass(options: &str) -> Value {
+    let broken = std::env::var("FCLAB_TEST_HOST_BREAKS").unwrap_or_default();
+    let output = fclab(&format!("selftest --json {options}")).finish();
+    let report = output.json((!broken.is_empty()).into());
     let tests = report["tests"].as_array().unwrap();
     let sources = checkout("guest-user/selftests").read_dir().unwrap();
     let sources =
         sources.filter(|it| it.as_ref().unwrap().path().extension().is_some_and(|it| it == "c"));
     assert_eq!(tests.len(), sources.count());
     for test in tests {
+        let is_broken = broken.split(' ').any(|name| test["name"] == name);
         assert!(
-            test["verdict"] == "passed" && !test["output"].to_string().contains("# SKIP"),
+            test["verdict"] == if is_broken { "failed" } else { "passed" }
+                && !test["output"].to_string().contains("# SKIP"),
             "{test:#}"
         );
     }
@@ -26,8 +31,8 @@ fn all_pass(options: &str) -> Value {
 }
 
 #[test]
-fn emulated_kvm_with_pti() {
-    all_pass("--engine emulated-kvm -a pti=on");
+fn our_vmm_with_pti() {
+    all_pass(&format!("--engine {} -a pti=on", vmm_engine()));
 }
 
 #[test]
@@ -46,7 +51,7 @@ fn qemu_with_four_levels_pti_and_the_original_number() {
 #[ignore = "slow"]
 fn full_matrix_at_full_counts() {
     for pti in ["on", "off"] {
-        all_pass(&format!("--full --outer-cpus 2 --engine emulated-kvm -a pti={pti}"));
+        all_pass(&format!("--full --outer-cpus 2 --engine {} -a pti={pti}", vmm_engine()));
         for levels in ["+la57", "-la57"] {
             all_pass(&format!(
                 "--full --outer-cpus 2 --engine qemu -a pti={pti} --cpu-features {levels}"

@@ -27,6 +27,16 @@ fn an_endless_call_is_named_and_long_ones_are_not() {
     assert_contains(last, LIMIT);
 }
 
+/// A panic waits for the other vCPU for longer than this limit, before it sends an NMI.
+#[test]
+fn a_panic_beside_a_call_is_no_hang() {
+    let vm = Detached::new();
+    let program = compile(&fixture("panic_beside_call.c"), &vm.path(""));
+    let output = run(&vmm_engine(), "--").arg(program).env(LIMIT, "0.5").finish();
+    output.expect(123);
+    assert_contains(output.stderr().lines().last().unwrap(), "the guest kernel panicked");
+}
+
 /// Dumping keeps the engine busy while the vCPU stands in the call.
 #[test]
 fn a_pause_does_not_count() {

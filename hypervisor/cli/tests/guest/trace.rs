@@ -12,8 +12,6 @@ use serde_json::{Value, json};
 use crate::detached::Detached;
 use crate::support::*;
 
-const ENGINE: &str = "emulated-kvm";
-
 fn records(vm: &Detached, file: &str) -> Vec<Value> {
     let text = fs::read_to_string(vm.path(file)).unwrap();
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
@@ -27,7 +25,8 @@ fn hex(value: &Value) -> u64 {
 fn two_threads(options: &str, each: u64) {
     let vm = Detached::with_known_calls();
     let trace = format!(
-        "trace --engine {ENGINE} {options} --format jsonl -o calls -- ./known_calls threads {each}"
+        "trace --engine {} {options} --format jsonl -o calls -- ./known_calls threads {each}",
+        vmm_engine()
     );
     vm.fclab(&trace).finish().expect(0);
 
@@ -73,7 +72,7 @@ fn steps_agree_with_icount_and_follow_every_kind_of_end() {
 
     let vm = Detached::with_known_calls();
     let options = "--steps --syscall getppid --syscall clock_nanosleep --json -o calls -a pti=on";
-    let mut trace = vm.fclab(&format!("trace --engine {ENGINE} {options}"));
+    let mut trace = vm.fclab(&format!("trace --engine {} {options}", vmm_engine()));
     trace
         .sh("./known_calls threads 5 && exec ./known_calls tour")
         .finish()
@@ -123,7 +122,7 @@ pub fn attach(vm: &Detached, options: &str) -> Child {
     child
 }
 
-fn interrupt(mut tracer: Child, signal: Signal) -> Option<i32> {
+pub fn interrupt(mut tracer: Child, signal: Signal) -> Option<i32> {
     kill_process(Pid::from_child(&tracer), signal).unwrap();
     tracer.wait().unwrap().code()
 }
@@ -131,7 +130,7 @@ fn interrupt(mut tracer: Child, signal: Signal) -> Option<i32> {
 #[test]
 fn a_tracer_attaches_filters_and_leaves() {
     let vm = Detached::with_known_calls();
-    vm.run(ENGINE, "-- ./known_calls forever").finish().expect(0);
+    vm.run(&vmm_engine(), "-- ./known_calls forever").finish().expect(0);
     let threads = || vm.fclab("exec vm -- ./known_calls threads 20").finish().expect(0);
 
     let tracer =
@@ -181,7 +180,7 @@ fn a_tracer_attaches_filters_and_leaves() {
 #[test]
 fn a_call_that_is_being_stepped_when_the_vm_ends_is_recorded() {
     let vm = Detached::with_known_calls();
-    vm.run(ENGINE, "").finish().expect(0);
+    vm.run(&vmm_engine(), "").finish().expect(0);
     let mut tracer = attach(&vm, "--steps --name spin --last 1 --json -o last");
     let mut caller =
         vm.fclab("exec vm -- ./known_calls spin").stderr(Stdio::null()).spawn().unwrap();
@@ -205,7 +204,11 @@ fn a_call_that_is_being_stepped_when_the_vm_ends_is_recorded() {
 fn what_cannot_be_traced_is_refused() {
     for (arguments, status, part) in [
         ("trace --engine qemu -- true", 125, "--engine emulated-kvm"),
-        ("trace --engine emulated-kvm --syscall nope -- true", 125, r#"no system call "nope""#),
+        (
+            &format!("trace --engine {} --syscall nope -- true", vmm_engine()),
+            125,
+            r#"no system call "nope""#,
+        ),
         ("trace --when arg9>1 -- true", 125, "arg0 to arg5"),
         ("trace -o /no/such/file -- true", 125, "cannot write"),
         ("trace --attach no-such-vm", 2, "no VM is called"),

@@ -140,7 +140,7 @@ fn break_pauses_at_a_fastcall_a_module_or_the_kernel() {
     for symbol in ["mix", "test_ioctl", "entry_SYSCALL_64"] {
         let vm = Detached::with_known_calls();
         let mut command =
-            vm.fclab(&format!("run --engine emulated-kvm --name vm --break {symbol}"));
+            vm.fclab(&format!("run --engine {} --name vm --break {symbol}", vmm_engine()));
         command.args(["--", "./known_calls", "threads", "3"]).stderr(Stdio::piped());
         let mut child = command.spawn().unwrap();
         let mut stderr =
@@ -153,8 +153,12 @@ fn break_pauses_at_a_fastcall_a_module_or_the_kernel() {
         vm.fclab("resume vm").finish().expect(0);
         assert_eq!(child.wait().unwrap().code(), Some(0));
     }
-    let unknown = run("emulated-kvm", "--break jiffies -- true").finish();
+    let unknown = run(&vmm_engine(), "--break jiffies -- true").finish();
     unknown.expect(125);
     assert_contains(&unknown.stderr(), r#"cannot break at "jiffies""#);
+}
+
+#[test]
+fn qemu_cannot_wait_for_gdb() {
     assert_contains(&run("qemu", "--wait-gdb -- true").finish().stderr(), "--engine emulated-kvm");
 }
