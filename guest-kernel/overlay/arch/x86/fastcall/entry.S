@@ -90,6 +90,7 @@ SYM_CODE_START(fastcall_dispatch)
 	 */
 	ANNOTATE_INSTR begin
 SYM_INNER_LABEL(fastcall_dispatch_call, SYM_L_GLOBAL)
+	ANNOTATE_NOENDBR
 	ANNOTATE_RETPOLINE_SAFE
 	call	*-8(%rdi)
 SYM_INNER_LABEL(fastcall_dispatch_return, SYM_L_GLOBAL)

@@ -17,6 +17,9 @@
 /* Above every system call, those of x32 included, with room for new ones. */
 #define LOWEST_FREE_NR	1024
 
+/* cmpl $imm32, %eax */
+#define CMP_EAX_OPCODE	0x3d
+
 static bool fastcall_requested __initdata;
 static u32 fastcall_nr __ro_after_init = FASTCALL_NR_DEFAULT;
 
@@ -127,12 +130,16 @@ static const struct attribute_group fastcall_group = {
 /* Runs before any other CPU is up, so none can hold the old instruction. */
 static int __init fastcall_patch_nr(void)
 {
+	const struct __packed {
+		u8 opcode;
+		u32 immediate;
+	} cmp = { CMP_EAX_OPCODE, fastcall_nr };
+
 	if (!fastcall_enabled())
 		return 0;
 
-	/* The immediate of "cmpl $imm32, %eax" follows a one-byte opcode. */
 	guard(mutex)(&text_mutex);
-	text_poke(fastcall_entry_branch + 1, &fastcall_nr, sizeof(fastcall_nr));
+	text_poke(fastcall_entry_branch, &cmp, sizeof(cmp));
 	return 0;
 }
 early_initcall(fastcall_patch_nr);
