@@ -3,7 +3,7 @@
 #include <linux/moduleparam.h>
 #include <linux/irqflags.h>
 #include <asm/asm.h>
-#if __has_include(<asm/cpuid/api.h>)
+#ifdef HAVE_CPUID_API
 #include <asm/cpuid/api.h>
 #endif
 #include <asm/mwait.h>
