@@ -4,7 +4,7 @@
 //! fail. None of them tells anything about the host, or changes it.
 
 use std::io;
-use std::mem::offset_of;
+use std::mem::{self, offset_of};
 use std::ops::Range;
 
 use super::Request;
@@ -29,7 +29,9 @@ pub fn answer(request: &mut Request<'_>) -> Result<i64> {
         Hypercall::CANNOT_COPY => return Err(Error::Encoding(message()?)),
         _ => {}
     }
-    Ok(match request.number() {
+    let number = request.number();
+    let follows_gettid = mem::replace(&mut request.vm.follows_gettid, number == libc::SYS_gettid);
+    Ok(match number {
         libc::SYS_brk => {
             let freed = request.vm.heap.set_brk(first);
             clear(request.vm, &freed);
@@ -60,6 +62,9 @@ pub fn answer(request: &mut Request<'_>) -> Result<i64> {
         // There is no other thread to wake.
         libc::SYS_futex if request.int(1) & libc::FUTEX_CMD_MASK == libc::FUTEX_WAKE => 0,
         libc::SYS_gettid => THREAD_ID,
+        // glibc's `raise` asks for both, and then calls `tgkill`. From 2.41, `abort` begins with it.
+        libc::SYS_getpid if follows_gettid => THREAD_ID,
+        libc::SYS_tgkill if request.int(2) == libc::SIGABRT => return Err(Error::Aborted),
         libc::SYS_rt_sigprocmask if is_abort(request) => return Err(Error::Aborted),
         libc::SYS_exit | libc::SYS_exit_group => return Err(Error::Exited(request.int(0))),
         _ => return Err(Error::SystemCall(request.hypercall.number())),
@@ -81,7 +86,7 @@ pub fn is_plain_memory(request: &Request<'_>) -> bool {
         && request.int(3) & (libc::MAP_ANONYMOUS | libc::MAP_FIXED) == libc::MAP_ANONYMOUS
 }
 
-/// glibc's `abort` begins by unblocking SIGABRT.
+/// Before glibc 2.41, `abort` begins by unblocking SIGABRT.
 fn is_abort(request: &Request<'_>) -> bool {
     let signals = request.vm.memory.word(request.args[1]);
     request.int(0) == libc::SIG_UNBLOCK && signals.is_ok_and(|set| set == 1 << (libc::SIGABRT - 1))

@@ -67,6 +67,8 @@ pub struct Vm {
     pub first_heap: Arc<Heap>,
     /// Whether it may hold state that no reset reaches, such as half an instruction.
     pub poisoned: bool,
+    /// Whether the last request that the runtime answered in this call was `gettid`.
+    pub follows_gettid: bool,
 }
 
 impl Vm {
@@ -78,7 +80,8 @@ impl Vm {
         let (vcpu, sregs) = create_vcpu(host, &vm).map_err(Error::host("create a vCPU"))?;
         let memory = Memory::new(map, layout, &vcpu)?;
         let (alarm, first_heap, heap) = (Alarm::new(vm)?, heap.clone(), Heap::clone(&heap));
-        Ok(Self { vcpu, alarm, memory, system, sregs, heap, first_heap, poisoned: false })
+        let (poisoned, follows_gettid) = (false, false);
+        Ok(Self { vcpu, alarm, memory, system, sregs, heap, first_heap, poisoned, follows_gettid })
     }
 
     #[inline]
@@ -111,6 +114,7 @@ impl Vm {
     pub fn start(&mut self, regs: kvm_regs) {
         let visible =
             |s: &kvm_sregs| [s.cs, s.ss, s.ds, s.es, s.fs, s.gs].map(|s| (s.selector, s.base));
+        self.follows_gettid = false;
         let state = self.vcpu.sync_regs_mut();
         state.regs = kvm_regs { rflags: FLAGS_FIXED, ..regs };
         if visible(&state.sregs) != visible(&self.sregs) {
