@@ -76,6 +76,14 @@ fn qemu_offers_no_fast_strings_and_has_nothing_to_say() {
     assert_eq!([output.expect(1), output.stderr()], ["0\n", ""]);
 }
 
+/// Linux moves an initramfs that reaches into the firmware's memory, by when the harm is done.
+#[test]
+fn qemu_keeps_the_initramfs_off_the_acpi_tables() {
+    let log = run("qemu", "--cpus 1 -- dmesg").finish().expect(0);
+    assert_contains(&log, "RAMDISK: [mem");
+    assert!(!log.contains("Move RAMDISK"), "{log}");
+}
+
 /// In a guest, whose KVM works.
 #[test]
 fn set_up_asks_for_qemu_only_without_kvm() {

@@ -21,6 +21,9 @@ use crate::event::{Event, EventSink};
 use crate::process::Launcher;
 
 const PROGRAM: &str = "qemu-system-x86_64";
+/// `microvm`'s default, SeaBIOS, puts the ACPI tables at the top of RAM. So does QEMU the initramfs
+/// (`x86_load_linux()` keeps nothing free on `microvm`), and Linux may then hang on what is left of them.
+const FIRMWARE: &str = "qboot.rom";
 /// With `-icount shift=0`, an instruction takes a nanosecond and the TSC counts nanoseconds.
 const ICOUNT_TSC_KHZ: u128 = 1_000_000;
 const GUEST_HZ: u128 = 250;
@@ -89,6 +92,7 @@ impl QemuCommand {
             _ => "tcg,thread=single",
         };
         command.args(["-machine", "microvm,acpi=on,rtc=on", "-accel", accelerator]);
+        command.args(["-bios", FIRMWARE]);
         command.args(["-cpu", &machine.cpu.model(machine.cpu_features)]);
         command.args(["-smp", &machine.cpus.to_string()]);
         command.args(["-m", &format!("{}M", machine.memory_bytes / MIB)]);
