@@ -2,8 +2,9 @@
 
 //! Tests of the `fclab` binary as a user runs it, with real guests.
 //!
-//! None of them skips. `emulated-kvm` and `qemu` need no hardware. With `FCLAB_TEST_ENGINE=kvm`, the
-//! tests for `emulated-kvm` run on `kvm` instead. Tests named `full_*` are for `scripts/test --full`.
+//! `emulated-kvm` and `qemu` need no hardware, and a test that still cannot run says so. With
+//! `FCLAB_TEST_ENGINE=kvm`, the tests for `emulated-kvm` run on `kvm` instead. Tests named `full_*`
+//! are for `scripts/test --full`.
 
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
