@@ -58,7 +58,8 @@ fn modules_are_found_through_depmods_list_and_may_be_compressed() {
         find debian/ | grep -E '/(virtio(|_ring|_mmio|_console)|fuse)\\.ko[.a-z]*$' |
             xargs cp -t {release}/kernel
         cd {release}; find . -name '*.xz' -exec xz -d {{}} +
-        xz kernel/virtio_console.ko; gzip kernel/fuse.ko; zstd -q --rm kernel/virtio_mmio.ko
+        find . -name virtio_console.ko -exec xz {{}} + -o -name fuse.ko -exec gzip {{}} +
+        zstd -q --rm kernel/virtio_mmio.ko
         ls kernel/* | sed 's/$/:/' >modules.dep; echo broken >kernel/fuse.ko"
     );
     shell(folder.path(), &script);
@@ -66,6 +67,10 @@ fn modules_are_found_through_depmods_list_and_may_be_compressed() {
     let boot = || run("qemu", "--cpus 1 -k").arg(dir.join("vmlinuz")).sh("uname -r").finish();
     assert_eq!(boot().expect(0).trim(), release);
 
+    if !dir.join("kernel/virtio_ring.ko").exists() {
+        let _ = writeln!(stderr(), "SKIPPED: a missing module; {release} has virtio_ring built in");
+        return;
+    }
     shell(&dir, "sed -i /virtio_ring/d modules.dep");
     assert_contains(&boot().stderr(), "needs its module virtio_ring to boot");
 }
