@@ -44,7 +44,8 @@ fn owners_share_a_page_and_nothing_else(engine: &str) {
     assert_eq!([record(&memory, 3), record(&memory, 4)], [(1, "one".into()), (2, "three".into())]);
     assert!(memory[16..4 * CELL].iter().chain(&memory[6 * CELL..]).all(|&byte| byte == 0));
 
-    let mut next_boot = boot(&folder, "run", "qemu", "--pmem pmem --grant pmem -- ./record pmem 4");
+    let options = "--pmem pmem --grant pmem -- ./record pmem 4";
+    let mut next_boot = boot(&folder, "run", &vmm_engine(), options);
     assert_eq!(next_boot.finish().expect(0), "update 2: three\n");
 }
 
