@@ -19,8 +19,14 @@ pub fn repair(ir: &str) -> Result<String, Flaw> {
             let count = ZeroCount::parse(line).ok_or_else(unknown)?;
             widths.insert(count.bits);
             lines.extend(count.expand(number));
+        } else if calls("llvm.memcpy.") && is_too_long(line) {
+            lines.push(as_move(line));
         } else if calls("llvm.memcpy.") {
             lines.push(with_word_alignment(line));
+        } else if line.starts_with("declare void @llvm.memcpy.") {
+            let twin = as_move(line);
+            let is_declared = twin.split_once('(').is_some_and(|it| ir.contains(it.0));
+            lines.extend([line.into()].into_iter().chain((!is_declared).then_some(twin)));
         } else if let Some(hidden) = hide_byte_shift(line, number) {
             lines.push(hidden);
         } else {
@@ -104,6 +110,18 @@ impl<'a> ZeroCount<'a> {
         lines.push(format!("  {result} = {last}{}", self.location));
         lines
     }
+}
+
+/// Whether a call of `llvm.memcpy` takes more than the back end's 128 stores.
+fn is_too_long(call: &str) -> bool {
+    let length = call.rsplit_once(", i1 ").and_then(|it| it.0.rsplit(' ').next()?.parse().ok());
+    length.is_some_and(|it: u64| it > 128 * 8)
+}
+
+/// LLVM 19 works the alignment of a copy out again, and so undoes [`with_word_alignment`]. It refuses
+/// a long move properly.
+fn as_move(line: &str) -> String {
+    line.replace("@llvm.memcpy.", "@llvm.memmove.")
 }
 
 /// The back end has no code for a long copy that is aligned to more than 8 bytes.
