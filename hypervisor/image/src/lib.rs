@@ -32,6 +32,7 @@ mod mirror;
 mod module;
 mod packages;
 mod patching;
+mod places;
 mod prerequisites;
 mod privacy;
 mod programs;

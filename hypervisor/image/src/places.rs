@@ -25,13 +25,13 @@ fn moved(path: &Path, from: &str, to: &str) -> Option<PathBuf> {
 }
 
 /// Where a file of the checkout goes, if it goes into a tree.
-pub(super) fn in_tree(path: &Path) -> Option<PathBuf> {
+pub(crate) fn in_tree(path: &Path) -> Option<PathBuf> {
     let place = PLACES.iter().find_map(|(ours, theirs)| moved(path, ours, theirs));
     place.filter(|_| path != Path::new(OWN_MAKEFILE))
 }
 
 /// Where a file of a tree is in `checkout`, or else where it belongs.
-pub(super) fn in_checkout(path: &Path, checkout: &Sources) -> PathBuf {
+pub(crate) fn in_checkout(path: &Path, checkout: &Sources) -> PathBuf {
     let places = PLACES.iter().filter_map(|(ours, theirs)| moved(path, theirs, ours));
     let places: Vec<_> = places.filter(|it| in_tree(it).is_some()).collect();
     let present = places.iter().find(|it| checkout.get(it).is_some());
@@ -39,6 +39,6 @@ pub(super) fn in_checkout(path: &Path, checkout: &Sources) -> PathBuf {
 }
 
 /// All that `checkout` has for a tree, by the paths there.
-pub(super) fn whole_files(checkout: &Sources) -> BTreeMap<PathBuf, &Contents> {
+pub(crate) fn whole_files(checkout: &Sources) -> BTreeMap<PathBuf, &Contents> {
     checkout.files().filter_map(|(path, contents)| Some((in_tree(path)?, contents))).collect()
 }

@@ -6,13 +6,13 @@ use std::collections::BTreeSet;
 use std::path::{self, Path, PathBuf};
 
 use super::git::{EPOCH, Git, TOOL};
-use super::{BASE_TAG, KnownFiles, Patch, owner, places};
+use super::{BASE_TAG, KnownFiles, Patch, owner};
 use crate::base::{Base, Kind};
 use crate::error::Context;
 use crate::progress::Progress;
 use crate::runner::Runner;
 use crate::workdir::WorkDir;
-use crate::{Cache, Error, Recipe, Sources, files, kbuild, location, patching, privacy};
+use crate::{Cache, Error, Recipe, Sources, files, kbuild, location, patching, places, privacy};
 
 const BRANCH: &str = "fastcall";
 const KEEP_REPOSITORIES: usize = 2;

@@ -8,7 +8,6 @@ mod changes;
 mod checkout;
 mod export;
 mod git;
-pub(crate) mod places;
 mod update;
 
 use std::collections::BTreeSet;
@@ -44,7 +43,7 @@ impl Patch {
         patching::series(folder).map(parse).collect()
     }
 
-    /// A bare diff gets its subject from its name.
+    /// A bare diff gets its subject from the part of its name that renumbering keeps.
     fn parse(git: &Git, name: &str, text: &[u8]) -> Result<Self, Error> {
         let scratch = tempfile::tempdir().map_err(|cause| git.failure("mailinfo", cause))?;
         let [body, diff] = ["body", "diff"].map(|name| scratch.path().join(name));
@@ -59,7 +58,7 @@ impl Patch {
             text: String::from_utf8_lossy(text).into(),
             author: [header("Author", git::TOOL[0]), header("Email", git::TOOL[1])],
             date: header("Date", git::EPOCH),
-            subject: header("Subject", name.trim_end_matches(".patch")),
+            subject: header("Subject", unnumbered(name).trim_end_matches(".patch")),
             body: files::read_text(&body)?.trim().into(),
         })
     }
@@ -71,6 +70,11 @@ impl Patch {
     fn has_same_message(&self, other: &Self) -> bool {
         (&self.author, &self.subject, &self.body) == (&other.author, &other.subject, &other.body)
     }
+}
+
+fn unnumbered(name: &str) -> &str {
+    let rest = name.split_once('-').filter(|it| it.0.bytes().all(|byte| byte.is_ascii_digit()));
+    rest.map_or(name, |it| it.1)
 }
 
 /// The index of the patch that adds `file`. A file that no patch claims goes with the last.

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::export::Commit;
-use super::{Export, KnownFiles, Patch, Series, owner, places};
+use super::{Export, KnownFiles, Patch, Series, owner, unnumbered};
 use crate::files::Contents;
 use crate::patching::{ADDS, LINUX};
-use crate::{Error, Sources, files, patching};
+use crate::{Error, Sources, files, patching, places};
 
 const PATCHES: &str = "guest-kernel/patches";
 /// Names patches, and so follows their renumbering.
@@ -166,8 +166,7 @@ impl Series {
         }
         if !all.is_sorted_by(|first, second| first.0.name < second.0.name) {
             for (index, (patch, _)) in all.iter_mut().enumerate() {
-                let rest = patch.name.trim_start_matches(|it: char| it.is_ascii_digit());
-                patch.name = format!("{:04}-{}", index + 1, rest.trim_start_matches('-'));
+                patch.name = format!("{:04}-{}", index + 1, unnumbered(&patch.name));
             }
         }
         Ok(all)

@@ -40,7 +40,7 @@ fn commit(lab: &Lab, name: &str, text: &str, options: &str) {
 fn each_patch_is_a_commit_with_the_files_that_it_claims() {
     let lab = lab();
     let log = lab.git("tree", "log --reverse --name-only --format=%an:%s:%b unpatched..");
-    let expected = "The project:Change a:Why. kernel/a.c kernel/new.c fclab:02-b: \
+    let expected = "The project:Change a:Why. kernel/a.c kernel/new.c fclab:b: \
         drivers/fastcall/Kbuild drivers/fastcall/core.c drivers/fastcall/user.c kernel/b.c";
     assert_eq!(log.split_whitespace().collect::<Vec<_>>().join(" "), expected);
     assert_eq!(lab.git("tree", "status --porcelain") + &lab.git("tree", "remote"), "");
@@ -61,7 +61,7 @@ fn an_export_applies_to_the_unpatched_source_and_overwrites_nothing() {
     commit(&lab, "kernel/c.c", "c\n", "-m Mine");
     let write = || series(&lab).write(&lab.path("out"));
     let patches = write().unwrap().written;
-    assert_eq!(names(&patches), ["0001-Change-a.patch", "0002-02-b.patch", "0003-Mine.patch"]);
+    assert_eq!(names(&patches), ["0001-Change-a.patch", "0002-b.patch", "0003-Mine.patch"]);
     lab.git("linux", "init");
     lab.git("linux", "add --force .");
     lab.git("linux", "commit -m Linux");
@@ -151,13 +151,8 @@ fn the_lab_series_is_exported_apart_with_what_builds_on_it() {
         commit(&lab, &format!("kernel/{name}.c"), subject, "-F ../message");
     }
     let export = series(&lab).write(&lab.path("out")).unwrap();
-    let expected = [
-        "0001-Change-a",
-        "0002-02-b",
-        "0003-Mine",
-        "lab/0001-lab-Serve-the-lab",
-        "lab/0002-On-top",
-    ];
+    let expected =
+        ["0001-Change-a", "0002-b", "0003-Mine", "lab/0001-lab-Serve-the-lab", "lab/0002-On-top"];
     assert_eq!(export.written, expected.map(|name| lab.path(&format!("out/{name}.patch"))));
     assert_eq!(export.moved_to_lab, ["On top"]);
     lab.git("tree", "checkout --detach unpatched");
