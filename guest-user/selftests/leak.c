@@ -29,8 +29,6 @@ static void worker(long rounds)
 	raise(SIGSTOP);
 	churn(rounds);
 	raise(SIGSTOP);
-	churn(1);
-	raise(SIGSTOP);
 	_exit(0);
 }
 
@@ -62,15 +60,6 @@ int main(void)
 	kill(pid, SIGCONT);
 	wait_for_stop(pid);
 	usleep(RCU_PATIENCE_US);
-
-	/*
-	 * When an interrupt finds a CPU's stock of charged bytes locked, the bytes
-	 * go to a reserve of the cgroup. That is only given back at the first
-	 * allocation after pressure has emptied the stocks.
-	 */
-	cgroup_usage();
-	kill(pid, SIGCONT);
-	wait_for_stop(pid);
 	after = cgroup_settle(before + SLACK);
 	note("%ld bytes before, %ld after", before, after);
 	check(before > 0 && after <= before + SLACK, "%ld rounds leak no memory", rounds);

@@ -54,13 +54,29 @@ long cgroup_usage(void)
 	return bytes;
 }
 
+/*
+ * When an interrupt finds a CPU's stock of charged bytes locked, the bytes
+ * go to a reserve of the cgroup. That is only given back at the first
+ * allocation after pressure has emptied the stocks.
+ */
+static void flush_reserve(void *unused)
+{
+	(void)unused;
+	cgroup_enter();
+	require(open("/dev/null", O_RDONLY) >= 0);
+}
+
 long cgroup_settle(long goal)
 {
-	double deadline = seconds() + SETTLE_SECONDS;
+	double start = seconds();
+	int flushes = 0;
 	long bytes;
 
-	do
-		bytes = cgroup_usage();
-	while (bytes > goal && seconds() < deadline);
+	while ((bytes = cgroup_usage()) > goal && seconds() < start + SETTLE_SECONDS) {
+		if (seconds() > start + flushes + 1) {
+			require(in_child(flush_reserve, NULL) == 0);
+			flushes++;
+		}
+	}
 	return bytes;
 }
