@@ -82,8 +82,7 @@ impl WorkTree {
             edited.save(backups)?;
             let outcome = self.update_source(&runner, plan, &edited);
             Copies::in_tree(&self.source_dir()).seal().and(outcome)?;
-            let options =
-                plan.options(Version::of(&self.source_dir()).unwrap_or(Version::OLDEST))?;
+            let options = plan.options(Version::of_or_oldest(&self.source_dir()))?;
             recovery::guarded(&self.build_dir(), || {
                 let config = self.configure(&runner, &options)?;
                 options.check(&config).map_err(Error::Options)?;

@@ -51,7 +51,7 @@ impl Patcher {
         let overlay = sources.within("guest-kernel/overlay");
         let patches = sources.within("guest-kernel/patches");
 
-        let linux = Version::of(&self.source).unwrap_or(Version::OLDEST);
+        let linux = Version::of_or_oldest(&self.source);
         let mut touched: BTreeSet<_> = overlay.paths().map(Path::to_owned).collect();
         let mut diffs = Vec::new();
         for (name, patch) in series(&patches) {

@@ -19,6 +19,11 @@ impl Version {
         Self::in_makefile(&files::read_text(&tree.join("Makefile")).ok()?)
     }
 
+    /// The version to build `tree` as, which is the oldest if its Makefile names none.
+    pub(crate) fn of_or_oldest(tree: &Path) -> Self {
+        Self::of(tree).unwrap_or(Self::OLDEST)
+    }
+
     pub(crate) fn in_makefile(makefile: &str) -> Option<Self> {
         let variable = |wanted| {
             let mut assignments = makefile.lines().filter_map(|line| line.split_once('='));

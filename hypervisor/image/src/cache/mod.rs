@@ -112,7 +112,7 @@ impl Cache {
                 (bundled.source_dir(), self.sources.within("guest-kernel/providers").into())
             }
         };
-        let linux = Version::of(&source).unwrap_or(Version::OLDEST);
+        let linux = Version::of_or_oldest(&source);
         let mut options = Options::requested(&self.sources, recipe.debug, linux)?;
         options.merge(&user_options.to_string());
         Build { cache: &self.root, debug: recipe.debug, source, providers, options, user_options }
