@@ -76,12 +76,8 @@ pub fn name(program: &Path) -> String {
 }
 
 impl Selftests {
-    /// All of them, built if need be, with no time limit.
-    pub fn all() -> Result<Self> {
-        Self::of(None)
-    }
-
-    /// As [`Self::all`], but from this kernel's own tree, if it is a tree with selftests.
+    /// All of them, built if need be, with no time limit. They are the kernel's own, if it is a tree
+    /// with selftests.
     pub fn of(kernel: Option<&Path>) -> Result<Self> {
         let programs = Cache::locate()?.selftests(kernel)?;
         Ok(Self { programs, is_full: false, timeout: Duration::ZERO, env: Vec::new() })
