@@ -6,14 +6,16 @@
 #include "selftest.h"
 
 #define ARITHMETIC \
-	(X86_EFLAGS_CF | X86_EFLAGS_PF | X86_EFLAGS_AF | X86_EFLAGS_ZF | X86_EFLAGS_SF | X86_EFLAGS_OF)
+	(X86_EFLAGS_CF | X86_EFLAGS_PF | X86_EFLAGS_AF | X86_EFLAGS_ZF | X86_EFLAGS_SF | \
+	 X86_EFLAGS_OF)
 #define DANGEROUS (X86_EFLAGS_TF | X86_EFLAGS_AC | X86_EFLAGS_DF | X86_EFLAGS_NT)
 
-static volatile int traps, kernel_traps;
+static _Atomic int traps, kernel_traps;
 
 static void on_trap(int signal, siginfo_t *info, void *context)
 {
-	(void)signal, (void)info;
+	(void)signal;
+	(void)info;
 
 	/* The handler inherits AC, and the compiler does not expect that. */
 	__builtin_ia32_writeeflags_u64(__builtin_ia32_readeflags_u64() & ~X86_EFLAGS_AC);

@@ -36,7 +36,8 @@ static void test(unsigned long base)
 	set_gs_base(base);
 	check(call(private, 1, 0) == 2 && get_gs_base() == base, "a call with GS base %#lx", base);
 	check(killed_by(in_child(fault, "pf"), SIGKILL) &&
-	      killed_by(in_child(fault, "overflow"), SIGKILL), "#PF and #DF inside it are contained");
+	      killed_by(in_child(fault, "overflow"), SIGKILL),
+	      "#PF and #DF inside it are contained");
 }
 
 int main(void)

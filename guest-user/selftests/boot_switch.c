@@ -8,10 +8,10 @@
 /* The value of the last `key` on the kernel's command line, or NULL. */
 static const char *boot_argument(const char *key)
 {
-	char *rest, *line = read_file("/proc/cmdline");
+	char *word, *line = read_file("/proc/cmdline");
 	const char *value = NULL;
 
-	for (char *word = strtok_r(line, " \n", &rest); word; word = strtok_r(NULL, " \n", &rest)) {
+	while ((word = strsep(&line, "\n "))) {
 		if (!strncmp(word, key, strlen(key)))
 			value = word + strlen(key);
 	}
@@ -21,10 +21,10 @@ static const char *boot_argument(const char *key)
 /* What the last of pti= and nopti chooses, or `otherwise`. */
 static const char *pti_choice(const char *otherwise)
 {
-	char *rest, *line = read_file("/proc/cmdline");
+	char *word, *line = read_file("/proc/cmdline");
 	const char *choice = otherwise;
 
-	for (char *word = strtok_r(line, " \n", &rest); word; word = strtok_r(NULL, " \n", &rest)) {
+	while ((word = strsep(&line, "\n "))) {
 		if (!strcmp(word, "nopti"))
 			choice = "off";
 		else if (!strncmp(word, "pti=", strlen("pti=")))
@@ -38,7 +38,8 @@ static void test_pti(bool fastcalls_on)
 	const char *mitigations = boot_argument("mitigations=");
 	const char *choice = pti_choice(fastcalls_on ? "on" : "auto");
 	char *cpus = read_file("/proc/cpuinfo");
-	bool want = !strcmp(choice, "auto") ? !!strstr(cpus, " cpu_meltdown") : !strcmp(choice, "on");
+	bool want = !strcmp(choice, "auto") ? !!strstr(cpus, " cpu_meltdown") :
+					      !strcmp(choice, "on");
 
 	if (mitigations && !strcmp(mitigations, "off"))
 		want = false;

@@ -28,7 +28,8 @@ int main(void)
 	if (in_child(try_int80, NULL))
 		skip_all("this kernel has no IA32 emulation");
 
-	low = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_32BIT, -1, 0);
+	low = mmap(NULL, PAGE, PROT_READ | PROT_WRITE,
+		   MAP_PRIVATE | MAP_ANONYMOUS | MAP_32BIT, -1, 0);
 	require(low != MAP_FAILED && add_example(FASTCALL_EXAMPLES_NOOP).index == 0);
 
 	/* As 442 it is mount_setattr(), which fastcalls hide only from 64-bit code. */

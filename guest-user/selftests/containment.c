@@ -86,7 +86,7 @@ static void raise_fault(void *arg)
 	for (int number = 1; number < SIGRTMIN; number++)
 		signal(number, on_signal);
 
-	strcpy(fc.function, fault->function);
+	snprintf(fc.function, sizeof(fc.function), "%s", fault->function);
 	fc = add_test(fc);
 	report->entry_offset = entry_offset(fc.index);
 
@@ -121,7 +121,7 @@ static bool is_stopped_by_lass(const struct fault *fault)
 	       strstr(read_file("/proc/cpuinfo"), " lass");
 }
 
-static void test(const struct fault *fault)
+static void test_fault(const struct fault *fault)
 {
 	const struct fault by_lass = { fault->what, fault->function, .vector = "vector 13 (#GP)" };
 	char name[96], place[64] = "at offset", *log;
@@ -132,12 +132,13 @@ static void test(const struct fault *fault)
 
 	snprintf(name, sizeof(name), "test/%s (index 0) raised %s", fault->function, fault->vector);
 	if (fault->wild)
-		strcpy(place, "outside its text");
+		snprintf(place, sizeof(place), "outside its text");
 	else if (fault->offset)
-		snprintf(place, sizeof(place), "at offset %#lx,", report->entry_offset + fault->offset);
+		snprintf(place, sizeof(place), "at offset %#lx,",
+			 report->entry_offset + fault->offset);
 	else if (!fault->role)
 		/* The RIP that #DF saves is not architecturally defined. */
-		strcpy(place, "at ");
+		snprintf(place, sizeof(place), "at ");
 
 	log = log_read(kernel_log);
 	if (!check(count_matches(log, "fastcall: ") == 1 && strstr(log, name) && strstr(log, place),
@@ -189,7 +190,7 @@ int main(void)
 
 	for (size_t i = 0; i < COUNT(faults); i++) {
 		pin_to(nth_cpu(i % cpu_count()));
-		test(&faults[i]);
+		test_fault(&faults[i]);
 	}
 	test_nearly_full_stack();
 

@@ -54,7 +54,8 @@ static void test_array(void)
 		ok &= call(fc.index, slot, size) == 0 && slot_holds(fc.index, slot, shared, size);
 	}
 	check(ok, "array copies exactly each size, to each slot");
-	check_eq(call(fc.index, LAST_SLOT + 1, 1), -EINVAL, "array refuses the slot after the last");
+	check_eq(call(fc.index, LAST_SLOT + 1, 1), -EINVAL,
+		 "array refuses the slot after the last");
 	check_eq(call(fc.index, 1UL << 32, 1), -EINVAL, "array refuses slot 2^32");
 	check_eq(call(fc.index, 0, SLOT_SIZE + 1), -EINVAL, "array refuses one byte too many");
 	check_eq(call(fc.index, 0, -1), -EINVAL, "array refuses size -1");
@@ -68,7 +69,8 @@ static void test_array_nt(void)
 	check_eq(call(fc.index, LAST_SLOT, 0), 0, "array_nt returns 0");
 	check(slot_holds(fc.index, LAST_SLOT, shared, SLOT_SIZE) &&
 	      slot_holds(fc.index, LAST_SLOT - 1, shared, 0), "array_nt fills just its slot");
-	check_eq(call(fc.index, LAST_SLOT + 1, 0), -EINVAL, "array_nt refuses the slot after the last");
+	check_eq(call(fc.index, LAST_SLOT + 1, 0), -EINVAL,
+		 "array_nt refuses the slot after the last");
 }
 
 int main(void)

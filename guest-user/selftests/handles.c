@@ -29,6 +29,7 @@ int main(void)
 	      "munmap refuses a wrong address or length");
 	check_eq(call(fc.index, 0, 0), 0, "the fastcall outlived all that");
 
-	check(!munmap(handle, fc.fn_len) && call(fc.index, 0, 0) == -EINVAL, "its handle removes it");
+	check(!munmap(handle, fc.fn_len) && call(fc.index, 0, 0) == -EINVAL,
+	      "its handle removes it");
 	return tap_end();
 }

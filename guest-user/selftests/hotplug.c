@@ -64,7 +64,8 @@ int main(void)
 
 	for (int n = cpu_count() - 1; n >= 0; n--) {
 		pin_to(nth_cpu(n));
-		check_eq(call(which_cpu, 0, 0), nth_cpu(n), "CPU %d calls on its own stack", nth_cpu(n));
+		check_eq(call(which_cpu, 0, 0), nth_cpu(n),
+			 "CPU %d calls on its own stack", nth_cpu(n));
 	}
 
 	test_while_calling();

@@ -38,8 +38,10 @@ static bool mremap_refused(unsigned long page)
 
 static bool madvise_refused(unsigned long page)
 {
-	return madvise((void *)page, PAGE, MADV_DONTNEED) && madvise((void *)page, PAGE, MADV_REMOVE) &&
-	       madvise((void *)page, PAGE, MADV_DOFORK) && madvise((void *)page, PAGE, MADV_FREE);
+	return madvise((void *)page, PAGE, MADV_DONTNEED) &&
+	       madvise((void *)page, PAGE, MADV_REMOVE) &&
+	       madvise((void *)page, PAGE, MADV_DOFORK) &&
+	       madvise((void *)page, PAGE, MADV_FREE);
 }
 
 static bool mlock_refused(unsigned long page)

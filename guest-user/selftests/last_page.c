@@ -9,11 +9,12 @@
 #include "selftest.h"
 
 static sigjmp_buf returned;
-static volatile greg_t rip, rax;
+static _Atomic greg_t rip, rax;
 
 static void on_segv(int signal, siginfo_t *info, void *context)
 {
-	(void)signal, (void)info;
+	(void)signal;
+	(void)info;
 	rip = ((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP];
 	rax = ((ucontext_t *)context)->uc_mcontext.gregs[REG_RAX];
 	siglongjmp(returned, 1);
@@ -31,7 +32,8 @@ static void test_call_ending_at(unsigned long end, unsigned long index, long wan
 	memcpy((void *)(end - 2), "\x0f\x05", 2);
 
 	if (!sigsetjmp(returned, true))
-		__asm__ volatile("jmp *%0" : : "r"(end - 2), "a"(nr), "D"(index), "S"(41) : "memory");
+		__asm__ volatile("jmp *%0"
+				 : : "r"(end - 2), "a"(nr), "D"(index), "S"(41) : "memory");
 
 	check((unsigned long)rip == end && rax == want, "a call that ends at %#lx returns %ld", end,
 	      want);

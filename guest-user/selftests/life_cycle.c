@@ -7,7 +7,7 @@
 #define ANSWER 42
 
 static unsigned int inherited, from_thread;
-static volatile long vfork_result;
+static _Atomic long vfork_result;
 
 static int module_users(void)
 {
@@ -43,7 +43,8 @@ static void test_vfork(void)
 		vfork_result = call(inherited, 0, 0);
 		_exit(0);
 	}
-	check(pid > 0 && wait_for(pid) == 0 && vfork_result == ANSWER, "a child of vfork shares them");
+	check(pid > 0 && wait_for(pid) == 0 && vfork_result == ANSWER,
+	      "a child of vfork shares them");
 }
 
 static void register_and_exec(void *unused)

@@ -41,7 +41,8 @@ static void test_cgroup(void)
 	cgroup_create();
 	cgroup_set_limit(4 * MIB);
 
-	check_eq(in_child(fill_cgroup, added), 0, "at the cgroup's limit, registration gives ENOMEM");
+	check_eq(in_child(fill_cgroup, added), 0,
+		 "at the cgroup's limit, registration gives ENOMEM");
 	check(*added >= 8 && *added < 16, "4 MiB held %d fastcalls of 256 KiB", *added);
 	check(cgroup_settle(MIB / 16) <= MIB / 16, "exit gives the memory back");
 }

@@ -69,7 +69,8 @@ static void test_line(const struct fastcall_examples_array_args *fc)
 	unsigned long function, handle;
 	unsigned int index;
 
-	require(sscanf(text, "%u %31s %31s %lx %lx", &index, provider, name, &function, &handle) == 5);
+	require(sscanf(text, "%u %31s %31s %lx %lx",
+		       &index, provider, name, &function, &handle) == 5);
 	check(index == fc->index && !strcmp(provider, "examples") && !strcmp(name, "array") &&
 	      handle == fc->fn_addr, "a line has the index, provider, name and handle");
 	check(function >= code.start && function < code.end &&

@@ -32,7 +32,8 @@ static unsigned long find_iomem(const char *name)
 
 static int try_mmio(unsigned long phys, unsigned long size)
 {
-	struct fastcall_test_args args = { .function = "peek", .mmio_phys = phys, .mmio_size = size };
+	struct fastcall_test_args args = { .function = "peek", .mmio_phys = phys,
+					   .mmio_size = size };
 
 	return try_add_test(&args);
 }
@@ -44,7 +45,8 @@ static void test_mmio(void)
 	struct fastcall_test_args fc = { .function = "peek", .mmio_phys = device & -PAGE,
 					 .mmio_size = PAGE };
 
-	check_eq(try_mmio(find_iomem("System RAM") & -PAGE, PAGE), -EINVAL, "RAM is refused as MMIO");
+	check_eq(try_mmio(find_iomem("System RAM") & -PAGE, PAGE), -EINVAL,
+		 "RAM is refused as MMIO");
 	check_eq(try_mmio(-PAGE, 2 * PAGE), -EINVAL, "a window that wraps is refused");
 	if (!device) {
 		skip("an MMIO window", "this machine has no virtio-mmio device");
@@ -56,7 +58,8 @@ static void test_mmio(void)
 	device = find_region(fc.index, "mmio").start + device % PAGE;
 	check_eq(call(fc.index, device, 4), VIRTIO_MAGIC, "a fastcall reads a device register");
 	check_eq(try_access(device, READ), SIGSEGV, "the process cannot");
-	check(!fastcall_remove(fc.handle) && !try_mmio(fc.mmio_phys, PAGE), "the window can be made again");
+	check(!fastcall_remove(fc.handle) && !try_mmio(fc.mmio_phys, PAGE),
+	      "the window can be made again");
 }
 
 static void write_device_page(void *value)

@@ -73,7 +73,8 @@ static void test_single_step(void)
 	while (((long)before.rax != nr || !is_syscall_at(before.rip)) && ++steps < 1000);
 
 	after = resume(PTRACE_SINGLESTEP, &status);
-	check(after.rip == before.rip + 2 && after.rax == 42, "one step goes over a whole fastcall");
+	check(after.rip == before.rip + 2 && after.rax == 42,
+	      "one step goes over a whole fastcall");
 	check_eq(finish(), 0, "the tracee goes on unharmed");
 }
 
@@ -85,9 +86,11 @@ static void test_fault(void)
 	start("ud");
 	regs = resume(PTRACE_CONT, &status);
 	check_eq(status >> 16, PTRACE_EVENT_EXIT, "a fault gives the tracer no signal to suppress");
-	check(is_syscall_at(regs.rip - 2) && (long)regs.rsp > 0, "the last stop shows the call site");
-	check(!(regs.rax | regs.rbx | regs.rcx | regs.rdx | regs.rsi | regs.rdi | regs.rbp | regs.r8 |
-		regs.r9 | regs.r10 | regs.r11 | regs.r12 | regs.r13 | regs.r14 | regs.r15),
+	check(is_syscall_at(regs.rip - 2) && (long)regs.rsp > 0,
+	      "the last stop shows the call site");
+	check(!(regs.rax | regs.rbx | regs.rcx | regs.rdx | regs.rsi | regs.rdi | regs.rbp |
+		regs.r8 | regs.r9 | regs.r10 | regs.r11 | regs.r12 | regs.r13 | regs.r14 |
+		regs.r15),
 	      "and none of the function's registers");
 	check(killed_by(finish(), SIGKILL), "the tracee dies");
 }

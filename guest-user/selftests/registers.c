@@ -9,35 +9,43 @@ struct registers {
 	unsigned long rcx, r11, flags;
 };
 
-/* Calls `index` with the kept and scratch registers of `regs`, and updates it. */
-void call_with_registers(long number, unsigned long index, struct registers *regs);
-extern const char after_syscall[];
-__asm__(".text\n"
-	"call_with_registers:\n"
-	"	.irp reg, rbx, rbp, r12, r13, r14, r15, rdx; push %\\reg; .endr\n"
-	"	mov %rdi, %rax; mov %rsi, %rdi; mov %rdx, %rcx\n"
-	"	.irp reg, rbx, rbp, r12, r13, r14, r15, rsi, rdx, r8, r9, r10\n"
-	"	mov (%rcx), %\\reg; add $8, %rcx\n"
-	"	.endr\n"
-	"	syscall\n"
-	"after_syscall:\n"
-	"	pop %rax; pushfq\n"
-	"	.irp reg, rbx, rbp, r12, r13, r14, r15, rsi, rdx, r8, r9, r10, rdi, rcx, r11\n"
-	"	mov %\\reg, (%rax); add $8, %rax\n"
-	"	.endr\n"
-	"	pop (%rax)\n"
-	"	.irp reg, r15, r14, r13, r12, rbp, rbx; pop %\\reg; .endr\n"
-	"	ret\n");
+/*
+ * Calls `index` with the kept and scratch registers of `regs`, and updates it.
+ * Returns the address after the SYSCALL.
+ */
+static unsigned long call_with_registers(unsigned long index, struct registers *regs)
+{
+	unsigned long rax = nr;
+
+	__asm__ volatile(".irp reg, rbx, rbp, r12, r13, r14, r15, rcx; push %%\\reg; .endr\n"
+			 ".irp reg, rbx, rbp, r12, r13, r14, r15, rsi, rdx, r8, r9, r10\n"
+			 "	mov (%%rcx), %%\\reg; add $8, %%rcx\n"
+			 ".endr\n"
+			 "syscall\n"
+			 "1: pop %%rax; pushfq\n"
+			 ".irp reg, rbx,rbp,r12,r13,r14,r15, rsi,rdx,r8,r9,r10,rdi, rcx, r11\n"
+			 "	mov %%\\reg, (%%rax); add $8, %%rax\n"
+			 ".endr\n"
+			 "pop (%%rax)\n"
+			 ".irp reg, r15, r14, r13, r12, rbp, rbx; pop %%\\reg; .endr\n"
+			 "lea 1b(%%rip), %%rax"
+			 : "+a"(rax), "+D"(index), "+c"(regs)
+			 :
+			 : "rdx", "rsi", "r8", "r9", "r10", "r11", "memory", "cc");
+	return rax;
+}
 
 static void test_general(unsigned long index, const char *what)
 {
-	struct registers before = { .kept = { -1, -2, -3, -4, -5, -6 }, .scratch = { 5, 8, 3, 4, 5 } };
+	struct registers before = { .kept = { -1, -2, -3, -4, -5, -6 },
+				    .scratch = { 5, 8, 3, 4, 5 } };
 	struct registers after = before, zero = { 0 };
+	unsigned long after_syscall = call_with_registers(index, &after);
 
-	call_with_registers(nr, index, &after);
-	check(!memcmp(after.kept, before.kept, sizeof(after.kept)), "%s keeps rbx, rbp, r12-r15", what);
+	check(!memcmp(after.kept, before.kept, sizeof(after.kept)),
+	      "%s keeps rbx, rbp, r12-r15", what);
 	check(!memcmp(after.scratch, zero.scratch, sizeof(after.scratch)) &&
-	      after.rcx == (unsigned long)after_syscall && after.r11 == after.flags,
+	      after.rcx == after_syscall && after.r11 == after.flags,
 	      "%s leaves only zeros, RIP and RFLAGS in the others", what);
 }
 
@@ -62,22 +70,26 @@ static void test_vector(unsigned long index, const char *what)
 		set[XMM_AREA + i] = set[YMM_AREA + i] = i + 1;
 	set[XSAVE_HEADER] |= 7;
 
-#define WITH_STATE(restore, save)								\
-	__asm__ volatile("mov $7, %%eax; xor %%edx, %%edx;" restore " %[set];" save " %[before];"	\
-			 "mov %[nr], %%rax; mov $64, %%edx; syscall;"					\
-			 "mov $7, %%eax; xor %%edx, %%edx;" save " %[after]"				\
-			 : [before] "+m"(before), [after] "+m"(after), "+D"(index), "+S"(slot)		\
-			 : [set] "m"(set), [nr] "r"(number)						\
-			 : "rax", "rcx", "rdx", "r8", "r9", "r10", "r11", "xmm0", "xmm1", "xmm2",	\
-			   "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", "xmm11",	\
-			   "xmm12", "xmm13", "xmm14", "xmm15")
+#define WITH_STATE(restore, save) ({							\
+	__asm__ volatile("mov $7, %%eax; xor %%edx, %%edx;"				\
+			 restore " %[set];" save " %[before];"				\
+			 "mov %[nr], %%rax; mov $64, %%edx; syscall;"			\
+			 "mov $7, %%eax; xor %%edx, %%edx;" save " %[after]"		\
+			 : [before] "+m"(before), [after] "+m"(after),			\
+			   "+D"(index), "+S"(slot)					\
+			 : [set] "m"(set), [nr] "r"(number)				\
+			 : "rax", "rcx", "rdx", "r8", "r9", "r10", "r11",		\
+			   "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6",	\
+			   "xmm7", "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", "xmm13",	\
+			   "xmm14", "xmm15");						\
+})
 	if (avx)
 		WITH_STATE("xrstor", "xsave");
 	else
 		WITH_STATE("fxrstor", "fxsave");
 
-	check(after[XMM_AREA] == 1 && !memcmp(before, after, XSAVE_SIZE), "%s keeps x87, SSE%s state",
-	      what, avx ? " and AVX" : "");
+	check(after[XMM_AREA] == 1 && !memcmp(before, after, XSAVE_SIZE),
+	      "%s keeps x87, SSE%s state", what, avx ? " and AVX" : "");
 }
 
 static void test(unsigned long index, const char *what)

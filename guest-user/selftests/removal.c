@@ -24,7 +24,7 @@ static void *caller(void *unused)
 
 static void test_in_flight(void)
 {
-	volatile struct fastcall_test_spin *spin;
+	struct fastcall_test_spin *spin;
 	unsigned long removed_at;
 	pthread_t thread;
 	double start, took;
@@ -34,10 +34,10 @@ static void test_in_flight(void)
 	spin = (void *)fc.shared_addr;
 
 	/* From here to the removal, a page fault that needs an IPI would hang. */
-	spin->entered = 0;
+	__atomic_store_n(&spin->entered, 0, __ATOMIC_RELAXED);
 	seconds();
 	require(pthread_create(&thread, NULL, caller, NULL) == 0);
-	while (!spin->entered)
+	while (!__atomic_load_n(&spin->entered, __ATOMIC_RELAXED))
 		_mm_pause();
 
 	start = seconds();

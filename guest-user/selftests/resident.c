@@ -21,7 +21,7 @@ static long status_kib(const char *field)
 	return kib;
 }
 
-static long oom_score(void)
+static long badness(void)
 {
 	char *text = read_file("/proc/self/oom_score");
 	long score = atol(text);
@@ -40,7 +40,7 @@ static void check_growth(const char *field, long before, long want, const char *
 
 static void add_all(struct fastcall_test_args args)
 {
-	strcpy(args.function, "constant");
+	snprintf(args.function, sizeof(args.function), "constant");
 	for (int i = 0; i < INSTANCES; i++)
 		handles[i] = add_test(args).handle;
 }
@@ -91,12 +91,12 @@ int main(int argc, char **argv)
 	kernel_log = log_open();
 	anon = status_kib("RssAnon");
 	tables = status_kib("VmPTE");
-	score = oom_score();
+	score = badness();
 
 	add_all((struct fastcall_test_args){ .private_size = REGION_KIB * KIB });
 	check_growth("RssAnon", anon, TOTAL_KIB, "private pages are resident");
 	check_growth("VmPTE", tables, INSTANCES * PAGE / KIB, "and so are their page tables");
-	check(oom_score() > score, "the OOM killer's score rises");
+	check(badness() > score, "the OOM killer's score rises");
 	check_eq(in_child(has_none, NULL), 0, "a child of fork has none of it");
 
 	remove_all();

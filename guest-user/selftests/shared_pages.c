@@ -7,7 +7,7 @@ static unsigned int peek, poke;
 struct view {
 	struct fastcall_test_args fc;
 	unsigned long alias;
-	volatile long *user;
+	_Atomic long *user;
 };
 
 static struct view add_view(long contents)
@@ -15,7 +15,7 @@ static struct view add_view(long contents)
 	struct view view = { .fc = add_with_all_regions(0) };
 
 	view.alias = find_region(view.fc.index, "shared").start;
-	view.user = (long *)view.fc.shared_addr;
+	view.user = (void *)view.fc.shared_addr;
 	*view.user = contents;
 	return view;
 }
@@ -34,12 +34,14 @@ static void test_both_ways(void)
 	require(mprotect((void *)view.user, PAGE, PROT_NONE) == 0);
 	check(call(poke, view.alias, 3) == 0 && call(peek, view.alias, 8) == 3,
 	      "PROT_NONE on the view does not stop a fastcall");
-	check(mprotect((void *)view.user, PAGE, PROT_READ | PROT_EXEC), "the view cannot be executable");
+	check(mprotect((void *)view.user, PAGE, PROT_READ | PROT_EXEC),
+	      "the view cannot be executable");
 	check(mremap((void *)view.user, PAGE, 2 * PAGE, MREMAP_MAYMOVE) == MAP_FAILED,
 	      "the view cannot grow");
 
 	require(fastcall_remove(view.fc.handle) == 0);
-	check(msync((void *)view.user, PAGE, MS_ASYNC) && errno == ENOMEM, "removal unmaps the view");
+	check(msync((void *)view.user, PAGE, MS_ASYNC) && errno == ENOMEM,
+	      "removal unmaps the view");
 }
 
 static void test_read_only(void)
@@ -51,7 +53,8 @@ static void test_read_only(void)
 	require(mem >= 0);
 	call(poke, find_region(fc.index, "shared-ro").start, 7);
 
-	check_eq(try_access(fc.shared_ro_addr, WRITE), SIGSEGV, "a read-only view cannot be written");
+	check_eq(try_access(fc.shared_ro_addr, WRITE), SIGSEGV,
+		 "a read-only view cannot be written");
 	check(mprotect(user, PAGE, PROT_READ | PROT_WRITE) && errno == EACCES, "nor made writable");
 	check(pwrite(mem, &word, sizeof(word), fc.shared_ro_addr) < 0, "nor written by force");
 	check_eq(*user, 7, "it shows what a fastcall wrote");
@@ -62,7 +65,8 @@ static void test_replaced(void)
 	struct view view = add_view(1);
 
 	require(munmap((void *)view.user, PAGE) == 0);
-	check_eq(call(peek, view.alias, 8), 1, "the fastcall keeps its page when the view is unmapped");
+	check_eq(call(peek, view.alias, 8), 1,
+		 "the fastcall keeps its page when the view is unmapped");
 
 	require(mmap((void *)view.user, PAGE, PROT_READ | PROT_WRITE,
 		     MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == view.user);
@@ -79,8 +83,8 @@ static void test_replaced(void)
 static void test_moved(void)
 {
 	struct view view = add_view(1);
-	volatile long *moved = mremap((void *)view.user, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED,
-				      shared_memory(PAGE));
+	_Atomic long *moved = mremap((void *)view.user, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED,
+				     shared_memory(PAGE));
 	bool apart = true;
 
 	require(moved != MAP_FAILED);

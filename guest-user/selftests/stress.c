@@ -116,7 +116,7 @@ static bool all_made_progress(void)
 int main(int argc, char **argv)
 {
 	static const struct {
-		void *(*run)(void *);
+		void *(*run)(void *arg);
 		void *arg;
 	} jobs[] = {
 		{ caller, NULL }, { caller, NULL }, { changer, NULL }, { changer, NULL },
@@ -139,8 +139,8 @@ int main(int argc, char **argv)
 	for (size_t i = 0; i < COUNT(jobs); i++)
 		pthread_join(threads[i], NULL);
 
-	note("%ld calls, %ld empty slots, %ld removals, %ld listings, %ld forks, %ld execs", +hits,
-	     +misses, +removals, +listings, +forks, +execs);
+	note("%ld calls, %ld empty slots, %ld removals, %ld listings, %ld forks, %ld execs",
+	     hits, misses, removals, listings, forks, execs);
 	check(all_made_progress(), "every kind of thread made progress");
 	check_eq(wrong, 0, "every call gave its result or -EINVAL, and every child ended well");
 	check_eq(count_fastcalls(getpid()) + live_instances(), 0, "no fastcall is left");

@@ -25,7 +25,7 @@ static long or_errno(long result)
 
 static long call_vdso(const char *name, long a, long b, long c, long d)
 {
-	long (*function)(long, long, long, long);
+	long (*function)(long a, long b, long c, long d);
 
 	function = dlsym(dlopen("linux-vdso.so.1", RTLD_NOW | RTLD_NOLOAD), name);
 	require(function);
@@ -79,7 +79,8 @@ static long copy(enum mechanism by, bool nt, unsigned int slot, unsigned int siz
 static void read_slot(enum mechanism by, bool nt, unsigned int slot, long *words)
 {
 	if (by == FASTCALL) {
-		unsigned long addr = find_region(arrays[nt].index, "private").start + slot * SLOT_SIZE;
+		struct region array = find_region(arrays[nt].index, "private");
+		unsigned long addr = array.start + slot * SLOT_SIZE;
 
 		for (size_t i = 0; i < SLOT_SIZE / sizeof(long); i++)
 			words[i] = call(peek, addr + i * sizeof(long), sizeof(long));
@@ -116,7 +117,8 @@ static void test_copies(enum mechanism by)
 	      copy(by, false, 0, SLOT_SIZE + 1, zeros) == -EINVAL &&
 	      copy(by, true, SLOTS, 0, zeros) == -EINVAL, "%s: refuses a bad slot or size", name);
 	if (by >= SYSCALL)
-		check(copy(by, false, 0, 1, NULL) == -EFAULT && copy(by, true, 0, 0, NULL) == -EFAULT,
+		check(copy(by, false, 0, 1, NULL) == -EFAULT &&
+		      copy(by, true, 0, 0, NULL) == -EFAULT,
 		      "%s: refuses a bad pointer", name);
 }
 
@@ -162,7 +164,8 @@ int main(void)
 
 	check(!call_vdso("__vdso_fastcall_twin_noop", 0, 0, 0, 0) &&
 	      !syscall(FASTCALL_TWIN_NR_NOOP) && !ioctl(device, FASTCALL_TWIN_NOOP) &&
-	      !call_uring(FASTCALL_TWIN_NOOP, (struct fastcall_twin_copy){ 0 }), "each noop returns 0");
+	      !call_uring(FASTCALL_TWIN_NOOP, (struct fastcall_twin_copy){ 0 }),
+	      "each noop returns 0");
 	for (enum mechanism by = FASTCALL; by <= URING; by++)
 		test_copies(by);
 	test_work();

@@ -90,7 +90,8 @@ static void test_every_allocation(void)
 		status = in_child(fail_nth, &nth);
 		if (status == W_EXITCODE(FAILED_CLEANLY, 0)) {
 			clean++;
-		} else if (status != W_EXITCODE(COPED, 0) && status != W_EXITCODE(NOTHING_FAILED, 0)) {
+		} else if (status != W_EXITCODE(COPED, 0) &&
+			   status != W_EXITCODE(NOTHING_FAILED, 0)) {
 			note("failing allocation %d gave wait status %#x", nth, status);
 			bad++;
 		}

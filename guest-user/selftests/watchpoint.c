@@ -35,7 +35,7 @@ static long hits(int fd)
 
 static bool watchpoints_work(void)
 {
-	static volatile long word;
+	static _Atomic long word;
 	int fd = watch((unsigned long)&word);
 
 	if (fd < 0)

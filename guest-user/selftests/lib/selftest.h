@@ -23,16 +23,16 @@
 
 #define PAGE 4096UL
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
-#define PRINTF(format_index) __attribute__((format(printf, format_index, format_index + 1)))
+#define __printf(string, first) __attribute((format(printf, string, first)))
 
 /* tap.c: reporting */
 
 void tap_begin(void);
 /* Also checks that the kernel logged no warning. Returns the exit status. */
 int tap_end(void);
-PRINTF(2) bool check(bool ok, const char *format, ...);
-PRINTF(3) bool check_eq(long got, long want, const char *format, ...);
-PRINTF(1) void note(const char *format, ...);
+__printf(2, 3) bool check(bool ok, const char *format, ...);
+__printf(3, 4) bool check_eq(long got, long want, const char *format, ...);
+__printf(1, 2) void note(const char *format, ...);
 void skip(const char *what, const char *why);
 _Noreturn void skip_all(const char *why);
 
@@ -108,9 +108,9 @@ void become_nobody(void);
 double seconds(void);
 
 /* To be freed. Gives up on failure. */
-PRINTF(1) char *read_file(const char *format, ...);
+__printf(1, 2) char *read_file(const char *format, ...);
 /* Returns 0 or a negative errno. */
-PRINTF(2) int write_file(const char *text, const char *format, ...);
+__printf(2, 3) int write_file(const char *text, const char *format, ...);
 int count_matches(const char *text, const char *needle);
 void mount_if_absent(const char *type, const char *dir, const char *probe);
 

@@ -42,9 +42,9 @@ static void on_failed_access(int signal)
 static void make_access(unsigned long addr, enum access access)
 {
 	if (access == READ)
-		(void)*(volatile char *)addr;
+		__asm__ volatile("cmpb $0, (%0)" : : "r"(addr) : "memory", "cc");
 	else if (access == WRITE)
-		*(volatile char *)addr = 0x5a;
+		__asm__ volatile("movb $0x5a, (%0)" : : "r"(addr) : "memory");
 	else
 		((void (*)(void))addr)();
 }

@@ -170,10 +170,12 @@ fn full_the_dispatcher_is_edited_broken_and_exported() {
     );
     // As scripts/lint-kernel runs it. In a Git tree it would want Python packages too.
     let source = &here("kernel build --json").json(0)["source_dir"];
+    // The last asks for kzalloc_obj(), which Linux 6.12 lacks.
+    let ignored = "ENOSYS,FILE_PATH_CHANGES,ALLOC_WITH_SIZEOF";
     shell(
         dir,
         &format!(
-            "{source}/scripts/checkpatch.pl --root={source} -q --ignore ENOSYS,FILE_PATH_CHANGES series/{{,lab/}}*.patch"
+            "{source}/scripts/checkpatch.pl --root={source} -q --ignore {ignored} series/{{,lab/}}*.patch"
         ),
     );
     let updated = here("kernel export linux --update guest-kernel").expect(0);
