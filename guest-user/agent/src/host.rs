@@ -9,6 +9,7 @@ use fclab_protocol::agent::{FromGuest, FromJob, JobId};
 use fclab_protocol::wire;
 use parking_lot::Mutex;
 
+use crate::AgentError;
 use crate::files::Files;
 use crate::kernel_log::KernelLog;
 
@@ -27,6 +28,12 @@ impl Host {
     pub fn send(&self, message: &FromGuest) {
         // If the host is gone, the main loop finds out.
         let _ = wire::send(&*self.port.lock(), message);
+    }
+
+    /// Ends a set-up.
+    pub fn conclude(&self, result: Result<(), AgentError>) {
+        self.forward_log();
+        self.send(&result.map_or_else(|it| FromGuest::Failed(it.to_string()), |()| FromGuest::Ready));
     }
 
     pub fn report(&self, id: JobId, event: FromJob) {

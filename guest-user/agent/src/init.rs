@@ -8,7 +8,7 @@ use std::io::BufReader;
 use std::sync::Arc;
 use std::thread;
 
-use fclab_protocol::agent::{AGENT_PORT, FromGuest, Setup, ToGuest};
+use fclab_protocol::agent::{AGENT_PORT, FromGuest, Setup, ToGuest, ToJob};
 use fclab_protocol::wire;
 use rustix::process::{WaitOptions, wait};
 use signal_hook::consts::SIGCHLD;
@@ -40,36 +40,41 @@ fn serve() -> Result<Infallible, AgentError> {
     let mut port = BufReader::new(port);
     loop {
         match wire::receive(&mut port).doing("hear from the host")? {
+            ToGuest::Preload(preload) => match system::preload(&preload) {
+                Ok(()) => host.send(&FromGuest::Preloaded),
+                Err(error) => host.conclude(Err(error)),
+            },
             ToGuest::Setup(setup) => {
-                let done = set_up(&setup, &host);
-                host.forward_log();
+                host.conclude(set_up(&setup, &host));
                 let follower = Arc::clone(&host);
                 let follow = move || follower.follow_log();
                 thread::Builder::new().spawn(follow).doing("follow the kernel's log")?;
-                host.send(&match done {
-                    Ok(()) => FromGuest::Ready,
-                    Err(error) => FromGuest::Failed(error.to_string()),
-                });
+            }
+            ToGuest::Resume { now, kept } => {
+                let done = system::enter_present(&now);
+                for (&id, job) in jobs.lock().iter() {
+                    job.handle(if Some(id) == kept { ToJob::EndOfInput } else { ToJob::Disown });
+                }
+                host.files.wait().catch_up(true);
+                host.conclude(done);
             }
             ToGuest::Ping => host.send(&FromGuest::Pong),
             ToGuest::Start(id, command) => Job::start(id, &command, &host, &jobs),
-            ToGuest::Job(id, message) => {
-                if let Some(job) = jobs.lock().get(&id) {
-                    job.handle(message);
-                }
-            }
+            ToGuest::Job(id, message) => match (jobs.lock().get(&id), message) {
+                (Some(job), message) => job.handle(message),
+                (None, ToJob::Adopt) => Job::report_unknown(id, &host),
+                (None, _) => {}
+            },
         }
     }
 }
 
 fn set_up(setup: &Setup, host: &Host) -> Result<(), AgentError> {
-    system::prepare(setup)?;
+    system::enter_present(&setup.now)?;
+    system::read_partitions(setup.revealed_disks);
     let files = setup.modules.iter().map(system::open_module).collect::<Result<Vec<_>, _>>()?;
     let offers = setup.offers.as_ref().map(File::open).transpose().doing("open the offers")?;
     let _ = host.files.set(root::enter(setup)?);
-    if setup.raise_log_level {
-        system::raise_log_level()?;
-    }
     files.iter().try_for_each(system::load_module)?;
     grants::make(&setup.grants)?;
     offers.map_or(Ok(()), provider::start)

@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use fclab_protocol::agent::{Command, Exit, FromJob, JobId, Stream, ToJob};
+use fclab_protocol::agent::{Command, Exit, FileReport, FromJob, JobId, Stream, ToJob};
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, WaitStatus, kill_process, kill_process_group};
 
@@ -86,10 +86,18 @@ impl Job {
             let others = other_sessions(&jobs.lock(), id);
             let files = host.files.wait().settle(cwd, others);
             host.forward_log();
-            jobs.lock().remove(&id);
+            // Whoever finds it gone from the table must know that its end was sent.
+            let mut table = jobs.lock();
             host.report(id, FromJob::Ended { exit: this.exit.wait().clone(), input_read, files });
+            table.remove(&id);
         })?;
         Ok(job)
+    }
+
+    /// For a job that the host wants to adopt. If it has just ended, the host has heard that first.
+    pub fn report_unknown(id: JobId, host: &Host) {
+        let exit = Exit::CannotStart("the command was not running when the guest was saved".into());
+        host.report(id, FromJob::Ended { exit, input_read: 0, files: FileReport::default() });
     }
 
     /// Returns when the command has ended, with the number of input bytes that it read.
@@ -136,6 +144,12 @@ impl Job {
             ToJob::Acknowledge(stream, bytes) => self.outlet(stream).acknowledge(bytes),
             ToJob::Close(stream) => self.outlet(stream).close(),
             ToJob::Signal(number) => self.signal(number),
+            ToJob::Adopt => self.outlets.iter().for_each(|outlet| outlet.acknowledge(usize::MAX)),
+            ToJob::Disown => {
+                self.outlets.iter().for_each(Outlet::discard);
+                self.handle(ToJob::EndOfInput);
+                self.terminal.iter().for_each(|_| self.signal(libc::SIGHUP));
+            }
             ToJob::Resize(size) => drop(self.terminal.as_ref().map(|tty| spawn::resize(tty, size))),
         }
     }

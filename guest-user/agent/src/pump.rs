@@ -4,6 +4,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use fclab_protocol::window::{CHUNK, Window};
@@ -107,15 +108,22 @@ impl Inlet<'_> {
 pub struct Outlet {
     window: Window,
     closed: Flag,
+    is_discarded: AtomicBool,
 }
 
 impl Outlet {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { window: Window::default(), closed: Flag::new()? })
+        Ok(Self { window: Window::default(), closed: Flag::new()?, is_discarded: false.into() })
     }
 
     pub fn acknowledge(&self, bytes: usize) {
         self.window.acknowledge(bytes);
+    }
+
+    /// From now on, the command writes as to /dev/null.
+    pub fn discard(&self) {
+        self.is_discarded.store(true, Ordering::Relaxed);
+        self.acknowledge(usize::MAX);
     }
 
     pub fn close(&self) {
@@ -131,6 +139,7 @@ impl Outlet {
             || match self.window.wait_for_room().then(|| read(&source, &mut buffer))? {
                 Err(Errno::AGAIN | Errno::INTR) => Some(0),
                 Ok(0) | Err(_) => None,
+                Ok(length) if self.is_discarded.load(Ordering::Relaxed) => Some(length),
                 Ok(length) => {
                     self.window.spend(length);
                     send(buffer[..length].to_vec());

@@ -3,8 +3,12 @@
 //! What the host and the agent say to each other.
 //!
 //! The agent speaks first, with [`FromGuest::Hello`], because Linux drops what is sent to a port
-//! that nobody has opened. The host answers [`ToGuest::Setup`], and after [`FromGuest::Ready`] it
-//! may start any number of jobs.
+//! that nobody has opened. The host sends [`ToGuest::Preload`] and then [`ToGuest::Setup`]. Between
+//! the two the guest knows nothing of this run, and may be saved for a warm start. After
+//! [`FromGuest::Ready`] the host may start any number of jobs.
+//!
+//! A snapshot holds the agent of the release that took it. So a variant may be added at the end of
+//! an enum, here or in [`crate::files`], but any other change needs a new snapshot format.
 
 use std::ffi::OsString;
 use std::time::Duration;
@@ -34,8 +38,18 @@ pub type JobId = u32;
 /// A message from the host.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToGuest {
-    /// Prepare the guest.
+    /// Do the part of the set-up that needs nothing of the host.
+    Preload(Preload),
+    /// Do the rest.
     Setup(Setup),
+    /// The guest goes on from a snapshot. It gets [`FromGuest::Ready`] as well.
+    Resume {
+        /// What has changed.
+        now: Present,
+        /// The one job whose output the host may still want. The others are
+        /// [disowned](ToJob::Disown).
+        kept: Option<JobId>,
+    },
     /// Asks for [`FromGuest::Pong`].
     Ping,
     /// Start a command, under a new id.
@@ -49,6 +63,8 @@ pub enum ToGuest {
 pub enum FromGuest {
     /// The kernel has booted.
     Hello,
+    /// The answer to [`ToGuest::Preload`].
+    Preloaded,
     /// The set-up is done.
     Ready,
     /// The set-up failed, for this reason.
@@ -62,13 +78,33 @@ pub enum FromGuest {
     KernelLog(Vec<String>),
 }
 
-/// How to prepare the guest.
+/// What is the same in each run of a configuration.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Setup {
+pub struct Preload {
+    /// Whether to let the kernel's console show more than warnings from now on.
+    pub raise_log_level: bool,
+    /// The modules to load, in order. None of them looks at a file or a device as it loads.
+    pub modules: Vec<Module>,
+}
+
+/// What no two guests may get from one snapshot.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Present {
     /// The time since the Unix epoch.
     pub clock: Duration,
     /// The guest's host name.
     pub hostname: String,
+    /// For the kernel's random numbers.
+    pub seed: [u8; 32],
+}
+
+/// How to prepare the guest.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Setup {
+    /// The host's part in it.
+    pub now: Present,
+    /// How many disks were blank during the boot, so that their partitions are yet to be read.
+    pub revealed_disks: usize,
     /// The folders whose changes go to the host.
     pub writable: Vec<OsString>,
     /// The modules to load, in order.
@@ -77,8 +113,6 @@ pub struct Setup {
     pub grants: Vec<String>,
     /// The file in the initramfs with the [verified functions](crate::verified) to provide.
     pub offers: Option<String>,
-    /// Whether to let the kernel's console show more than warnings from now on.
-    pub raise_log_level: bool,
 }
 
 /// A kernel module in the initramfs.
@@ -151,6 +185,10 @@ pub enum ToJob {
     Signal(i32),
     /// The terminal has a new size.
     Resize(TerminalSize),
+    /// The host has a new reader for it, and will acknowledge none of its earlier output.
+    Adopt,
+    /// Nobody will hear of it again. Its input ends, its output is dropped, and its terminal hangs up.
+    Disown,
 }
 
 /// An event of a command.

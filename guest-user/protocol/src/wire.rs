@@ -42,6 +42,16 @@ pub struct Decoder {
 }
 
 impl Decoder {
+    /// Goes on from another's [`Self::unfinished`].
+    pub fn starting_with(bytes: &[u8]) -> Self {
+        Self { buffer: bytes.into(), consumed: 0 }
+    }
+
+    /// What has come after the last message that was taken.
+    pub fn unfinished(&self) -> &[u8] {
+        &self.buffer[self.consumed..]
+    }
+
     /// Adds the next piece.
     pub fn push(&mut self, bytes: &[u8]) {
         self.buffer.drain(..std::mem::take(&mut self.consumed));

@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use fclab_lab::{Connection, Exit, Failure, GuestCommand, LabError, Process, User};
+use fclab_lab::{Connection, Exit, Failure, GuestCommand, LabError, Process, User, Vm};
 use fclab_probe::{
     CallLog, Control, Damage, Fault, FaultReport, Injector, Kernel, ProfiledCall, Profiler,
     Violation, audit,
@@ -33,7 +33,7 @@ type RecordedCalls = fclab_probe::Result<(Vec<ProfiledCall>, CallLog)>;
 pub struct Workload {
     pub command: GuestCommand,
     pub user: Option<User>,
-    /// Whether a second run in one guest ends differently, so that each run needs its own.
+    /// Whether a second run in one guest ends differently, so that each must be the first.
     pub needs_fresh_guests: bool,
 }
 
@@ -70,6 +70,12 @@ impl<'a> TestGuest<'a> {
     /// Why the guest is gone, if it is.
     pub fn failure(&self) -> Option<Failure> {
         self.machine.failure()
+    }
+
+    /// Takes the guest back to the checkpoint that `vm` has.
+    pub fn reset(&mut self, vm: &Vm) -> Result {
+        vm.reset()?;
+        self.witness.rejoin((self.connect)()?)
     }
 
     fn start(&self, workload: &Workload) -> Result<Process> {

@@ -3,10 +3,10 @@
 //! Runs commands under injected faults, and judges what comes of them.
 //!
 //! `fclab_probe` delivers a fault. This crate supplies the rest: a run without the fault to compare
-//! with, a witness in the guest, the verdict, and a new guest when the old one is in doubt.
+//! with, a witness in the guest, the verdict, and a fresh guest for each fault.
 //!
 //! [`inject`] tries one fault on a VM of the caller's, and [`attach`] on another process's. A
-//! [`Series`] tries a sweep or a campaign, and boots guests as it needs them.
+//! [`Series`] tries a sweep or a campaign, and resets its guest after each fault.
 //! docs/guides/library.md has an example.
 
 /// Runs the examples of the guide.

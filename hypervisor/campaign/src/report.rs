@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use fclab_lab::{Engine, Failure, Output, exit_status};
+use fclab_lab::{Engine, Failure, Output, StartKind, exit_status};
 use fclab_probe::{Fault, FaultSite, Kind, Violation, VirtAddr};
 use fclab_util::json;
 use serde::Serialize;
@@ -149,7 +149,11 @@ pub struct Report {
     pub planned: usize,
     /// What limits the results.
     pub notes: Vec<String>,
-    /// How long each guest took to boot.
+    /// How the first guest started.
+    pub start: Option<StartKind>,
+    /// How often a guest was taken back to its checkpoint.
+    pub resets: usize,
+    /// How long each guest took to start.
     pub boot_times_ms: Vec<u128>,
     /// In the order in which they were tried.
     pub injections: Vec<Injection>,
@@ -165,6 +169,8 @@ impl Report {
             shard: None,
             planned: 0,
             notes: Vec::new(),
+            start: None,
+            resets: 0,
             boot_times_ms: Vec::new(),
             injections: Vec::new(),
         }

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Tries faults one after another, on as few guests as is safe.
+//! Tries faults one after another, each on a guest that is reset to one checkpoint.
+//!
+//! The checkpoint comes after the runs without a fault, which leave the command's files in the
+//! guest's caches. A cold series has none. It keeps a guest for as long as that is provably healthy.
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
@@ -64,6 +67,7 @@ impl Series {
         let replay = Replay::new(&options, env, command.as_ref());
         options.programs.push(&tools::WORKLOAD);
         options.fastcall_timeout = FASTCALL_TIMEOUT;
+        options.checkpoints = !options.cold && cases.mode() != Mode::Fault;
         // Where a flipped address leads must not depend on the boot.
         let wants_kaslr =
             options.append.iter().flat_map(|it| it.split(' ')).any(|it| it == "kaslr");
@@ -135,7 +139,7 @@ impl Series {
                 stop()
             };
             let used = TestGuest::new(&connect, &machine, &stop_or_wait)
-                .and_then(|guest| self.use_guest(&guest, observer));
+                .and_then(|mut guest| self.use_guest(&vm, &mut guest, observer));
             // A request that was under way when the guest died knows less of the reason.
             match (used, machine.failure()) {
                 (Err(Error::Guest(_)), Some(failure)) => return Err(failure.into()),
@@ -160,12 +164,15 @@ impl Series {
         let machine = vm.connect()?;
         let is_done = || vm.info().state != VmState::Booting || machine.current_info().is_err();
         poll_until(Duration::MAX, stop, || is_done().then_some(()))?;
-        self.report.boot_times_ms.push(vm.await_boot()?.time.as_millis());
+        let boot = vm.await_boot()?;
+        self.report.start.get_or_insert(boot.start);
+        self.report.boot_times_ms.push(boot.time.as_millis());
         Ok(vm)
     }
 
     /// Returns when the faults are done, or the guest is no longer fit for them.
-    fn use_guest(&mut self, guest: &TestGuest, observer: &mut dyn Observer) -> Result {
+    fn use_guest(&mut self, vm: &Vm, guest: &mut TestGuest, observer: &mut dyn Observer) -> Result {
+        let has_checkpoint = self.options.checkpoints;
         if self.reference.is_none() {
             // Only now can an offset be checked against the kernel's patched text.
             self.cases.fault().map(|fault| guest.armed(fault, |_| Ok(()))).transpose()?;
@@ -174,44 +181,65 @@ impl Series {
             if self.workload.needs_fresh_guests {
                 return Ok(());
             }
+        } else if has_checkpoint && !self.workload.needs_fresh_guests {
+            guest.run_without_fault(&self.workload, &CallSelection::default())?;
+        }
+        if has_checkpoint {
+            vm.checkpoint()?;
         }
         let mut earlier_faults = 0;
-        while let Some(mut reference) = self.reference.clone()
-            && let Some(case) = self.queue.pop_front()
-        {
-            let started = Instant::now();
-            reference.call_end = case.call_end;
-            let evidence = match guest.try_fault(&case.fault, &self.workload, &mut reference) {
+        while let Some(case) = self.queue.pop_front() {
+            let is_healthy = match self.try_case(guest, &case, earlier_faults) {
                 Err(Error::Guest(failure)) if earlier_faults > 0 => {
                     self.blame_last(guest.failure().unwrap_or(failure))?;
                     self.queue.push_front(case);
                     return Ok(());
                 }
-                evidence => evidence?,
+                is_healthy => is_healthy?,
             };
-            let is_healthy = evidence.is_healthy();
-            let mut injection =
-                Injection::new(case.index, &case.fault, evidence, Some(&reference), started);
-            if let Some(failure) = injection.failure.take_if(|it| it.is_timeout_or_signal()) {
-                return Err(failure.into());
-            }
-            case.check_site(&mut injection);
-            if injection.acceptable == Some(false) && earlier_faults > 0 {
-                let history = format!("this guest had survived {earlier_faults} other faults");
-                injection.evidence.push(history);
-            }
-            earlier_faults += 1;
-            injection.boot = self.report.boot_times_ms.len();
-            injection.replay = self.replay.of(&case.fault, self.report.engine);
-            injection.output.take_if(|_| self.report.mode != Mode::Fault);
-            self.secrets.hide(&mut injection);
-            self.report.injections.push(injection);
             observer.progress(&self.report);
-            if !is_healthy || self.workload.needs_fresh_guests {
+            if self.queue.is_empty() {
                 break;
+            } else if has_checkpoint && guest.reset(vm).is_ok() {
+                self.report.resets += 1;
+            } else if has_checkpoint || !is_healthy || self.workload.needs_fresh_guests {
+                // A VM whose engine has failed, or that has left a core, cannot be reset.
+                return Self::check_not_ended(guest);
+            } else {
+                earlier_faults += 1;
             }
         }
         Ok(())
+    }
+
+    /// The user's signal or time limit ends the series, and not only its guest.
+    fn check_not_ended(guest: &TestGuest) -> Result {
+        guest.failure().filter(Failure::is_timeout_or_signal).map_or(Ok(()), |it| Err(it.into()))
+    }
+
+    /// Adds the result to the report, and says whether the guest is fit for another fault.
+    fn try_case(&mut self, guest: &TestGuest, case: &Case, earlier_faults: usize) -> Result<bool> {
+        let started = Instant::now();
+        let mut reference = self.reference.clone().expect("the cases are tried after `prepare`");
+        reference.call_end = case.call_end;
+        let evidence = guest.try_fault(&case.fault, &self.workload, &mut reference)?;
+        let is_healthy = evidence.is_healthy();
+        let mut injection =
+            Injection::new(case.index, &case.fault, evidence, Some(&reference), started);
+        if let Some(failure) = injection.failure.take_if(|it| it.is_timeout_or_signal()) {
+            return Err(failure.into());
+        }
+        case.check_site(&mut injection);
+        if injection.acceptable == Some(false) && earlier_faults > 0 {
+            let history = format!("this guest had survived {earlier_faults} other faults");
+            injection.evidence.push(history);
+        }
+        injection.boot = self.report.boot_times_ms.len();
+        injection.replay = self.replay.of(&case.fault, self.report.engine);
+        injection.output.take_if(|_| self.report.mode != Mode::Fault);
+        self.secrets.hide(&mut injection);
+        self.report.injections.push(injection);
+        Ok(is_healthy)
     }
 
     /// The guest passed its check-up, and died before the next fault.

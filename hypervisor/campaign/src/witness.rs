@@ -79,6 +79,12 @@ impl Witness {
         )))
     }
 
+    /// For a guest that has been reset to a checkpoint from this witness's time.
+    pub fn rejoin(&mut self, machine: Connection) -> Result {
+        self.process = machine.rejoin(&self.process)?;
+        Ok(())
+    }
+
     fn ask(&self, stop: Stop) -> Result<Result<HealthReport, GuestProblem>> {
         self.process.send(b"\n");
         let answer = || self.process.line().map(Ok).or_else(|| self.process.output().map(Err));

@@ -23,7 +23,7 @@ use clap::{Parser, Subcommand};
 use fclab_util::text::printable;
 
 use crate::commands::{
-    audit, demo, doctor, dump, inject, inspect, kernel, run, selftest, trace, verified_guest,
+    audit, demo, doctor, dump, inject, inspect, kernel, run, selftest, snapshot, trace, verified_guest,
     verify, vms,
 };
 use crate::log::stderr_line;
@@ -59,6 +59,9 @@ enum Command {
     /// Save a running VM as an ELF core, for inspect, audit, drgn and gdb
     #[command(after_help = examples::DUMP)]
     Dump(dump::Args),
+    /// Save a running VM in a file, for `fclab run --from`
+    #[command(after_help = snapshot::EXAMPLES)]
+    Snapshot(snapshot::Args),
     /// Record the fastcalls of a command or of a running VM
     #[command(after_help = examples::TRACE)]
     Trace(trace::Args),
@@ -125,6 +128,7 @@ fn main() -> ExitCode {
         Command::Inspect(args) => inspect::main(&args),
         Command::Audit(args) => audit::main(&args),
         Command::Dump(args) => dump::main(&args),
+        Command::Snapshot(args) => snapshot::main(&args),
         Command::Trace(args) => Ok(trace::main(&args)),
         Command::Inject(args) => Ok(inject::main(&args)),
         Command::Gdb(args) => commands::gdb::main(&args),

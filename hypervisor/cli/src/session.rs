@@ -3,6 +3,7 @@
 //! What every command that boots or reaches a guest does around its own work.
 
 use std::error::Error;
+use std::path::Path;
 use std::time::Instant;
 
 use fclab_lab::record::{Record, ResultFiles};
@@ -27,6 +28,8 @@ pub struct Session<'a> {
     pub output: Option<&'a Output>,
     /// Tools that the guest needs.
     pub programs: Vec<&'static Program>,
+    /// A snapshot to go on from.
+    pub from: Option<&'a Path>,
     /// Which of the kernel's events go to stderr. The result file has all.
     pub is_reported: fn(KernelEventKind) -> bool,
 }
@@ -47,6 +50,7 @@ impl<'a> Session<'a> {
             needs_vmm: None,
             output: None,
             programs: Vec::new(),
+            from: None,
             is_reported: |_| true,
         }
     }
@@ -107,6 +111,7 @@ impl<'a> Session<'a> {
         let usage = |reason| (reason, End { status: self.usage, bisect_status: bisect::ABORT });
         let mut options = self.args.options().map_err(usage)?;
         options.programs.extend(&self.programs);
+        options.from = self.from.map(Into::into);
         let plan = Plan::new(&options).and_then(|plan| match self.needs_vmm {
             Some(command) if plan.info().engine == Engine::Qemu => Err(LabError::NeedsVmm(command)),
             _ => Ok(plan),

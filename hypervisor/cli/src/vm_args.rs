@@ -106,6 +106,9 @@ pub struct VmArgs {
     /// Pause before the first user instruction, for `fclab gdb`
     #[arg(long, conflicts_with = "break_at")]
     wait_gdb: bool,
+    /// Boot the guest, and do not start it from the snapshot of an earlier boot
+    #[arg(long)]
+    cold: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -161,6 +164,7 @@ impl VmArgs {
         };
         options.break_at = self.break_at.clone();
         options.wait_for_debugger = self.wait_gdb;
+        options.cold = self.cold;
         Ok(options)
     }
 
@@ -197,7 +201,7 @@ mod tests {
     fn every_option_that_shapes_a_guest_is_in_its_replay() {
         let given = "--cpus 3 --outer-cpus 2 --cpu-features -la57 --memory 1024M --append -x --kernel k \
             --kconfig A=y --module m --rwdir w --rodir r --net socket=s,mac=02:00:00:00:00:01 \
-            --disk a,b,,ro,iops=5 --pmem p,size=4096b --user root --no-providers";
+            --disk a,b,,ro,iops=5 --pmem p,size=4096b --user root --no-providers --cold";
         let command = VmArgs::augment_args(clap::Command::new("").no_binary_name(true));
         let parse = |words: Vec<OsString>| {
             let matches = command.clone().try_get_matches_from(words).unwrap();

@@ -14,7 +14,7 @@ pub enum Event {
     Log(Vec<u8>),
     /// A piece of the agent's stream.
     Agent(Vec<u8>),
-    /// The VMM has started the machine.
+    /// The machine runs.
     Started,
     /// The guest's kernel has told its pvpanic device of a panic.
     Panicked,

@@ -42,6 +42,7 @@ impl VmOptions {
         let words = options.into_iter().flat_map(|(option, values)| {
             values.into_iter().flat_map(move |value| [option.into(), value])
         });
-        words.chain((!self.providers).then(|| "--no-providers".into())).collect()
+        let flags = [(!self.providers).then_some("--no-providers"), self.cold.then_some("--cold")];
+        words.chain(flags.into_iter().flatten().map(Into::into)).collect()
     }
 }

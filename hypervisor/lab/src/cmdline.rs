@@ -18,6 +18,10 @@ const LOADED_MAX: u64 = 128 << 20;
 /// The guest's init, in the initramfs.
 pub const AGENT_PATH: &str = "/fclab-agent";
 
+/// The arguments by which Linux uses a network device or a disk before there is an init.
+const AT_BOOT: [&str; 8] =
+    ["blkdevparts", "dm-mod.create", "ip", "md", "netconsole", "netconsole.netconsole", "raid", "resume"];
+
 const UNKNOWN_PREFIX: &str = "Unknown kernel command line parameters \"";
 /// x86 finds these by a search of its own, and Linux then lists them as unknown all the same.
 const FOUND_EARLY: [&str; 20] = [
@@ -80,6 +84,11 @@ impl Arguments {
 
     pub fn sets(&self, name: &str) -> bool {
         self.0.iter().any(|word| key(word) == key(name))
+    }
+
+    /// Whether the kernel itself would send a frame or read a disk while it boots.
+    pub fn use_devices(&self) -> bool {
+        AT_BOOT.into_iter().any(|name| self.sets(name))
     }
 
     /// The `MODULE.NAME=VALUE` arguments, as `modprobe` would pass them to `module`.

@@ -81,6 +81,12 @@ impl Log {
         self.last.push_back(line);
     }
 
+    /// Forgets the last lines, since they are not the past of the guest as it is now.
+    pub fn forget(&mut self) {
+        self.flush();
+        self.last.clear();
+    }
+
     /// The last lines that the user has not seen.
     pub fn unseen(&self) -> Vec<String> {
         self.last.iter().filter(|line| self.echo.is_none() && !line.is_empty()).cloned().collect()

@@ -74,6 +74,10 @@ pub enum LabError {
     UnknownUser(String),
     #[error("{name} is {value:?}; set it to a number of seconds, or unset it")]
     TimeoutVariable { name: &'static str, value: String },
+    #[error("FCLAB_SNAPSHOT_LIMIT is {0:?}; set it to a size such as 4G, or to 0")]
+    SnapshotLimit(String),
+    #[error("cannot start from {path:?}: {cause}")]
+    Restore { path: PathBuf, cause: crate::RestoreError },
     #[error(transparent)]
     Device(#[from] crate::DeviceError),
     #[error("the grant {name} needs {device}, which the guest lacks; add {option}")]

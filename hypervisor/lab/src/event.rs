@@ -2,7 +2,14 @@
 
 //! What a VM's supervisor hears.
 
+use std::path::PathBuf;
+use std::sync::mpsc::Sender;
+
+use crate::SnapshotSummary;
 use crate::outcome::Failure;
+
+/// Gets the result of a request, or the reason why it failed.
+pub type Reply<T> = Sender<Result<T, String>>;
 
 pub enum Event {
     Engine(fclab_engine::Event),
@@ -12,4 +19,11 @@ pub enum Event {
     Signalled(u8),
     /// The VM is to end, for this reason.
     Stop(Failure),
+    Snapshot(PathBuf, Reply<SnapshotSummary>),
+    Checkpoint(Reply<()>),
+    Reset(Reply<u64>),
+    /// The moment of a save or a reset, among the engine's events.
+    Cut,
+    /// The work for which the supervisor waits is over.
+    Done,
 }

@@ -13,13 +13,17 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::{Result, VmOptions};
 
-pub fn export(options: &VmOptions, hostname: &str, cache: &Path) -> Result<Export> {
+/// The guest's user and group for the files of the host's user.
+pub fn owner(options: &VmOptions) -> (u32, u32) {
+    options.user.as_ref().map_or((0, 0), |user| (user.identity.uid, user.identity.gid))
+}
+
+pub fn export(options: &VmOptions, owner: (u32, u32), hostname: &str, cache: &Path) -> Result<Export> {
     // Each file that the guest holds open takes a descriptor here. The server keeps within the
     // limit, whichever it is.
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 
-    let owner = options.user.as_ref().map(|user| user.identity.clone()).unwrap_or_default();
     let account = User::from_uid(Uid::effective()).ok().flatten().map(|account| account.dir);
     let mut homes: Vec<_> =
         env::var_os("HOME").map(PathBuf::from).into_iter().chain(account).collect();
@@ -34,7 +38,7 @@ pub fn export(options: &VmOptions, hostname: &str, cache: &Path) -> Result<Expor
         working_directory: env::current_dir().ok(),
         temporary: Some(env::temp_dir()),
         needed: programs.chain(env::current_exe()).chain([cache.into()]).collect(),
-        owner: (owner.uid, owner.gid),
+        owner,
         hostname: Some(hostname.into()),
     })?)
 }

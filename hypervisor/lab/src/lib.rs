@@ -26,6 +26,7 @@
 //! | run a command | [`Vm::output`], [`Vm::spawn`], [`Vm::run`] |
 //! | look at fastcall space | [`Vm::inspect`], [`Vm::audit`], [`Vm::with_kernel`] |
 //! | trace | [`Vm::trace`], or [`trace::record`] for a stream of calls |
+//! | go back to an earlier state | [`Vm::checkpoint`] and [`Vm::reset`], or [`Connection::snapshot`] |
 //! | inject a fault | `fclab_campaign::inject` |
 //! | reach another process's VM | [`Connection::open`] |
 //!
@@ -55,6 +56,7 @@ pub mod record;
 pub mod selftest;
 mod signals;
 mod sinks;
+mod snapshot;
 mod stdio;
 mod supervisor;
 pub mod tools;
@@ -82,6 +84,7 @@ pub use options::{ConsoleEcho, OnCrash, VmOptions};
 pub use outcome::{Failure, Outcome, exit_status};
 pub use plan::Plan;
 pub use signals::{SIGPIPE, on_termination};
-pub use supervisor::BootRecord;
+pub use snapshot::{RestoreError, SnapshotSummary};
+pub use supervisor::{BootRecord, StartKind};
 pub use user::User;
 pub use vm::Vm;

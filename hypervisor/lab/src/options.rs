@@ -85,6 +85,14 @@ pub struct VmOptions {
     pub break_at: Vec<String>,
     /// Whether the VM pauses before its first user instruction.
     pub wait_for_debugger: bool,
+    /// Whether the guest boots even if the cache has it booted, and is not saved there.
+    pub cold: bool,
+    /// A [snapshot](crate::Connection::snapshot) to go on from. It decides the guest's shape, but
+    /// its writable folders and its devices must be given again.
+    pub from: Option<PathBuf>,
+    /// Whether [`Vm::checkpoint`](crate::Vm::checkpoint) may be used. That can double the memory
+    /// that the guest takes.
+    pub checkpoints: bool,
 }
 
 /// What becomes of a guest that crashes or hangs, once that is reported.
@@ -133,6 +141,9 @@ impl Default for VmOptions {
             on_crash: OnCrash::Exit,
             break_at: Vec::new(),
             wait_for_debugger: false,
+            cold: false,
+            from: None,
+            checkpoints: false,
         }
     }
 }

@@ -9,7 +9,7 @@ use fclab_util::output::{Error, Output};
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use crate::{Engine, Exit, Failure, KernelEvent, Outcome, Plan, Vm, exit_status};
+use crate::{Engine, Exit, Failure, KernelEvent, Outcome, Plan, StartKind, Vm, exit_status};
 
 /// The contents of `--result`. What is not known is null.
 #[derive(Clone, Default, Serialize)]
@@ -26,6 +26,7 @@ pub struct Record {
     name: Option<String>,
     engine: Option<Engine>,
     emulated: Option<bool>,
+    start: Option<StartKind>,
     boot_retries: Option<u32>,
     pub boot_time_ms: Option<u64>,
     total_time_ms: Option<u64>,
@@ -44,6 +45,7 @@ impl Record {
         self.total_time_ms = milliseconds(total_time);
         if let Ok(boot) = vm.await_boot() {
             (self.boot_retries, self.boot_time_ms) = (Some(boot.retries), milliseconds(boot.time));
+            self.start = Some(boot.start);
         }
         let events = vm.kernel_events();
         (self.kernel_events, self.kernel_event_count) = (events.first, events.count);

@@ -6,16 +6,20 @@ use std::io::Write;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use fclab_protocol::agent::{JobId, ToGuest, ToJob};
+use fclab_util::text::printable;
 use parking_lot::Mutex;
 
 use crate::command::Environment;
 use crate::control::server::{PausedBy, Server};
 use crate::event::Event;
 use crate::job::{Job, Sink};
+use crate::plan::Origin;
 use crate::signals;
 use crate::sinks::{Capture, Tail};
+use crate::snapshot::Manifest;
 use crate::supervisor::{BootRecord, Supervisor};
 use crate::{
     Connection, Exit, Failure, GuestCommand, KernelEvent, KernelEvents, Output, Plan, Process,
@@ -34,6 +38,8 @@ pub struct Vm {
     /// The artifact for the output of a detached command.
     output_file: Option<fclab_util::output::Output>,
     keeps_dead_guest: bool,
+    /// The command that its snapshot had, safe to print.
+    saved_command: Vec<String>,
     supervisor: Option<JoinHandle<()>>,
 }
 
@@ -59,13 +65,18 @@ impl Vm {
         server.listen(listener).map_err(Failure::engine)?;
         let (output_file, environment) = (plan.artifacts.output.take(), plan.environment.clone());
         let keeps_dead_guest = plan.on_crash.keeps_guest;
-        let started = Instant::now();
-        let supervisor = Supervisor { plan, events, server: Arc::clone(&server), booted, started };
+        let mut saved_command = Vec::new();
+        if let Origin::Snapshot(restore) = &plan.origin {
+            let Manifest { conversation, command, .. } = &restore.manifest;
+            server.jobs.lock().restore(conversation.next_job, conversation.main_job);
+            saved_command = command.iter().map(printable).collect();
+        }
+        let supervisor = Supervisor::new(plan, events, Arc::clone(&server), booted);
         let supervisor =
             thread::Builder::new().name("supervisor".into()).spawn(|| supervisor.run());
         let supervisor = Some(supervisor.map_err(Failure::engine)?);
         let booted = Mutex::new((boot_ends, None));
-        Ok(Self { server, environment, booted, output_file, keeps_dead_guest, supervisor })
+        Ok(Self { server, environment, booted, output_file, keeps_dead_guest, saved_command, supervisor })
     }
 
     /// Waits until the guest can take commands, and says how the boot went.
@@ -139,6 +150,10 @@ impl Vm {
         let tail = self.server.output.get_or_init(Tail::default);
         let mut job = self.job(command)?;
         job.start(command.message(&self.environment, &[]), Box::new(tail.clone()), None)?;
+        self.follow_detached(job, tail, on_start)
+    }
+
+    fn follow_detached(&self, job: Job, tail: &Tail, on_start: impl FnMut()) -> Result<Exit, Failure> {
         let _forwarder = stdio::forward_signals(job.handle(), false).map_err(Failure::engine)?;
         job.handle().end_input();
         let end = job.wait(on_start);
@@ -155,6 +170,47 @@ impl Vm {
     /// terminal, and with the signals that this process gets from now on.
     pub fn run(&self, command: &GuestCommand) -> Result<Exit, Failure> {
         stdio::run(self.job(command)?, command, &self.environment)
+    }
+
+    /// Whether the VM has started from a snapshot in which its command was running. Unless that is
+    /// resumed, it goes on in the background once another starts, and its output is dropped.
+    pub fn has_saved_command(&self) -> bool {
+        self.server.jobs.lock().held().is_some()
+    }
+
+    /// Waits for that command, as [`Self::run`] does. Its input has ended.
+    pub fn resume_command(&self) -> Result<Exit, Failure> {
+        let (job, id) = self.saved_job()?;
+        stdio::resume(job, id)
+    }
+
+    /// The same, as [`Self::run_detached`] does.
+    pub fn resume_command_detached(&self, on_start: impl FnOnce()) -> Result<Exit, Failure> {
+        let (tail, (mut job, id)) = (self.server.output.get_or_init(Tail::default), self.saved_job()?);
+        job.adopt(id, Box::new(tail.clone()), Box::new(tail.clone()))?;
+        on_start();
+        self.follow_detached(job, tail, || {})
+    }
+
+    /// Keeps the guest's state for [`Self::reset`], in place of an earlier one. It needs
+    /// [`VmOptions::checkpoints`], and our VMM.
+    ///
+    /// From now on a guest that crashes or hangs is kept for a reset, unless [`VmOptions::on_crash`]
+    /// asks for a core.
+    pub fn checkpoint(&self) -> Result<(), Failure> {
+        self.await_boot()?;
+        let failed = |reason| Failure::engine(format!("cannot take a checkpoint: {reason}"));
+        self.server.order(Event::Checkpoint).map_err(failed)
+    }
+
+    /// Takes the guest, its disks and its persistent memory back to the checkpoint, and gives the
+    /// number of pages of RAM that had changed. Its clocks and its random numbers go back too.
+    ///
+    /// What it has sent, and what it has done to a writable folder, stays. Each command ends with a
+    /// failure. One that ran at the checkpoint runs again, for [`Connection::rejoin`].
+    pub fn reset(&self) -> Result<u64, Failure> {
+        let failed = |reason| Failure::engine(format!("cannot reset the guest: {reason}"));
+        self.server.order(Event::Reset).map_err(failed)
     }
 
     /// Runs `command` without input, and writes its stdout and stderr, merged, to `sink`.
@@ -180,6 +236,7 @@ impl Vm {
     /// Starts `command` with pipes for its streams, and returns at once.
     pub fn spawn(&self, command: &GuestCommand) -> Result<Process, Failure> {
         self.await_boot()?;
+        self.disown_saved_command();
         self.connect()?.spawn(command, self.user())
     }
 
@@ -203,8 +260,26 @@ impl Vm {
     fn job(&self, command: &GuestCommand) -> Result<Job, Failure> {
         self.server.note_command(|| command.words());
         self.await_boot()?;
+        self.disown_saved_command();
+        self.new_job(None)
+    }
+
+    fn saved_job(&self) -> Result<(Job, JobId), Failure> {
+        self.server.note_command(|| self.saved_command.clone());
+        self.await_boot()?;
+        let id = self.server.jobs.lock().held();
+        let id = id.ok_or_else(|| Failure::engine("the VM has no saved command to resume"))?;
+        Ok((self.new_job(Some(id))?, id))
+    }
+
+    fn disown_saved_command(&self) {
+        let held = self.server.jobs.lock().drop_held();
+        held.map(|id| self.server.agent.wait().send(&ToGuest::Job(id, ToJob::Disown)));
+    }
+
+    fn new_job(&self, running: Option<JobId>) -> Result<Job, Failure> {
         let (link, events) = (self.server.agent.wait().clone(), self.server.events.clone());
-        Job::new(link, Some(events), Arc::clone(&self.server.jobs))
+        Job::new(running, link, Some(events), Arc::clone(&self.server.jobs))
     }
 }
 

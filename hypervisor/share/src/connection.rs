@@ -15,9 +15,9 @@ use nix::sys::signal::{SigSet, Signal};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::io::{read, retry_on_intr, write};
 
-use crate::Export;
 use crate::limits::MAX_BACKLOG;
 use crate::server::Server;
+use crate::{Export, SavedError, SavedFiles};
 
 /// The least time between two reads of inotify's events, and between two notifications. A file
 /// that the host keeps writing must not keep the guest busy.
@@ -29,8 +29,21 @@ const SWEEP_RATIO: u32 = 100;
 
 /// Takes the guest's stream. Dropping it closes the guest's files and lifts its locks.
 pub struct Connection {
-    pieces: Option<Sender<Vec<u8>>>,
+    pieces: Option<Sender<Input>>,
     shared: Arc<Shared>,
+}
+
+enum Input {
+    Piece(Vec<u8>),
+    /// It runs once all questions before it are answered.
+    Call(Box<dyn FnOnce(&mut Session) + Send>),
+}
+
+struct Session {
+    server: Server,
+    decoder: Decoder,
+    /// The bell must not ring before the next question.
+    is_muted: bool,
 }
 
 struct Shared {
@@ -61,11 +74,48 @@ impl Connection {
     pub fn push(&self, piece: Vec<u8>) {
         // What an empty piece takes up counts too. Once over the limit, the count stays there.
         if self.shared.backlog.fetch_add(cost(&piece), Relaxed) <= MAX_BACKLOG {
-            self.pieces.iter().zip([piece]).for_each(|(pieces, piece)| _ = pieces.send(piece));
+            self.send(Input::Piece(piece));
         } else {
             self.shared.backlog.store(usize::MAX / 2, Relaxed);
         }
         self.wake();
+    }
+
+    /// Answers all that was pushed, and gives the state then. The guest must be paused. Nothing more
+    /// is sent to it until it asks again, or until [`Self::go_on`].
+    pub fn save(&self) -> Result<SavedFiles, SavedError> {
+        self.while_muted(|Session { server, decoder, .. }| server.save(decoder.unfinished()))
+    }
+
+    /// The same, but it then takes the state of `saved`.
+    pub fn restore(&self, saved: SavedFiles) -> Result<(), SavedError> {
+        self.while_muted(move |Session { server, decoder, .. }| {
+            *decoder = Decoder::starting_with(&saved.unfinished);
+            server.restore(&saved)
+        })
+    }
+
+    /// Tells the guest of changes again, after a save or a restore.
+    pub fn go_on(&self) {
+        self.send(Input::Call(Box::new(|session| session.is_muted = false)));
+        self.wake();
+    }
+
+    fn while_muted<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Session) -> Result<T, SavedError> + Send + 'static,
+    ) -> Result<T, SavedError> {
+        let (done, result) = mpsc::channel();
+        self.send(Input::Call(Box::new(move |session| {
+            session.is_muted = true;
+            let _ = done.send(work(session));
+        })));
+        self.wake();
+        result.recv().unwrap_or(Err(SavedError::Ended))
+    }
+
+    fn send(&self, input: Input) {
+        self.pieces.iter().zip([input]).for_each(|(pieces, input)| _ = pieces.send(input));
     }
 
     fn wake(&self) {
@@ -86,45 +136,49 @@ fn cost(piece: &[u8]) -> usize {
 }
 
 fn serve(
-    mut server: Server,
+    server: Server,
     shared: &Shared,
-    input: &Receiver<Vec<u8>>,
+    input: &Receiver<Input>,
     mut send: impl FnMut(Vec<u8>),
 ) -> io::Result<()> {
-    let (mut decoder, mut has_notified) = (Decoder::default(), false);
+    let mut session = Session { server, decoder: Decoder::default(), is_muted: false };
     let (mut next_read, mut next_sweep) = (Instant::now(), Instant::now() + SWEEP_INTERVAL);
     loop {
-        let mut has_events = false;
+        let (Session { server, decoder, is_muted }, mut has_events) = (&mut session, false);
         match input.try_recv() {
-            Ok(piece) if shared.backlog.fetch_sub(cost(&piece), Relaxed) <= MAX_BACKLOG => {
+            Ok(Input::Call(call)) => {
+                call(&mut session);
+                continue;
+            }
+            Ok(Input::Piece(piece)) if shared.backlog.fetch_sub(cost(&piece), Relaxed) <= MAX_BACKLOG => {
                 decoder.push(&piece);
                 while let Some(question) = decoder.pop()? {
                     send(wire::encode(&server.answer(question))?);
-                    has_notified = false;
+                    *is_muted = false;
                 }
             }
             Ok(_) => return Err(io::Error::other("it asks without waiting for the answers")),
             Err(TryRecvError::Disconnected) => return Ok(()),
             Err(TryRecvError::Empty) => {
                 let is_early = Instant::now() < next_read;
-                let inotify = server.inotify().filter(|_| !has_notified && !is_early);
+                let inotify = server.inotify().filter(|_| !*is_muted && !is_early);
                 let deadline = if is_early { next_read } else { next_sweep };
-                has_events = wait(&shared.wake, inotify, (!has_notified).then_some(deadline))?;
+                has_events = wait(&shared.wake, inotify, (!*is_muted).then_some(deadline))?;
             }
         }
         let start = Instant::now();
-        if has_notified || start < next_read || !(has_events || start >= next_sweep) {
+        if *is_muted || start < next_read || !(has_events || start >= next_sweep) {
             continue;
         }
         if start >= next_sweep {
             server.sweep();
             next_sweep = Instant::now() + SWEEP_INTERVAL.max(SWEEP_RATIO * start.elapsed());
         }
-        has_notified = server.needs_notify();
-        if has_notified {
+        *is_muted = server.needs_notify();
+        if *is_muted {
             send(wire::encode(&FromHost::Bell)?);
         }
-        next_read = Instant::now() + if has_notified { NOTIFY_INTERVAL } else { INOTIFY_INTERVAL };
+        next_read = Instant::now() + if *is_muted { NOTIFY_INTERVAL } else { INOTIFY_INTERVAL };
     }
 }
 

@@ -52,9 +52,18 @@ pub(crate) struct OpenFile {
     pub path: PathBuf,
     /// The status that a substitute file claims.
     pub claimed: Option<Stat>,
-    /// A snapshot to read instead, with its descriptor's and its bytes' permits.
-    pub copy: Option<(OwnedFd, [Permit; 2])>,
+    /// To be read instead.
+    pub copy: Option<FileCopy>,
     pub _permit: Permit,
+}
+
+/// A file's contents at one moment.
+pub(crate) struct FileCopy {
+    pub fd: OwnedFd,
+    /// The file's status then.
+    pub of: Stat,
+    /// For its descriptor and its bytes.
+    pub _permits: [Permit; 2],
 }
 
 impl OpenFile {

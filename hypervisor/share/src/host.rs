@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use rustix::fs::{self, Dir, FileType, Mode, OFlags, Stat};
 use rustix::io::{Errno, Result};
+use serde::{Deserialize, Serialize};
 
 /// Flags for a descriptor that names a file, symlinks included, but runs no driver's `open`.
 pub(crate) const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
@@ -18,7 +19,7 @@ pub(crate) const CLOCK_SLACK: Duration = Duration::from_millis(20);
 const SET_ID: Mode = Mode::SUID.union(Mode::SGID);
 
 /// What tells one host file from all others.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Identity {
     pub device: u64,
     pub inode: u64,

@@ -48,3 +48,4 @@ pub use connection::Connection;
 pub use export::{Export, ExportError};
 pub use limits::MAX_DEPTH;
 pub use options::Options;
+pub use server::saved::{SavedError, SavedFiles};

@@ -22,6 +22,12 @@ pub(crate) fn checked(bytes: &[u8]) -> Result<&Path> {
     Ok(OsStr::from_bytes(bytes).as_ref())
 }
 
+/// A name that may be an entry of a directory.
+pub(crate) fn checked_name(bytes: &[u8]) -> Result<&OsStr> {
+    let is_plain = !matches!(bytes, b"" | b"." | b"..") && !bytes.contains(&b'/');
+    if is_plain { Ok(OsStr::from_bytes(bytes)) } else { Err(Errno::INVAL) }
+}
+
 /// The directory and the last name of any path but the root.
 pub(crate) fn split(path: &Path) -> Result<(&Path, &OsStr)> {
     path.parent().zip(path.file_name()).ok_or(Errno::BUSY)

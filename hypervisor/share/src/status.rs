@@ -8,6 +8,7 @@ use fclab_protocol::files::Attr;
 use rustix::fs::Stat;
 use rustix::io::{Errno, Result};
 use rustix::process::{getegid, geteuid};
+use serde::{Deserialize, Serialize};
 
 use crate::options::Options;
 use crate::root::Root;
@@ -69,7 +70,7 @@ impl Owners {
 
 /// Fits a device and an inode number into 64 bits without collisions, by numbering the few
 /// combinations of device and high inode bits that occur.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Ids {
     prefixes: HashMap<(u64, u64), u16>,
 }

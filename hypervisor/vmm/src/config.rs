@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CpuFeatures, KernelImage};
+use crate::{CpuFeatures, KernelImage, MemoryImage};
 
 /// The most vCPUs that a machine can have.
 pub const MAX_CPUS: u8 = 64;
@@ -51,7 +51,8 @@ impl MachineConfig {
     }
 }
 
-/// What the first vCPU runs. It starts in long mode, with the low 4 GiB identity-mapped.
+/// What a machine runs. Unless it was saved, its first vCPU starts in long mode, with the low 4 GiB
+/// identity-mapped.
 #[derive(Clone, Copy)]
 pub enum Payload<'a> {
     /// A kernel, entered by the 64-bit boot protocol.
@@ -65,4 +66,11 @@ pub enum Payload<'a> {
     },
     /// Position-independent ring-0 code, with a stack and no interrupt table.
     Code(&'a [u8]),
+    /// A machine of the same configuration, which goes on where it was.
+    Saved {
+        /// As [`DebugRequest::Save`](crate::DebugRequest::Save) gave it.
+        state: &'a [u8],
+        /// Its RAM at that moment.
+        memory: &'a MemoryImage,
+    },
 }

@@ -2,6 +2,7 @@
 
 //! Looks into a machine and steers it. Requests are plain data, so another process can send them.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -11,7 +12,8 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::cpu::thread::VcpuThreads;
-use crate::{DebugError, KvmError, Registers, arch};
+use crate::snapshot::Checkpoint;
+use crate::{DebugError, KvmError, Registers, SnapshotError, arch};
 
 /// The most bytes in one [`DebugRequest::Read`].
 pub const READ_MAX: usize = 2 << 20;
@@ -60,6 +62,14 @@ pub enum DebugRequest {
     FlushTlbs,
     /// Stops the machine for a moment, to see what each vCPU is doing.
     Sample,
+    /// Sends the events that devices have held back, before the answer.
+    FlushEvents,
+    /// Gives all of a paused machine but its memory. Its disks must have all their answers.
+    Save,
+    /// Keeps all of such a machine, in place of an earlier checkpoint.
+    Checkpoint,
+    /// Takes such a machine back to its checkpoint, even after it has stopped. It stays paused.
+    Reset,
 }
 
 /// What a vCPU was doing at one moment.
@@ -113,10 +123,18 @@ pub enum DebugReply {
     },
     Exits(u64),
     Sample(Vec<Sample>),
+    Save {
+        /// For [`Payload::Saved`](crate::Payload::Saved).
+        state: ByteBuf,
+        /// Sorted ranges, outside which RAM is all zero.
+        used: Vec<Range<u64>>,
+    },
+    /// The number of pages that had changed.
+    Reset(u64),
 }
 
 impl VcpuThreads {
-    pub fn debug(&self, request: DebugRequest) -> Result<DebugReply, DebugError> {
+    pub fn debug(&self, request: DebugRequest, checkpoint: &mut Option<Checkpoint>) -> Result<DebugReply, DebugError> {
         let (shared, breakpoints) = (&self.shared, &self.shared.breakpoints);
         let release = |cpu: usize| shared.run_control.update(|it| it.vcpus[cpu].is_trapped = false);
         match request {
@@ -167,6 +185,16 @@ impl VcpuThreads {
             DebugRequest::Sample => {
                 let samples = self.on_each_stopped(|cpu, fd| self.sample(cpu, fd))?;
                 return Ok(DebugReply::Sample(samples));
+            }
+            DebugRequest::FlushEvents => shared.board.flush(),
+            DebugRequest::Save => {
+                let state = postcard::to_stdvec(&self.save()?).map_err(SnapshotError::from)?;
+                return Ok(DebugReply::Save { state: state.into(), used: shared.vm.used_ram() });
+            }
+            DebugRequest::Checkpoint => self.checkpoint(checkpoint)?,
+            DebugRequest::Reset => {
+                let checkpoint = checkpoint.as_mut().ok_or(SnapshotError::NoCheckpoint)?;
+                return self.reset(checkpoint).map(DebugReply::Reset);
             }
         }
         Ok(DebugReply::Done)

@@ -46,6 +46,11 @@ impl KvmError {
     pub(crate) fn of(request: &'static str) -> impl FnOnce(kvm_ioctls::Error) -> Self {
         move |cause| Self { request, cause }
     }
+
+    /// For the result of a bare `ioctl`.
+    pub(crate) fn check(request: &'static str, result: i32) -> Result<(), Self> {
+        if result < 0 { Err(Self { request, cause: kvm_ioctls::Error::last() }) } else { Ok(()) }
+    }
 }
 
 /// Why a payload could not be loaded.
@@ -85,6 +90,10 @@ pub enum MachineError {
     Ram { mib: u64, cause: String },
     #[error("cannot map {path:?} as persistent memory: {cause}")]
     Pmem { path: PathBuf, cause: io::Error },
+    #[error("cannot map the snapshot's memory: {0}")]
+    Image(io::Error),
+    #[error("cannot restore the snapshot: {0}")]
+    Restore(#[from] DebugError),
     #[error("cannot start a thread: {0}")]
     Thread(#[from] io::Error),
     #[error(transparent)]
@@ -93,6 +102,29 @@ pub enum MachineError {
     Boot(#[from] BootError),
     #[error(transparent)]
     Cpu(#[from] CpuError),
+}
+
+/// Why a machine's state cannot be saved or restored.
+#[derive(Debug, thiserror::Error)]
+pub enum SnapshotError {
+    #[error("this host lacks what the guest had ({0}); use a host like the one that saved it")]
+    OtherCpu(String),
+    #[error("the saved {0} do not fit the machine; take the snapshot again")]
+    Mismatch(&'static str),
+    #[error("the machine's state cannot be read ({0}); take the snapshot again")]
+    Encoding(#[from] postcard::Error),
+    #[error("the guest has stopped for good; `fclab dump` can still save a core")]
+    Stopped,
+    #[error("a disk has requests that are not answered")]
+    Unanswered,
+    #[error("a tracer or a debugger has breakpoints in the guest; end that first")]
+    Breakpoints,
+    #[error("there is no checkpoint; take one first")]
+    NoCheckpoint,
+    #[error("there is no room for a copy of the guest's memory: {0}; give the guest less")]
+    Copy(#[from] vm_memory::mmap::MmapRegionError),
+    #[error(transparent)]
+    Kvm(#[from] KvmError),
 }
 
 /// Why a request was refused.
@@ -108,6 +140,8 @@ pub enum DebugError {
     NoRam(u64),
     #[error("a read is limited to {0} bytes")]
     TooLong(usize),
+    #[error(transparent)]
+    Snapshot(#[from] SnapshotError),
     #[error(transparent)]
     Kvm(#[from] KvmError),
 }

@@ -39,7 +39,9 @@ mod event;
 mod host;
 mod machine;
 mod memory;
+mod persist;
 mod ring0_check;
+mod snapshot;
 
 pub use arch::layout::{PANIC_PORT, PMEM_MAX, ram_ranges};
 pub use arch::{CpuFeatures, FeatureError, ImageError, KernelFormat, KernelImage, is_cpu_emulated};
@@ -48,11 +50,12 @@ pub use debug::{Chunk, DebugReply, DebugRequest, READ_MAX, Sample};
 pub use devices::virtio::block::SECTOR;
 pub use devices::virtio::net::{FRAME_BATCH, FRAME_MAX, FRAME_WINDOW};
 pub use elf::loadable_part;
-pub use error::{BootError, CpuError, DebugError, HostError, KvmError, MachineError};
+pub use error::{BootError, CpuError, DebugError, HostError, KvmError, MachineError, SnapshotError};
 pub use event::{DiskRequest, Event, EventSink, Stop};
 pub use fclab_arch::{Register, Registers};
 pub use host::Host;
 pub use machine::Machine;
+pub use memory::MemoryImage;
 
 /// One mebibyte, in bytes.
 pub const MIB: u64 = 1 << 20;

@@ -2,15 +2,18 @@
 
 //! Puts the board together and runs it.
 
-use crate::arch::{self, Breakpoints, layout};
+use vm_memory::GuestAddress;
+
+use crate::arch::{self, Breakpoints, CpuModel, Cpuid, layout};
 use crate::cpu::run_control::RunControl;
 use crate::cpu::thread::{Shared, VcpuThreads};
 use crate::devices::Board;
 use crate::devices::virtio::net::Net;
 use crate::memory::Vm;
+use crate::snapshot::{Checkpoint, MachineState};
 use crate::{
     DebugError, DebugReply, DebugRequest, EventSink, Host, MAX_CPUS, MachineConfig, MachineError,
-    Payload,
+    Payload, SnapshotError,
 };
 
 /// A running machine. Dropping it stops the vCPUs and waits for them.
@@ -19,6 +22,7 @@ use crate::{
 /// handler for that signal.
 pub struct Machine {
     threads: VcpuThreads,
+    checkpoint: Option<Checkpoint>,
 }
 
 impl Machine {
@@ -38,29 +42,35 @@ impl Machine {
             return Err(MachineError::DeviceCount { asked: devices, max });
         }
 
-        let vm = Vm::new(host.create_vm()?, config)?;
-        arch::configure_vm(&vm.fd)?;
-        let pmem_bytes = vm.pmem.as_ref().and_then(|pmem| pmem.size().try_into().ok());
-        arch::write_firmware_tables(&vm.ram, config.cpus, devices, pmem_bytes)?;
-        let entry = match payload {
-            Payload::Linux { kernel, initramfs, cmdline } => {
-                arch::load_linux(&vm.ram, config.memory_bytes, kernel, initramfs, cmdline)?
+        let (saved, image) = match payload {
+            Payload::Saved { state, memory } => {
+                (Some(decode(state).map_err(DebugError::from)?), Some(memory))
             }
-            Payload::Code(code) => arch::load_code(&vm.ram, code)?,
+            _ => (None, None),
         };
-
-        let vcpus = arch::create_vcpus(&host.kvm, &vm.fd, config.cpus, &config.cpu_features)?;
-        arch::set_entry_point(&vcpus[0], entry)?;
+        let vm = Vm::new(host.create_vm()?, config, image)?;
+        arch::configure_vm(&vm.fd)?;
+        let entry = load(&vm, config, payload)?;
+        let mut cpuid = Cpuid::new(&host.kvm, &config.cpu_features)?;
+        if let Some(saved) = &saved {
+            cpuid.check_covers(&saved.cpuid).map_err(DebugError::from)?;
+            cpuid = saved.cpuid.clone();
+        }
+        let vcpus = arch::create_vcpus(&vm.fd, config.cpus, &cpuid)?;
+        entry.map(|entry| arch::set_entry_point(&vcpus[0], entry)).transpose()?;
         let threads = VcpuThreads::spawn(Shared {
             board: Board::new(&vm, config, sink)?,
-            run_control: RunControl::new(vcpus.len()),
+            run_control: RunControl::paused(vcpus.len()),
             breakpoints: Breakpoints::new(&vm.fd, vm.ram.clone()),
             exits: 0.into(),
             trap_at_first_device: config.trap_at_first_device.into(),
+            model: CpuModel::new(&host.kvm, cpuid, &vcpus[0])?,
             vcpus: vcpus.into_iter().map(Into::into).collect(),
-            _vm: vm,
+            vm,
         })?;
-        Ok(Self { threads })
+        saved.iter().try_for_each(|state| threads.restore(state))?;
+        threads.resume();
+        Ok(Self { threads, checkpoint: None })
     }
 
     fn board(&self) -> &Board {
@@ -70,7 +80,7 @@ impl Machine {
     /// Looks into the machine or steers it. Its memory and registers can be read even after
     /// [`Event::Stopped`](crate::Event::Stopped).
     pub fn debug(&mut self, request: DebugRequest) -> Result<DebugReply, DebugError> {
-        self.threads.debug(request)
+        self.threads.debug(request, &mut self.checkpoint)
     }
 
     /// Queues `bytes` for the guest to read from a console port. If 16 MiB pile up, the device
@@ -104,4 +114,26 @@ impl Machine {
             disk.lock().with(|disk, queues| disk.answer(queues, ticket, data));
         }
     }
+}
+
+fn decode(state: &[u8]) -> Result<MachineState, SnapshotError> {
+    Ok(postcard::from_bytes(state)?)
+}
+
+/// Does the work of the firmware and the boot loader, if any, and gives the entry point.
+fn load(
+    vm: &Vm,
+    config: &MachineConfig,
+    payload: Payload<'_>,
+) -> Result<Option<GuestAddress>, MachineError> {
+    let entry = match payload {
+        Payload::Saved { .. } => return Ok(None),
+        Payload::Code(code) => arch::load_code(&vm.ram, code)?,
+        Payload::Linux { kernel, initramfs, cmdline } => {
+            arch::load_linux(&vm.ram, config.memory_bytes, kernel, initramfs, cmdline)?
+        }
+    };
+    let pmem_bytes = vm.pmem.as_ref().and_then(|pmem| pmem.size().try_into().ok());
+    arch::write_firmware_tables(&vm.ram, config.cpus, Board::virtio_devices(config), pmem_bytes)?;
+    Ok(Some(entry))
 }

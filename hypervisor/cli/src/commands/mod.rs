@@ -15,6 +15,7 @@ pub mod package;
 pub mod provider;
 pub mod run;
 pub mod selftest;
+pub mod snapshot;
 pub mod trace;
 pub mod verified_guest;
 pub mod verify;

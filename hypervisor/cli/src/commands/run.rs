@@ -3,6 +3,7 @@
 //! `fclab run`.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{io, thread};
@@ -39,6 +40,9 @@ pub struct Args {
     /// Use the exit statuses of `git bisect run`: a crash, a hang or a failed command is bad, and a failed build is skipped
     #[arg(long, conflicts_with = "detach", requires = "command")]
     bisect: bool,
+    /// Go on from a file of `fclab snapshot`; without CMD, its own command goes on if it had one
+    #[arg(long, value_name = "FILE")]
+    from: Option<PathBuf>,
     #[command(flatten)]
     vm: VmArgs,
 }
@@ -48,8 +52,12 @@ const BOOT_POLL: Duration = Duration::from_millis(10);
 pub fn main(args: &Args) -> u8 {
     let command = command(&args.command, &args.vm.env);
     let mut session = Session::new(&args.vm, status::FAILED);
+    session.from = args.from.as_deref();
     if !args.detach {
-        let end = session.run(|vm| execute(vm, &command));
+        let end = session.run(|vm| match args.command.is_empty() && vm.has_saved_command() {
+            true => explain(&command, vm.resume_command()?),
+            false => execute(vm, &command),
+        });
         return if args.bisect { end.bisect_status } else { end.status };
     }
     let command = Some(&command).filter(|_| !args.command.is_empty());
@@ -81,6 +89,7 @@ fn detached(
     thread::scope(|scope| {
         let work = scope.spawn(move || match command {
             Some(command) => explain(command, vm.run_detached(command, come_up)?),
+            None if vm.has_saved_command() => vm.resume_command_detached(come_up),
             None => vm.await_boot().map(|_| come_up()).and_then(|()| Err(vm.idle())),
         });
         // A VM that waits for the user must not keep the user waiting.

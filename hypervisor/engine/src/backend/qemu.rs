@@ -2,6 +2,7 @@
 
 //! The `qemu` engine: the guest straight on QEMU.
 
+use std::fs::File;
 use std::io::{self, Write};
 use std::process::Stdio;
 use std::sync::Arc;
@@ -9,12 +10,14 @@ use std::thread;
 
 use fclab_protocol::agent::AGENT_PORT;
 use fclab_protocol::files::FILES_PORT;
-use fclab_vmm::PANIC_PORT;
+use fclab_vmm::{MachineConfig, PANIC_PORT};
+use serde_json::{Value, json};
 
 use super::Backend;
 use crate::process::read_pieces;
 use crate::qemu::{Microvm, Monitor, QemuCommand, QemuCpu};
-use crate::{AgentLink, Event, EventSink, Instance, VmSpec};
+use crate::snapshot::{MachineImage, Writer};
+use crate::{AgentLink, BootSaver, Event, EventSink, Instance, Start, VmSpec};
 
 /// QEMU alone.
 pub struct Qemu {
@@ -26,22 +29,30 @@ pub struct Qemu {
     pub is_parallel: bool,
 }
 
-impl Backend for Qemu {
-    fn launch(&self, spec: &VmSpec, events: &EventSink) -> io::Result<Instance> {
-        let Self { cpu, icount, is_parallel } = *self;
-        let machine = Microvm {
-            cpus: spec.machine.cpus,
-            is_parallel,
-            memory_bytes: spec.machine.memory_bytes,
-            cpu,
-            cpu_features: &spec.machine.cpu_features,
-            kernel: spec.kernel.bytes(),
-            initramfs: &spec.initramfs,
-            cmdline: &spec.cmdline,
+impl Qemu {
+    fn machine(&self, config: &MachineConfig) -> Microvm {
+        Microvm {
+            cpus: config.cpus,
+            is_parallel: self.is_parallel,
+            memory_bytes: config.memory_bytes,
+            cpu: self.cpu,
+            cpu_features: config.cpu_features.clone(),
             console: Event::Console,
+        }
+    }
+}
+
+impl Backend for Qemu {
+    fn launch(&self, spec: &VmSpec, start: Start<'_>, events: &EventSink) -> io::Result<Instance> {
+        let machine = self.machine(&spec.machine);
+        let mut qemu = match start {
+            Start::Boot { linux, will_save } => {
+                QemuCommand::booting(&machine, linux, will_save, events)?
+            }
+            Start::Warm(file, image) => QemuCommand::restoring(&machine, file, image, events)?,
+            Start::Saved(..) => return Err(io::Error::other("only our VMM restores a snapshot")),
         };
-        let mut qemu = QemuCommand::new(&machine, events)?;
-        if icount {
+        if self.icount {
             qemu.args(["-icount", "shift=0,sleep=off"]);
         }
         qemu.args(["-device", &format!("pvpanic,ioport={PANIC_PORT}"), "-action", "panic=none"]);
@@ -60,11 +71,41 @@ impl Backend for Qemu {
 
         let devices = &spec.devices;
         (0..).zip(&devices.links).try_for_each(|(index, link)| qemu.add_nic(index, link))?;
-        (0..).zip(&devices.disks).try_for_each(|(index, disk)| qemu.add_disk(index, disk))?;
+        let mut reveals = Vec::new();
+        for (index, disk) in devices.disks.iter().enumerate() {
+            reveals.extend(qemu.add_disk(index, disk, start.will_save())?);
+        }
         devices.pmem.iter().try_for_each(|file| qemu.add_pmem(file))?;
 
-        let debug = Arc::new(Monitor::add_to(&mut qemu, machine.memory_bytes)?);
-        let agent = AgentLink::new(move |frame| agent.write_all(&frame))?;
-        Ok(Instance { process: qemu.launcher.spawn(Stdio::null())?, agent, debug })
+        let monitor = Arc::new(Monitor::add_to(&mut qemu, machine.memory_bytes)?);
+        let saver = |memory| Arc::new(Saver { monitor: Arc::clone(&monitor), memory, reveals }) as _;
+        Ok(Instance {
+            agent: AgentLink::new(move |frame| agent.write_all(&frame))?,
+            boot_saver: qemu.memory.take().map(saver),
+            process: qemu.launcher.spawn(Stdio::null())?,
+            debug: monitor,
+            vmm: None,
+        })
+    }
+
+    fn identity(&self) -> String {
+        format!("qemu {} {}", self.machine(&MachineConfig::default()).identity(), self.icount)
+    }
+}
+
+struct Saver {
+    monitor: Arc<Monitor>,
+    memory: File,
+    /// The options that give each disk its image.
+    reveals: Vec<Value>,
+}
+
+impl BootSaver for Saver {
+    fn save(&self, writer: &mut Writer<'_>) -> io::Result<MachineImage> {
+        self.monitor.qmp.save(&self.memory, writer)
+    }
+
+    fn reveal_disks(&self) -> io::Result<()> {
+        self.monitor.qmp.execute("blockdev-reopen", json!({ "options": self.reveals })).map(drop)
     }
 }

@@ -7,11 +7,14 @@ use std::fs::File;
 use std::io;
 use std::num::NonZeroU32;
 use std::os::unix::fs::FileExt;
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use fclab_vmm::{DiskConfig, DiskRequest, SECTOR};
+use parking_lot::Mutex;
 
+use super::undo::UndoLog;
 use super::{DeviceError, file};
 use crate::Disk;
 
@@ -22,12 +25,18 @@ pub struct Image {
     pub iops: Option<NonZeroU32>,
     /// Open for reading only if the disk is read-only.
     pub file: File,
+    /// While it is set, the server gives zeros and takes no writes.
+    pub is_blank: AtomicBool,
+    /// Since the checkpoint, if there is one.
+    pub undo: Mutex<Option<UndoLog>>,
 }
 
 /// What the server hears from the device.
 pub enum DiskCommand {
     Request(u64, DiskRequest),
     Reset,
+    /// Answer all at once, and say whether there was any request since the last time.
+    Drain(Sender<bool>),
 }
 
 impl Image {
@@ -39,7 +48,7 @@ impl Image {
         }
         let serial = format!("fclab-disk-{number}");
         let config = DiskConfig { sectors: size / SECTOR, is_read_only: disk.read_only, serial };
-        Ok(Self { config, iops: disk.iops, file })
+        Ok(Self { config, iops: disk.iops, file, is_blank: false.into(), undo: None.into() })
     }
 
     /// Serves requests in order until `commands` closes. `answer` gets `None` for one that failed.
@@ -50,13 +59,20 @@ impl Image {
     ) {
         let interval = self.iops.map_or(Duration::ZERO, |iops| Duration::from_secs(1) / iops.get());
         let mut held = VecDeque::<(Instant, u64, DiskRequest)>::new();
+        let mut was_asked = false;
         loop {
             let command = match held.front() {
                 Some((due, ..)) => commands.recv_timeout(*due - Instant::now()),
                 None => commands.recv().map_err(Into::into),
             };
+            let mut drainer = None;
             let count = match command {
+                Ok(DiskCommand::Drain(reply)) => {
+                    drainer = Some(reply);
+                    held.len()
+                }
                 Ok(DiskCommand::Request(ticket, request)) => {
+                    was_asked = true;
                     let start = held.back().map_or_else(Instant::now, |(due, ..)| *due);
                     held.push_back((start + interval, ticket, request));
                     0
@@ -69,17 +85,24 @@ impl Image {
             for (_, ticket, request) in held.drain(..count) {
                 answer(ticket, self.execute(&request).ok());
             }
+            drainer.map(|reply| reply.send(std::mem::take(&mut was_asked)));
         }
     }
 
     fn execute(&self, request: &DiskRequest) -> io::Result<Vec<u8>> {
         let mut data = Vec::new();
+        let is_blank = self.is_blank.load(Ordering::Acquire);
         match *request {
+            DiskRequest::Read { length, .. } if is_blank => data.resize(length, 0),
+            DiskRequest::Write { .. } if is_blank => return Err(io::ErrorKind::Unsupported.into()),
             DiskRequest::Read { offset, length } => {
                 data.resize(length, 0);
                 self.file.read_exact_at(&mut data, offset)?;
             }
             DiskRequest::Write { offset, ref bytes, flush } => {
+                if let Some(log) = &mut *self.undo.lock() {
+                    log.note(&self.file, offset..offset.saturating_add(bytes.len() as u64))?;
+                }
                 self.file.write_all_at(bytes, offset)?;
                 if flush {
                     self.file.sync_data()?;

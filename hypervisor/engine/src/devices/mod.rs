@@ -9,6 +9,7 @@ pub mod options;
 mod pcap;
 mod pmem;
 pub mod syntax;
+pub mod undo;
 
 use std::fs::File;
 use std::io;
@@ -92,6 +93,16 @@ impl Devices {
             pmem: None,
             trap_at_first_device: false,
         }
+    }
+
+    /// The images of the disks, in order.
+    pub fn disk_files(&self) -> impl Iterator<Item = &File> {
+        self.disks.iter().map(|image| &image.file)
+    }
+
+    /// The file behind the persistent memory.
+    pub fn pmem_file(&self) -> Option<&File> {
+        self.pmem.as_ref()
     }
 
     /// Sets old captures aside, and starts new ones.

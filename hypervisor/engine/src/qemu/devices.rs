@@ -9,6 +9,8 @@ use std::os::unix::net::UnixDatagram;
 use std::sync::Arc;
 
 use fclab_protocol::outer::PMEM_SLOT;
+use fclab_vmm::SECTOR;
+use serde_json::{Value, json};
 
 use super::QemuCommand;
 use crate::devices::disk::Image;
@@ -41,19 +43,44 @@ impl QemuCommand {
         Ok(theirs.into())
     }
 
-    pub fn add_disk(&mut self, index: usize, image: &Image) -> io::Result<()> {
+    /// For a disk that `is_blank`, gives the options of `blockdev-reopen` that put its image in.
+    pub fn add_disk(
+        &mut self,
+        index: usize,
+        image: &Image,
+        is_blank: bool,
+    ) -> io::Result<Option<Value>> {
         let path = self.launcher.share_file(&image.file)?;
         let read_only = if image.config.is_read_only { "on" } else { "off" };
+        let mut file = format!("file={path},file.locking=off");
+        if is_blank {
+            let node = format!("file,node-name=image{index},filename={path},locking=off");
+            self.args(["-blockdev", &format!("{node},read-only={read_only}")]);
+            let size = image.config.sectors * SECTOR;
+            file = format!("file.driver=null-co,file.read-zeroes=on,file.size={size}");
+        }
         let iops = image.iops.map_or(0, u32::from);
         // By default a full host disk would pause the VM, and merged requests would count as one.
         let drive = format!(
-            "if=none,id=disk{index},format=raw,file={path},file.locking=off,readonly={read_only},\
+            "if=none,id=disk{index},format=raw,node-name=raw{index},{file},readonly={read_only},\
              werror=report,throttling.iops-total={iops}"
         );
         let serial = &image.config.serial;
         let device =
             format!("virtio-blk-device,drive=disk{index},serial={serial},request-merging=off");
         self.args(["-drive", &drive, "-device", &device]);
+        Ok(is_blank.then(|| {
+            let (node, file) = (format!("raw{index}"), format!("image{index}"));
+            let read_only = image.config.is_read_only;
+            json!({ "driver": "raw", "node-name": node, "file": file, "read-only": read_only })
+        }))
+    }
+
+    /// The one disk of an outer machine, from which its VMM maps the guest's memory.
+    pub fn add_snapshot_disk(&mut self, file: &File) -> io::Result<()> {
+        let path = self.launcher.share_file(file)?;
+        let drive = format!("if=none,id=snapshot,format=raw,file={path},file.locking=off,readonly=on");
+        self.args(["-drive", &drive, "-device", "virtio-blk-device,drive=snapshot"]);
         Ok(())
     }
 
@@ -62,7 +89,8 @@ impl QemuCommand {
         let (path, size) = (self.launcher.share_file(file)?, file.metadata()?.len());
         let memory = format!("memory-backend-file,id=pmem,share=on,mem-path={path},size={size}");
         self.args(["-machine", "pcie=on", "-object", &memory]);
-        self.args(["-device", &format!("ivshmem-plain,memdev=pmem,addr={PMEM_SLOT}")]);
+        // Only a master lets the machine be saved.
+        self.args(["-device", &format!("ivshmem-plain,master=on,memdev=pmem,addr={PMEM_SLOT}")]);
         Ok(())
     }
 }

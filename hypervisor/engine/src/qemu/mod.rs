@@ -2,28 +2,27 @@
 
 //! QEMU's `microvm`, as both engines that use it need it.
 
+mod command;
 mod devices;
+mod migration;
 mod monitor;
+mod qmp;
 mod tsc;
 mod version;
 
-use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
-use std::process::Command;
-use std::{env, io};
+use std::env;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
-use fclab_vmm::{CpuFeatures, MIB};
+use fclab_vmm::CpuFeatures;
 
+pub use self::command::{Microvm, QemuCommand};
 pub use self::monitor::Monitor;
+pub use self::qmp::Qmp;
 pub use self::version::{skips_nested_paging, version};
 use crate::error::Error;
-use crate::event::{Event, EventSink};
-use crate::process::Launcher;
 
 const PROGRAM: &str = "qemu-system-x86_64";
-/// `microvm`'s default, SeaBIOS, puts the ACPI tables at the top of RAM. So does QEMU the initramfs
-/// (`x86_load_linux()` keeps nothing free on `microvm`), and Linux may then hang on what is left of them.
-const FIRMWARE: &str = "qboot.rom";
 /// With `-icount shift=0`, an instruction takes a nanosecond and the TSC counts nanoseconds.
 const ICOUNT_TSC_KHZ: u128 = 1_000_000;
 const GUEST_HZ: u128 = 250;
@@ -59,75 +58,15 @@ pub fn kernel_arguments(icount: bool) -> String {
     )
 }
 
-/// The machine to emulate.
-pub struct Microvm<'a> {
-    pub cpus: u8,
-    /// Whether the CPUs have a thread each, and do not take turns on one.
-    ///
-    /// QEMU 7.2 can keep a translation of code that another thread was just changing. Linux patches
-    /// its own text while it boots, and on a busy host then dies of a stale INT3 once in about 40 boots.
-    pub is_parallel: bool,
-    pub memory_bytes: u64,
-    pub cpu: QemuCpu,
-    pub cpu_features: &'a CpuFeatures,
-    pub kernel: &'a [u8],
-    pub initramfs: &'a [u8],
-    pub cmdline: &'a str,
-    /// The kind of event that the serial port's output is.
-    pub console: fn(Vec<u8>) -> Event,
+/// Whether `word` is one of those whose value is measured anew in each run.
+pub fn is_clock_argument(word: &str) -> bool {
+    ["tsc_early_khz=", "lpj="].iter().any(|name| word.starts_with(name))
 }
 
-/// QEMU's command line while it is put together.
-pub struct QemuCommand {
-    pub launcher: Launcher,
-}
-
-impl QemuCommand {
-    pub fn new(machine: &Microvm<'_>, events: &EventSink) -> io::Result<Self> {
-        let mut command = Command::new(find().map_err(io::Error::other)?);
-        command.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
-        let accelerator = match machine.cpu {
-            QemuCpu::Host => "kvm",
-            _ if machine.is_parallel => "tcg,thread=multi",
-            _ => "tcg,thread=single",
-        };
-        command.args(["-machine", "microvm,acpi=on,rtc=on", "-accel", accelerator]);
-        command.args(["-bios", FIRMWARE]);
-        command.args(["-cpu", &machine.cpu.model(machine.cpu_features)]);
-        command.args(["-smp", &machine.cpus.to_string()]);
-        command.args(["-m", &format!("{}M", machine.memory_bytes / MIB)]);
-        command.args(["-global", "virtio-mmio.force-legacy=false"]);
-        command.args(["-device", "virtio-serial-device,max_ports=4"]);
-        command.args(["-append", machine.cmdline]);
-
-        let mut qemu = Self { launcher: Launcher::new("QEMU", command, events) };
-        for (option, contents) in [("-kernel", machine.kernel), ("-initrd", machine.initramfs)] {
-            let (_, path) = qemu.launcher.file(contents)?;
-            qemu.args([option, &path]);
-        }
-        let serial = qemu.chardev("serial")?;
-        qemu.args(["-serial", "chardev:serial"]);
-        qemu.launcher.listen(serial, machine.console)?;
-        Ok(qemu)
-    }
-
-    pub fn args<const N: usize>(&mut self, arguments: [&str; N]) {
-        self.launcher.command.args(arguments);
-    }
-
-    /// Adds a character device called `id`, and returns its other end.
-    pub fn chardev(&mut self, id: &str) -> io::Result<UnixStream> {
-        let (ours, number) = self.launcher.socket()?;
-        self.args(["-chardev", &format!("socket,id={id},fd={number}")]);
-        Ok(ours)
-    }
-
-    /// Adds a virtio port called `name`, and returns its other end.
-    pub fn port(&mut self, name: &str) -> io::Result<UnixStream> {
-        let ours = self.chardev(name)?;
-        self.args(["-device", &format!("virtserialport,chardev={name},name={name}")]);
-        Ok(ours)
-    }
+/// Changes whenever the file does.
+pub fn file_identity(path: &Path) -> String {
+    let stamp = path.metadata().ok().map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()));
+    format!("{path:?} {stamp:?}")
 }
 
 /// The CPU that QEMU gives its guest.

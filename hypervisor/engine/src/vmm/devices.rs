@@ -9,11 +9,10 @@ use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 
-use fclab_protocol::wire;
 use fclab_vmm::{Event, FRAME_BATCH, FRAME_WINDOW};
 use fclab_vmm_program::ToVmm;
 
-use super::Output;
+use super::Wire;
 use crate::devices::Devices;
 use crate::devices::disk::{DiskCommand, Image};
 use crate::devices::link::{self, Link};
@@ -32,7 +31,7 @@ struct Nic {
 }
 
 impl Backends {
-    pub fn start(launcher: &mut Launcher, devices: &Devices, output: &Output) -> io::Result<Self> {
+    pub fn start(launcher: &mut Launcher, devices: &Devices, output: &Arc<Wire>) -> io::Result<Self> {
         let nics = (devices.links.iter().enumerate())
             .map(|(nic, link)| serve_nic(launcher, nic, link, output))
             .collect::<io::Result<_>>()?;
@@ -40,6 +39,14 @@ impl Backends {
             .map(|(disk, image)| serve_disk(launcher, disk, image, output))
             .collect::<io::Result<_>>()?;
         Ok(Self { nics, disks })
+    }
+
+    /// Waits until the disks have answered all requests so far. Says whether there were new ones.
+    pub fn drain_disks(&self) -> bool {
+        let (reply, replies) = mpsc::channel();
+        self.disks.iter().for_each(|disk| _ = disk.send(DiskCommand::Drain(reply.clone())));
+        drop(reply);
+        replies.into_iter().filter(|&was_asked| was_asked).count() > 0
     }
 
     /// Passes on an event of these devices, without waiting.
@@ -60,7 +67,7 @@ fn serve_nic(
     launcher: &mut Launcher,
     nic: usize,
     link: &Arc<Link>,
-    output: &Output,
+    output: &Arc<Wire>,
 ) -> io::Result<Nic> {
     let ((frames, outgoing), (taken, batches)) = (mpsc::channel(), mpsc::channel());
     let engine = Arc::new(ExitWatch::new(launcher)?);
@@ -70,9 +77,7 @@ fn serve_nic(
             // Nobody sends before the guest has, since only that tells the peer our address.
             let room = std::iter::repeat_n((), FRAME_WINDOW)
                 .chain(batches.into_iter().flat_map(|()| [(); FRAME_BATCH]));
-            let _ = room.zip(link::frames(&link.file, &engine)).try_for_each(|((), bytes)| {
-                wire::send(&*output.lock(), &ToVmm::Frame { nic, bytes })
-            });
+            let _ = room.zip(link::frames(&link.file, &engine)).try_for_each(|((), bytes)| output.to_device(&ToVmm::Frame { nic, bytes }));
         })?;
     }
     let (link, output, mut count) = (Arc::clone(link), Arc::clone(output), 0);
@@ -80,7 +85,7 @@ fn serve_nic(
         link.carry(outgoing.into_iter(), &engine, events, || {
             count = (count + 1) % FRAME_BATCH;
             if count == 0 {
-                let _ = wire::send(&*output.lock(), &ToVmm::FramesSent { nic });
+                let _ = output.to_device(&ToVmm::FramesSent { nic });
             }
         });
     })?;
@@ -91,13 +96,13 @@ fn serve_disk(
     launcher: &mut Launcher,
     disk: usize,
     image: &Arc<Image>,
-    output: &Output,
+    output: &Arc<Wire>,
 ) -> io::Result<Sender<DiskCommand>> {
     let (sender, commands) = mpsc::channel();
     let (image, output) = (Arc::clone(image), Arc::clone(output));
     launcher.read_with(move |_| {
         image.serve(&commands, |ticket, data| {
-            let _ = wire::send(&*output.lock(), &ToVmm::DiskAnswer { disk, ticket, data });
+            let _ = output.to_device(&ToVmm::DiskAnswer { disk, ticket, data });
         });
     })?;
     Ok(sender)

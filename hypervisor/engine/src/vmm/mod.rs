@@ -3,24 +3,31 @@
 //! The front end's side of the stream to the VMM.
 
 mod devices;
+mod snapshots;
 
+use std::fs::File;
 use std::io::{self, BufReader};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver};
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Weak};
 
 use fclab_protocol::wire;
+use fclab_share::Connection;
 use fclab_util::embedded;
 use fclab_util::program::Program;
-use fclab_vmm::{DebugReply, DebugRequest, Event as VmmEvent, MachineConfig};
-use fclab_vmm_program::{Boot, FromVmm, ToVmm};
+use fclab_vmm::{DebugReply, DebugRequest, Event as VmmEvent, MemoryImage};
+use fclab_vmm_program::{Boot, FromVmm, Source, ToVmm};
 use parking_lot::Mutex;
 
 use self::devices::Backends;
+use self::snapshots::Checkpoint;
+use crate::devices::disk::Image;
 use crate::instance::{DEBUG_TIMEOUT, DebugPort};
-use crate::process::Launcher;
-use crate::{AgentLink, Event, VmSpec};
+use crate::process::{Launcher, Process};
+use crate::snapshot::{MachineImage, SnapshotFile};
+use crate::{AgentLink, BootSaver, Event, EventSink, Instance, Start, VmSpec};
 
 pub static PROGRAM: Program = embedded!("fclab-vmm");
 
@@ -28,38 +35,118 @@ pub static PROGRAM: Program = embedded!("fclab-vmm");
 const AGENT_PORT: usize = 0;
 const FILES_PORT: usize = 1;
 
-pub type Output = Arc<Mutex<UnixStream>>;
+type Answer = (u64, Result<DebugReply, String>);
 
-/// Serves the VMM that `launcher` will start. `files` are the kernel and the initramfs. They and
-/// `pmem` go by the paths that the VMM has for them.
-pub fn connect(
-    launcher: &mut Launcher,
-    stream: UnixStream,
-    spec: &VmSpec,
-    files: [PathBuf; 2],
-    pmem: Option<PathBuf>,
-) -> io::Result<(AgentLink, Arc<dyn DebugPort>)> {
-    let output = Arc::new(Mutex::new(stream.try_clone()?));
-    let to_guest = Arc::clone(&output);
-    let file_server = spec.serve_files(&launcher.events, move |bytes| {
-        wire::send(&*to_guest.lock(), &ToVmm::Port { port: FILES_PORT, bytes })
-    })?;
-    let backends = Backends::start(launcher, &spec.devices, &output)?;
-    let [kernel, initramfs] = files;
-    let machine = MachineConfig { pmem, ..spec.machine.clone() };
-    let boot = Boot { machine, kernel, initramfs, cmdline: spec.cmdline.clone() };
+/// The way to the VMM.
+pub struct Wire {
+    stream: Mutex<UnixStream>,
+    /// While somebody holds it, no device gets any input, and so none writes to the guest's memory.
+    devices: Mutex<()>,
+}
 
-    let (answered, answers) = mpsc::channel();
-    let debug = VmmDebugPort { output: Arc::clone(&output), answers: Mutex::new((0, answers)) };
-    let greeting = Arc::clone(&output);
-    launcher.read_with(move |events| {
+impl Wire {
+    fn send(&self, message: &impl serde::Serialize) -> io::Result<()> {
+        wire::send(&*self.stream.lock(), message)
+    }
+
+    fn to_device(&self, message: &ToVmm) -> io::Result<()> {
+        let _open = self.devices.lock();
+        self.send(message)
+    }
+}
+
+/// What serves the guest, for as long as the stream lasts.
+struct Services {
+    files: Connection,
+    backends: Backends,
+    disks: Vec<Arc<Image>>,
+    pmem: Option<File>,
+}
+
+/// Our VMM, wherever it runs.
+pub struct Vmm {
+    wire: Arc<Wire>,
+    /// With the number of the last request, which tells a late answer from the right one.
+    answers: Mutex<(u64, Receiver<Answer>)>,
+    services: Weak<Services>,
+    checkpoint: Mutex<Option<Checkpoint>>,
+}
+
+/// A machine for a VMM that finds `file` at `path`.
+pub fn saved_source(path: PathBuf, file: &SnapshotFile, image: &MachineImage) -> Source {
+    let memory = MemoryImage { path, data: file.data(&image.memory) };
+    Source::Saved { state: image.state.to_vec(), memory }
+}
+
+impl Vmm {
+    /// Serves the VMM that `launcher` will start. It needs no `boot` if it has its machine already.
+    pub(crate) fn connect(
+        launcher: &mut Launcher,
+        stream: UnixStream,
+        spec: &VmSpec,
+        start: Start<'_>,
+        boot: Option<Boot>,
+    ) -> io::Result<Arc<Self>> {
+        let wire = Arc::new(Wire { stream: stream.try_clone()?.into(), devices: Mutex::default() });
+        let to_guest = Arc::clone(&wire);
+        let files = spec.serve_files(&launcher.events, move |bytes| {
+            to_guest.to_device(&ToVmm::Port { port: FILES_PORT, bytes })
+        })?;
+        if let Start::Saved(.., saved) = start {
+            files.restore(saved.clone()).map_err(io::Error::other)?;
+        }
+        let disks = spec.devices.disks.clone();
+        disks.iter().for_each(|disk| disk.is_blank.store(start.will_save(), Ordering::Release));
+        let pmem = spec.devices.pmem.as_ref().map(File::try_clone).transpose()?;
+        let backends = Backends::start(launcher, &spec.devices, &wire)?;
+        let services = Arc::new(Services { files, backends, disks, pmem });
+
+        let (answered, answers) = mpsc::channel();
+        let vmm = Self {
+            wire: Arc::clone(&wire),
+            answers: Mutex::new((0, answers)),
+            services: Arc::downgrade(&services),
+            checkpoint: None.into(),
+        };
+        launcher.read_with(move |events| {
+            let greet = || boot.as_ref().is_some_and(|boot| wire.send(boot).is_ok());
+            services.follow(stream, greet, &answered, events);
+        })?;
+        Ok(Arc::new(vmm))
+    }
+
+    pub(crate) fn into_instance(
+        self: Arc<Self>,
+        process: Process,
+        boot_saver: Option<Arc<dyn BootSaver>>,
+    ) -> io::Result<Instance> {
+        let wire = Arc::clone(&self.wire);
+        let agent =
+            AgentLink::new(move |bytes| wire.to_device(&ToVmm::Port { port: AGENT_PORT, bytes }))?;
+        Ok(Instance { process, agent, debug: Arc::clone(&self) as _, boot_saver, vmm: Some(self) })
+    }
+
+    /// Ends the pause in which its outer machine was saved.
+    pub(crate) fn wake(&self) -> Event {
+        // No request has this number, so nobody takes the answer. If the VMM is gone, its stream ends.
+        let _ = self.wire.send(&ToVmm::Debug(0, DebugRequest::Resume));
+        Event::Started
+    }
+}
+
+impl Services {
+    fn follow(
+        &self,
+        stream: UnixStream,
+        greet: impl Fn() -> bool,
+        answered: &Sender<Answer>,
+        events: &EventSink,
+    ) {
         let mut input = BufReader::new(stream);
         while let Ok(message) = wire::receive(&mut input) {
             let message = match message {
-                FromVmm::Hello => match wire::send(&*greeting.lock(), &boot) {
-                    Ok(()) => Event::Started,
-                    Err(_) => return,
-                },
+                FromVmm::Hello if greet() => Event::Started,
+                FromVmm::Hello => return,
                 FromVmm::Debug(number, reply) => {
                     let _ = answered.send((number, reply));
                     continue;
@@ -68,14 +155,14 @@ pub fn connect(
                 FromVmm::Failed(reason) => Event::Failed(reason),
                 FromVmm::Event(VmmEvent::Serial(bytes)) => Event::Console(bytes),
                 FromVmm::Event(VmmEvent::Port { port: FILES_PORT, bytes }) => {
-                    file_server.push(bytes);
+                    self.files.push(bytes);
                     continue;
                 }
                 FromVmm::Event(VmmEvent::Port { bytes, .. }) => Event::Agent(bytes),
                 FromVmm::Event(VmmEvent::Panicked) => Event::Panicked,
                 FromVmm::Event(VmmEvent::Stopped(stop)) => Event::Stopped(stop),
                 FromVmm::Event(event) => {
-                    backends.handle(event);
+                    self.backends.handle(event);
                     continue;
                 }
             };
@@ -83,29 +170,19 @@ pub fn connect(
                 return;
             }
         }
-    })?;
-    let agent = AgentLink::new(move |bytes| {
-        wire::send(&*output.lock(), &ToVmm::Port { port: AGENT_PORT, bytes })
-    })?;
-    Ok((agent, Arc::new(debug)))
+    }
 }
 
-type Answers = Receiver<(u64, Result<DebugReply, String>)>;
-
-struct VmmDebugPort {
-    output: Output,
-    /// With the number of the last request, which tells a late answer from the right one.
-    answers: Mutex<(u64, Answers)>,
-}
-
-impl DebugPort for VmmDebugPort {
+impl DebugPort for Vmm {
     fn request(&self, request: DebugRequest) -> Result<DebugReply, String> {
         let (last, answers) = &mut *self.answers.lock();
         *last += 1;
-        let sent = wire::send(&*self.output.lock(), &ToVmm::Debug(*last, request));
+        // A checkpoint copies all the memory that the guest has used.
+        let patience = if let DebugRequest::Checkpoint | DebugRequest::Reset = request { 15 } else { 1 };
+        let sent = self.wire.send(&ToVmm::Debug(*last, request));
         sent.map_err(|error| format!("cannot reach the VMM: {error}"))?;
         loop {
-            match answers.recv_timeout(DEBUG_TIMEOUT) {
+            match answers.recv_timeout(patience * DEBUG_TIMEOUT) {
                 Ok((number, reply)) if number == *last => return reply,
                 Ok(_) => {}
                 Err(_) => return Err("the VMM does not answer".into()),

@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
 
 use super::Cache;
-use crate::location::{CUSTOM_TREES, KERNEL_TREES};
+use crate::location::{CUSTOM_TREES, KERNEL_TREES, SNAPSHOTS};
 use crate::lock::Lock;
 use crate::{Error, Recipe, files};
 
 /// The folders whose entries can be deleted, and what each entry holds.
-const FOLDERS: [(&str, &str); 9] = [
+const FOLDERS: [(&str, &str); 10] = [
     ("images", "kernel image"),
     (KERNEL_TREES, "kernel work tree"),
     ("custom", "custom kernel image"),
@@ -23,6 +23,7 @@ const FOLDERS: [(&str, &str); 9] = [
     ("work/modules", "module objects"),
     ("work/headers", "module headers"),
     ("programs", "guest programs"),
+    (SNAPSHOTS, "booted guest"),
 ];
 
 /// What [`Cache::clean`] should do. The default frees all but the current kernel.

@@ -18,7 +18,7 @@ use crate::bundled::Plan;
 use crate::custom::{self, Build, CustomKernel};
 use crate::download::Download;
 use crate::kconfig::Options;
-use crate::location::{self, CUSTOM_TREES, KERNEL_TREES};
+use crate::location::{self, CUSTOM_TREES, KERNEL_TREES, SNAPSHOTS};
 use crate::module::{Module, Target};
 use crate::store::Store;
 use crate::version::Version;
@@ -61,6 +61,11 @@ impl Cache {
     /// The cache's folder.
     pub fn root(&self) -> &Path {
         &self.root
+    }
+
+    /// The folder of the booted guests for warm starts. Each is a folder with a key for its name.
+    pub fn snapshots(&self) -> PathBuf {
+        self.root.join(SNAPSHOTS)
     }
 
     /// The recipe's kernel, built if need be.

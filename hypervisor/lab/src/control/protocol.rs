@@ -2,20 +2,21 @@
 
 //! What a VM's server and its clients say to each other.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use fclab_probe::DebugFiles;
-use fclab_protocol::agent::FromJob;
+use fclab_protocol::agent::{FromJob, JobId};
 use fclab_vmm::{DebugReply, DebugRequest, Registers};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::sinks::Piece;
-use crate::{Engine, Failure, KernelEvent, KernelEvents};
+use crate::{Engine, Failure, KernelEvent, KernelEvents, SnapshotSummary};
 
 /// The server's first message, as a bare `u32`. A detached VM can outlive the binary that started
 /// it, so raise this with any change here or in the agent's and the VMM's messages.
-pub const VERSION: u32 = 5;
+pub const VERSION: u32 = 6;
 
 /// What a VM is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,8 +75,13 @@ pub enum ToServer {
     KeepPaused(bool),
     /// `Pause` and `Resume` set and lift this client's own pause, and do not nest.
     Debug(DebugRequest),
-    /// A framed `ToGuest` for this client's one command. It gets no answer.
+    /// A framed `ToGuest` for this client's one command. It gets no answer. If the first is
+    /// `Adopt`, its id is the VM's own.
     Guest(ByteBuf),
+    /// Asks for the id that this command has in the VM.
+    JobId,
+    /// Saves the guest at this absolute path.
+    Snapshot(OsString),
     /// Asks for the detached command's output from this position on.
     Output(u64),
     KernelEvents,
@@ -89,6 +95,8 @@ pub enum Answer {
     Debug(DebugReply),
     Output(Piece),
     KernelEvents(KernelEvents),
+    JobId(JobId),
+    Snapshot(SnapshotSummary),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -100,4 +108,6 @@ pub enum FromServer {
     Kernel(KernelEvent),
     /// The guest takes no more commands. It may still be kept for inspection.
     Lost(Failure),
+    /// The guest that was lost has been reset, and takes commands again.
+    Revived,
 }

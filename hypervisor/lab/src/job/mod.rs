@@ -88,19 +88,27 @@ pub struct Job {
     jobs: Arc<Mutex<Jobs>>,
     writers: [Option<Writer>; 2],
     has_terminal: bool,
+    /// The most bytes of an output that may wait for its writer.
+    window: usize,
 }
 
 impl Job {
+    /// `running` is the id of one to [adopt](Self::adopt), if this table is the VM's own.
     pub fn new(
+        running: Option<JobId>,
         link: AgentLink,
         supervisor: Option<SyncSender<Event>>,
         jobs: Arc<Mutex<Jobs>>,
     ) -> Result<Self, Failure> {
         let (listener, events) = mpsc::sync_channel(EVENT_BACKLOG);
-        let id = jobs.lock().add(Listener::Here(listener.clone()))?;
+        let here = Listener::Here(listener.clone());
+        let id = match running {
+            Some(id) => jobs.lock().listen(id, here).map(|()| id)?,
+            None => jobs.lock().add(here)?,
+        };
         let handle =
             JobHandle { id, link, supervisor, events: listener, input_window: Arc::default() };
-        Ok(Self { handle, events, jobs, writers: [None, None], has_terminal: false })
+        Ok(Self { handle, events, jobs, writers: [None, None], has_terminal: false, window: WINDOW })
     }
 
     pub fn handle(&self) -> JobHandle {
@@ -116,12 +124,24 @@ impl Job {
     ) -> Result<(), Failure> {
         let command = Command { merge_stderr: stderr.is_none(), ..command };
         self.has_terminal = command.terminal.is_some();
+        if self.handle.supervisor.is_some() {
+            self.jobs.lock().note_start(self.handle.id, self.has_terminal);
+        }
         self.writers = [
             Some(self.writer(Stream::Stdout, stdout)?),
             stderr.map(|sink| self.writer(Stream::Stderr, sink)).transpose()?,
         ];
         (self.handle.link.send(&ToGuest::Start(self.handle.id, command)))
             .map_err(|error| Failure::engine(format!("cannot send the command: {error}")))
+    }
+
+    /// Takes over a command that was running at a snapshot or a checkpoint, where it had `id`.
+    pub fn adopt(&mut self, id: JobId, stdout: Sink, stderr: Sink) -> Result<(), Failure> {
+        self.writers =
+            [Some(self.writer(Stream::Stdout, stdout)?), Some(self.writer(Stream::Stderr, stderr)?)];
+        // The guest may have used what was left of its window before it gets a whole new one.
+        self.window = 2 * WINDOW;
+        self.handle.link.send(&ToGuest::Job(id, ToJob::Adopt)).map_err(Failure::engine)
     }
 
     fn writer(&self, stream: Stream, mut sink: Sink) -> Result<Writer, Failure> {
@@ -207,7 +227,7 @@ impl Job {
         let writer =
             writer.ok_or_else(|| Failure::garbled("output on a stream that does not exist"))?;
         let before = writer.in_flight.fetch_add(bytes.len(), Ordering::Relaxed);
-        if bytes.is_empty() || before + bytes.len() > WINDOW {
+        if bytes.is_empty() || before + bytes.len() > self.window {
             return Err(Failure::garbled("output outside the window"));
         }
         // A writer that has failed takes no more.

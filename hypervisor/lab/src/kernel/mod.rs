@@ -48,6 +48,8 @@ pub struct GuestKernel {
     pub vmlinux: Option<PathBuf>,
     /// What the agent needs before it can reach the host.
     pub drivers: Vec<ModuleFile>,
+    pub providers: Vec<ModuleFile>,
+    /// The user's.
     pub modules: Vec<ModuleFile>,
 }
 
@@ -62,7 +64,7 @@ impl GuestKernel {
         let kernel =
             named.map_or_else(|| UserKernel::build(options, bundled, engine), |it| Ok(Some(it)))?;
         let drivers = kernel.as_ref().map_or(Ok(Vec::new()), |kernel| kernel.drivers(options))?;
-        let modules = modules(options, bundled, kernel.as_ref())?;
+        let (providers, modules) = modules(options, bundled, kernel.as_ref())?;
         let (vmlinux, image) = match kernel {
             Some(kernel) => (kernel.vmlinux(), kernel.image),
             None => {
@@ -70,7 +72,12 @@ impl GuestKernel {
                 (bundled.vmlinux().canonicalize().ok(), KernelImage::open(&bundled.bzimage())?)
             }
         };
-        Ok(Self { image, vmlinux, drivers, modules })
+        Ok(Self { image, vmlinux, drivers, providers, modules })
+    }
+
+    /// What is loaded once the agent has reached the host, in order.
+    pub fn loaded(&self) -> impl Iterator<Item = &ModuleFile> {
+        self.providers.iter().chain(&self.modules)
     }
 }
 
@@ -175,12 +182,12 @@ pub fn check_modules(options: &VmOptions) -> Result {
     files.try_for_each(|path| ModuleFile::read(path).map(drop))
 }
 
-/// All modules to load, in order. One of the user's replaces the provider of the same name.
+/// The providers to load, and the user's modules. One of the user's replaces the provider of the same name.
 fn modules(
     options: &VmOptions,
     bundled: &Bundled,
     kernel: Option<&UserKernel>,
-) -> Result<Vec<ModuleFile>> {
+) -> Result<(Vec<ModuleFile>, Vec<ModuleFile>)> {
     let mut users = Vec::new();
     for path in &options.modules {
         if path.is_dir() {
@@ -206,7 +213,8 @@ fn modules(
     .filter(|(provider, _)| users.iter().all(|user| user.file_name() != provider.file_name()))
     .filter(|(provider, _)| is_wanted(provider, options))
     .map(|(path, unstripped)| Ok(ModuleFile { unstripped, ..ModuleFile::read(&path)? }));
-    providers.chain(users.iter().map(|path| ModuleFile::read(path))).collect()
+    let modules = users.iter().map(|path| ModuleFile::read(path));
+    Ok((providers.collect::<Result<_>>()?, modules.collect::<Result<_>>()?))
 }
 
 /// Whether a bundled provider has anything to drive. Each one that is loaded slows the boot.

@@ -3,7 +3,6 @@
 //! Chooses a guest's engine, and sets it up.
 
 use fclab_engine::{Backend, EmulatedKvm, Kvm, Qemu};
-use fclab_vmm::KernelImage;
 
 use crate::kernel::Bundled;
 use crate::{Engine, LabError, Result, VmOptions};
@@ -33,8 +32,7 @@ pub fn backend(
         Engine::Kvm => Box::new(Kvm),
         Engine::Qemu => Box::new(Qemu { cpu, icount, is_parallel: outer_cpus > 1 && cpus > 1 }),
         Engine::EmulatedKvm => {
-            let kernel = KernelImage::open(&bundled.image()?.boot_elf())?;
-            Box::new(EmulatedKvm { kernel, cpus: outer_cpus })
+            Box::new(EmulatedKvm { kernel: bundled.image()?.boot_elf(), cpus: outer_cpus })
         }
     })
 }

@@ -16,6 +16,7 @@ const OFFERS: &str = "/offers";
 /// An initramfs, and where the agent finds things in it.
 pub struct Packed {
     pub bytes: Vec<u8>,
+    pub providers: Vec<Module>,
     pub modules: Vec<Module>,
     pub offers: Option<String>,
 }
@@ -44,8 +45,10 @@ pub fn pack(
     for (index, file) in kernel.drivers.iter().enumerate() {
         add_module(format!("{DRIVERS}/{index:03}-{}", file.name), file)?;
     }
-    let modules = (kernel.modules.iter().enumerate())
+    let mut providers: Vec<_> = (kernel.loaded().enumerate())
         .map(|(index, file)| add_module(format!("/modules/{index}.ko"), file))
         .collect::<io::Result<_>>()?;
-    Ok(Packed { bytes: archive.finish()?, modules, offers: catalog.map(|_| OFFERS.into()) })
+    let (modules, offers) =
+        (providers.split_off(kernel.providers.len()), catalog.map(|_| OFFERS.into()));
+    Ok(Packed { bytes: archive.finish()?, providers, modules, offers })
 }

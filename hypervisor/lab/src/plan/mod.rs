@@ -7,11 +7,9 @@ mod grants;
 mod initramfs;
 mod resources;
 
-use std::time::Duration;
-
-use fclab_engine::{Backend, Devices, VmSpec};
+use fclab_engine::{Backend, Devices, Linux, VmSpec};
 use fclab_image::Cache;
-use fclab_protocol::agent::Setup;
+use fclab_protocol::agent::{Preload, Present, Setup};
 use fclab_vmm::MachineConfig;
 use tracing::warn;
 
@@ -23,6 +21,7 @@ use crate::crash::CrashHandler;
 use crate::early_stop::EarlyStop;
 use crate::kernel::{self, Bundled, GuestKernel, UserKernel};
 use crate::kernel_events::Classifier;
+use crate::snapshot::{Restore, Surroundings, WarmCache, WarmSlot};
 use crate::watchdog::Timeouts;
 use crate::{Engine, LabError, Result, VmInfo, VmOptions, VmState, files};
 
@@ -30,7 +29,8 @@ use crate::{Engine, LabError, Result, VmInfo, VmOptions, VmState, files};
 pub struct Plan {
     pub(crate) backend: Box<dyn Backend>,
     pub(crate) spec: VmSpec,
-    pub(crate) setup: Setup,
+    pub(crate) origin: Origin,
+    pub(crate) surroundings: Surroundings,
     pub(crate) environment: Environment,
     pub(crate) artifacts: Artifacts,
     pub(crate) classifier: Classifier,
@@ -39,6 +39,21 @@ pub struct Plan {
     pub(crate) claim: Option<Claim>,
     pub(crate) on_crash: CrashHandler,
     pub(crate) early_stop: Option<EarlyStop>,
+}
+
+/// Where a guest comes from.
+pub enum Origin {
+    Boot(Box<Boot>),
+    Snapshot(Box<Restore>),
+}
+
+pub struct Boot {
+    pub linux: Linux,
+    pub preload: Preload,
+    /// The supervisor fills in what it knows only then.
+    pub setup: Setup,
+    /// Where the cache keeps this guest, unless it must boot.
+    pub warm: Option<WarmSlot>,
 }
 
 /// Options that have been checked, with the names and files that they claim on the host.
@@ -73,7 +88,7 @@ impl Checked {
         })
     }
 
-    fn info(&self, kernel: &GuestKernel) -> VmInfo {
+    fn info(&self) -> VmInfo {
         VmInfo {
             name: self.claim.name.clone(),
             pid: std::process::id(),
@@ -84,73 +99,99 @@ impl Checked {
             memory_bytes: self.memory_bytes,
             command: Vec::new(),
             trapped_cpu: None,
-            vmlinux: kernel.vmlinux.clone(),
-            modules: kernel.modules.iter().map(|module| module.unstripped.clone()).collect(),
+            vmlinux: None,
+            modules: Vec::new(),
         }
+    }
+
+    /// Builds whatever is missing, and notes in `info` where its debug information is.
+    fn boot(&mut self, options: &VmOptions, bundled: &Bundled, info: &mut VmInfo) -> Result<Boot> {
+        let kernel = GuestKernel::build(options, self.named_kernel.take(), bundled, self.engine)?;
+        info.vmlinux = kernel.vmlinux.clone();
+        info.modules = kernel.loaded().map(|module| module.unstripped.clone()).collect();
+        let Cmdline { text, is_quiet, users } = &self.cmdline;
+        check_cmdline(&self.cmdline, &kernel)?;
+        let packed = initramfs::pack(options, &kernel, users).map_err(LabError::Initramfs)?;
+        resources::check_fit(self.memory_bytes, self.cpus, &kernel.image, &packed.bytes)?;
+        Ok(Boot {
+            linux: Linux { kernel: kernel.image, initramfs: packed.bytes, cmdline: text.clone() },
+            preload: Preload { raise_log_level: *is_quiet, modules: packed.providers },
+            setup: Setup {
+                now: Present::default(),
+                revealed_disks: 0,
+                writable: Vec::new(),
+                modules: packed.modules,
+                grants: self.grants.clone(),
+                offers: packed.offers,
+            },
+            warm: None,
+        })
+    }
+
+    /// Whether anything must see the boot, or be seen by it.
+    fn must_boot(&self, options: &VmOptions) -> bool {
+        let has_devices = !options.nets.is_empty() || !options.disks.is_empty();
+        options.cold || self.early_stop.is_some() || has_devices && self.cmdline.users.use_devices()
     }
 }
 
 impl Plan {
     /// Prepares a guest. This takes minutes if it has to build the kernel.
     pub fn new(options: &VmOptions) -> Result<Self> {
+        let restore = options.from.as_deref().map(|path| Restore::open(path, options)).transpose()?;
+        let options = &restore.as_ref().map_or_else(|| options.clone(), |it| it.complete(options));
         let (mut checked, cache) = (Checked::new(options)?, Cache::locate()?);
-        let export = files::export(options, &checked.claim.name, cache.root())?;
+        let warm_cache = WarmCache::new(&cache)?.filter(|_| !checked.must_boot(options));
+        let owner = restore.as_ref().map_or_else(|| files::owner(options), Restore::owner);
+        let export = files::export(options, owner, &checked.claim.name, cache.root())?;
         let mut environment = Environment::of_caller(options.user.as_ref(), cache.root())?;
         options.path.iter().for_each(|folder| environment.add_to_path(folder));
         let on_crash = CrashHandler::new(options, &checked.claim.name);
         let artifacts = Artifacts::claim(options, on_crash.core.clone())?;
-        let devices = Devices::open(&options.nets, &options.disks, options.pmem.as_ref())?;
+        let mut surroundings = Surroundings::new(options, &export, owner, &checked.cmdline.text);
+        let devices = match &restore {
+            Some(restore) => restore.open_devices(options, &mut surroundings)?,
+            None => Devices::open(&options.nets, &options.disks, options.pmem.as_ref())?,
+        };
 
-        let bundled = Bundled::new(&cache);
-        let kernel =
-            GuestKernel::build(options, checked.named_kernel.take(), &bundled, checked.engine)?;
-        let info = checked.info(&kernel);
-        let Checked { cpus, memory_bytes, cmdline, early_stop, .. } = checked;
-        check_cmdline(&cmdline, &kernel)?;
-        let packed =
-            initramfs::pack(options, &kernel, &cmdline.users).map_err(LabError::Initramfs)?;
-        resources::check_fit(memory_bytes, cpus, &kernel.image, &packed.bytes)?;
-
-        let machine = MachineConfig {
+        let (bundled, mut info) = (Bundled::new(&cache), checked.info());
+        let mut machine = MachineConfig {
             cpu_features: options.cpu_features.clone(),
-            trap_at_first_device: early_stop.is_some(),
-            ..devices.machine(cpus, memory_bytes)
+            trap_at_first_device: checked.early_stop.is_some(),
+            ..devices.machine(checked.cpus, checked.memory_bytes)
         };
-        let setup = Setup {
-            // The supervisor reads the clock when the agent asks.
-            clock: Duration::ZERO,
-            hostname: info.name.clone(),
-            writable: export.writable().iter().map(Into::into).collect(),
-            modules: packed.modules,
-            grants: checked.grants,
-            offers: packed.offers,
-            raise_log_level: cmdline.is_quiet,
+        let mut origin = match restore {
+            Some(restore) => {
+                machine = restore.describe(&mut info);
+                Origin::Snapshot(restore.into())
+            }
+            None => Origin::Boot(checked.boot(options, &bundled, &mut info)?.into()),
         };
+        let backend = engine::backend(info.engine, options, checked.cpus, &bundled)?;
+        let spec = VmSpec { machine, takes_checkpoints: options.checkpoints, export, devices };
+        if let Origin::Boot(boot) = &mut origin {
+            let Boot { linux, preload, warm, .. } = &mut **boot;
+            *warm = warm_cache.and_then(|it| it.slot(&*backend, &spec, linux, preload, &options.append));
+        }
         Ok(Self {
-            backend: engine::backend(info.engine, options, cpus, &bundled)?,
-            classifier: Classifier::new(cmdline.users, &info.modules),
-            spec: VmSpec {
-                machine,
-                kernel: kernel.image,
-                initramfs: packed.bytes,
-                cmdline: cmdline.text,
-                export,
-                devices,
-            },
+            classifier: Classifier::new(checked.cmdline.users, &info.modules),
             timeouts: checked.timeouts,
             claim: Some(checked.claim),
-            setup,
+            early_stop: checked.early_stop,
+            backend,
+            spec,
+            origin,
+            surroundings,
             environment,
             artifacts,
             info,
             on_crash,
-            early_stop,
         })
     }
 
     /// Sets the files of an earlier run aside, and starts new ones. Until now none has changed.
     pub(crate) fn start_files(&mut self) -> Result {
-        self.artifacts.start(&self.spec.cmdline)?;
+        self.artifacts.start(&self.surroundings.cmdline)?;
         Ok(self.spec.devices.start()?)
     }
 
@@ -164,7 +205,7 @@ impl Plan {
 fn check_cmdline(cmdline: &Cmdline, kernel: &GuestKernel) -> Result {
     kernel.image.check_cmdline(&cmdline.text)?;
     let loaded: Vec<_> =
-        kernel.drivers.iter().chain(&kernel.modules).map(|it| it.info("name")).collect();
+        kernel.drivers.iter().chain(kernel.loaded()).map(|it| it.info("name")).collect();
     for stray in kernel.vmlinux.iter().flat_map(|it| cmdline.users.without_owner(&loaded, it)) {
         warn!(
             "nothing takes the argument {stray}: it belongs neither to the kernel nor to a module \

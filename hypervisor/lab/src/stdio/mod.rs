@@ -8,7 +8,7 @@ mod terminal;
 use std::io::{self, Write};
 use std::os::fd::BorrowedFd;
 
-use fclab_protocol::agent::ToJob;
+use fclab_protocol::agent::{JobId, ToJob};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::fstat;
 use rustix::io::Errno;
@@ -54,6 +54,15 @@ pub fn run(
     })?;
     input.finish(end.input_read);
     drop(raw_mode);
+    end.notices.iter().for_each(|notice| warn!("{notice}"));
+    Ok(end.exit)
+}
+
+/// The same for a command that goes on from a snapshot. It has no terminal, and its input has ended.
+pub fn resume(mut job: Job, id: JobId) -> Result<Exit, Failure> {
+    job.adopt(id, Box::new(Unbuffered(stdout())), Box::new(Unbuffered(stderr())))?;
+    let _forwarder = forward_signals(job.handle(), false).map_err(Failure::engine)?;
+    let end = job.wait(|| {})?;
     end.notices.iter().for_each(|notice| warn!("{notice}"));
     Ok(end.exit)
 }

@@ -2,30 +2,36 @@
 
 //! The thread that starts an engine, watches over its guest, and ends it.
 
+mod inbox;
 mod post_mortem;
+mod snapshots;
+mod start;
 mod stuck;
 
 use std::mem;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use fclab_engine::{Devices, Event as EngineEvent, EventSink, Instance};
-use fclab_protocol::agent::{FromGuest, Setup, ToGuest};
+use fclab_engine::{Devices, Event as EngineEvent, Instance};
+use fclab_protocol::agent::{FromGuest, ToGuest};
 use fclab_protocol::wire::Decoder;
-use fclab_util::text::printable;
 use fclab_vmm::Stop;
 use tracing::warn;
 
+use self::inbox::Inbox;
+use self::start::Stage;
+pub use self::start::{BootRecord, StartKind};
 use self::stuck::StallDetector;
 use crate::artifacts::Artifacts;
 use crate::control::server::{PausedBy, Server};
 use crate::event::Event;
 use crate::job::table::Jobs;
 use crate::signals::{SIGINT, SIGPIPE};
+use crate::snapshot::Conversation;
 use crate::watchdog::{Alarm, Phase, Symptom, Watchdog};
-use crate::{Engine, Failure, Outcome, Plan};
+use crate::{Failure, Outcome, Plan};
 
 const SHORT_WAIT: Duration = Duration::from_millis(10);
 const TICK: Duration = Duration::from_millis(100);
@@ -33,16 +39,6 @@ const TICK: Duration = Duration::from_millis(100);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a client's pause or breakpoint may keep a signal from the command.
 const HELD_SIGNAL_LIMIT: Duration = Duration::from_secs(3);
-
-/// How the boot went.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct BootRecord {
-    /// From the start of the engine until the guest could take commands.
-    pub time: Duration,
-    /// How often the emulated host hung and was started again.
-    pub retries: u32,
-}
 
 /// Why the watch ends.
 enum End {
@@ -55,17 +51,20 @@ enum End {
 }
 
 pub struct Supervisor {
-    pub plan: Plan,
-    pub events: Receiver<Event>,
-    pub server: Arc<Server>,
+    plan: Plan,
+    inbox: Inbox,
+    server: Arc<Server>,
     /// Gets the end of the boot.
-    pub booted: Sender<Result<BootRecord, Failure>>,
-    pub started: Instant,
+    booted: Sender<Result<BootRecord, Failure>>,
+    started: Instant,
 }
 
-/// The state of one attempt to boot.
+/// The state of one attempt to start.
 struct Attempt {
     instance: Instance,
+    stage: Stage,
+    start: StartKind,
+    is_from_cache: bool,
     decoder: Decoder,
     watchdog: Watchdog,
     retries: u32,
@@ -74,9 +73,20 @@ struct Attempt {
     stall_detector: Option<StallDetector>,
     /// A signal since which the guest has not answered, and its time.
     signal: Option<(u8, Instant)>,
+    checkpoint: Option<Conversation>,
 }
 
 impl Supervisor {
+    pub fn new(
+        plan: Plan,
+        events: Receiver<Event>,
+        server: Arc<Server>,
+        booted: Sender<Result<BootRecord, Failure>>,
+    ) -> Self {
+        let inbox = Inbox::new(events, server.events.clone());
+        Self { plan, inbox, server, booted, started: Instant::now() }
+    }
+
     /// Runs for as long as the guest does. The engine's process dies with the calling thread.
     pub fn run(mut self) {
         let failure = self.run_attempt(0);
@@ -94,36 +104,17 @@ impl Supervisor {
     }
 
     fn run_attempt(&mut self, retries: u32) -> Failure {
-        let (engine, events) = (self.plan.info.engine, self.server.events.clone());
-        let sink: EventSink = Arc::new(move |event| events.send(Event::Engine(event)).is_ok());
-        let instance = match self.plan.backend.launch(&self.plan.spec, &sink) {
-            Ok(instance) => instance,
-            Err(error) => {
-                return Failure::engine(format!("cannot start the {engine} engine: {error}"));
-            }
+        let mut attempt = match self.launch(retries) {
+            Ok(attempt) => attempt,
+            Err(failure) => return failure,
         };
-        let mut attempt = Attempt {
-            instance,
-            decoder: Decoder::default(),
-            watchdog: Watchdog::new(self.plan.timeouts, Phase::OuterBoot),
-            retries,
-            has_panicked: false,
-            stall_detector: None,
-            signal: None,
-        };
-        if engine != Engine::EmulatedKvm {
-            self.machine_is_up(&mut attempt);
-        }
-        let mut end = self.watch(&mut attempt);
-        attempt.stall_detector = None;
-        if let End::Guest(failure) = &mut end
-            && failure.is_crash()
-        {
-            // Ctrl-C is how a user gets at a hung guest. Any other signal wants this process gone.
-            let may_keep = attempt.signal.is_none_or(|(signal, _)| signal == SIGINT);
-            self.post_mortem(failure, &mut attempt.instance.process, may_keep);
-        }
+        let end = self.watch_to_the_end(&mut attempt);
         let how = self.finish(&mut attempt.instance, matches!(end, End::EngineGone));
+        if attempt.has_not_woken(&end) {
+            drop(attempt);
+            self.give_up_warm_start();
+            return self.run_attempt(retries + 1);
+        }
 
         let with_engine_log = |reason| Failure {
             last_messages: self.plan.artifacts.engine_log.unseen(),
@@ -149,11 +140,6 @@ impl Supervisor {
         Failure { last_messages: self.plan.artifacts.console.unseen(), ..failure }
     }
 
-    fn machine_is_up(&self, attempt: &mut Attempt) {
-        attempt.watchdog.enter(Phase::Boot);
-        self.server.attach(Some(Arc::clone(&attempt.instance.debug)));
-    }
-
     fn overdue(&self) -> Option<Duration> {
         self.plan.timeouts.total.filter(|&limit| self.started.elapsed() >= limit)
     }
@@ -161,7 +147,7 @@ impl Supervisor {
     /// Kills the engine, logs its last output, and says how it ended.
     fn finish(&mut self, instance: &mut Instance, is_gone: bool) -> String {
         let how = instance.process.end(is_gone);
-        while !is_gone && let Ok(event) = self.events.recv_timeout(DRAIN_TIMEOUT) {
+        while !is_gone && let Some(event) = self.inbox.next(DRAIN_TIMEOUT) {
             match event {
                 Event::Engine(EngineEvent::Exited) => break,
                 other => self.log(other),
@@ -182,10 +168,29 @@ impl Supervisor {
         }
     }
 
+    /// Examines a guest that dies, and goes on if that is then reset.
+    fn watch_to_the_end(&mut self, attempt: &mut Attempt) -> End {
+        loop {
+            let mut end = self.watch(attempt);
+            attempt.stall_detector = None;
+            let has_not_woken = attempt.has_not_woken(&end);
+            let End::Guest(failure) = &mut end else { return end };
+            if !failure.is_crash() || has_not_woken {
+                return end;
+            }
+            // Ctrl-C is how a user gets at a hung guest. Any other signal wants this process gone.
+            let may_keep = attempt.signal.is_none_or(|(signal, _)| signal == SIGINT);
+            let Some(reply) = self.post_mortem(failure, attempt, may_keep) else { return end };
+            if let Break(end) = self.reset(attempt, &reply) {
+                return end;
+            }
+        }
+    }
+
     fn watch(&mut self, attempt: &mut Attempt) -> End {
         let mut last_tick = Instant::now();
         loop {
-            if let Ok(event) = self.events.recv_timeout(TICK)
+            if let Some(event) = self.inbox.next(TICK)
                 && let Break(end) = self.on_event(attempt, event)
             {
                 return end;
@@ -231,11 +236,16 @@ impl Supervisor {
                 attempt.watchdog.suspect(Symptom::Signalled);
             }
             Event::Stop(failure) => return Break(End::Plain(failure)),
+            Event::Snapshot(path, reply) => return self.snapshot(attempt, &path, &reply),
+            Event::Checkpoint(reply) => return self.checkpoint(attempt, &reply),
+            Event::Reset(reply) => return self.reset(attempt, &reply),
+            Event::Cut | Event::Done => {}
         }
         Continue(())
     }
 
     fn on_engine_event(&mut self, attempt: &mut Attempt, event: EngineEvent) -> ControlFlow<End> {
+        attempt.stage.record(&event);
         match event {
             EngineEvent::Console(bytes) => {
                 let mut look = |line: &str| {
@@ -257,10 +267,7 @@ impl Supervisor {
                     }
                 }
             }
-            EngineEvent::Started if attempt.watchdog.phase() == Phase::OuterBoot => {
-                self.machine_is_up(attempt)
-            }
-            EngineEvent::Started => {}
+            EngineEvent::Started => self.on_started(attempt),
             EngineEvent::Trapped(cpu, state) => match self.plan.early_stop.take() {
                 Some(early_stop) => early_stop.begin(&self.server, cpu),
                 None => self.server.on_trap(cpu, state),
@@ -272,7 +279,9 @@ impl Supervisor {
             EngineEvent::ProtocolError(how) => return Break(End::Plain(Failure::garbled(how))),
             EngineEvent::Stopped(stop) => {
                 // On `qemu`, the guest's last output comes by other sockets. It has no more to say.
-                while let Ok(event) = self.events.recv_timeout(SHORT_WAIT) {
+                while attempt.instance.vmm.is_none()
+                    && let Some(event) = self.inbox.next(SHORT_WAIT)
+                {
                     self.on_event(attempt, event)?;
                 }
                 return Break(End::Guest(stopped(stop, &attempt.watchdog)));
@@ -286,25 +295,6 @@ impl Supervisor {
     fn on_message(&mut self, attempt: &mut Attempt, message: FromGuest) -> ControlFlow<End> {
         attempt.watchdog.heard(matches!(message, FromGuest::Pong) && !attempt.has_panicked);
         match (attempt.watchdog.phase(), message) {
-            (Phase::Boot, FromGuest::Hello) => {
-                let setup = Setup {
-                    clock: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
-                    ..self.plan.setup.clone()
-                };
-                attempt.instance.agent.try_send(&ToGuest::Setup(setup));
-            }
-            (Phase::Boot, FromGuest::Ready) => {
-                attempt.watchdog.enter(Phase::Running);
-                let process = &attempt.instance.process;
-                attempt.stall_detector =
-                    StallDetector::start(&self.server, process, self.plan.timeouts.fastcall);
-                let record = BootRecord { time: self.started.elapsed(), retries: attempt.retries };
-                self.server.agent.get_or_init(|| attempt.instance.agent.clone());
-                let _ = self.booted.send(Ok(record));
-            }
-            (Phase::Boot, FromGuest::Failed(reason)) => {
-                return Break(End::Guest(Failure::engine(printable(reason))));
-            }
             (phase @ (Phase::Boot | Phase::Running), FromGuest::KernelLog(lines)) => {
                 let classifier = &mut self.plan.classifier;
                 for line in &lines {
@@ -319,9 +309,10 @@ impl Supervisor {
                 }
             }
             (Phase::Running, FromGuest::Pong) => attempt.signal = None,
-            (Phase::Running, FromGuest::Job(id, event)) => {
+            (Phase::Boot | Phase::Running, FromGuest::Job(id, event)) => {
                 Jobs::deliver(&self.server.jobs, id, event)
             }
+            (Phase::Boot, message) => return self.on_start_message(attempt, message),
             _ => return Break(End::Guest(Failure::garbled("a message out of turn"))),
         }
         Continue(())

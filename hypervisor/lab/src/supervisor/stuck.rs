@@ -8,7 +8,7 @@
 
 use std::cell::OnceCell;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, TryRecvError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -42,7 +42,9 @@ impl StallDetector {
         let (stop_on_drop, stop) = mpsc::channel();
         let sampler = Sampler { server: Arc::clone(server), emulator, limit, stop };
         let watch = move || {
-            if let Some(reason) = sampler.until_stuck() {
+            // Once this is dropped, the guest may be another.
+            let is_wanted = |_: &String| sampler.stop.try_recv() == Err(TryRecvError::Empty);
+            if let Some(reason) = sampler.until_stuck().filter(is_wanted) {
                 let failure = Failure::new(Outcome::GuestHung, printable(reason));
                 let _ = sampler.server.events.send(Event::Stuck(failure));
             }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Remembers what the guest was told about each path, and finds out what has changed since.
 
+mod saved;
 mod stamp;
 mod watches;
 
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, Stat, statat};
 use rustix::io::{Errno, Result};
 
+pub(crate) use self::saved::SavedLeases;
 use self::stamp::Stamp;
 use self::watches::{Event, Watch, Watches};
 use crate::export::Export;

@@ -4,6 +4,7 @@
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::{FileType, Stat};
+use serde::{Deserialize, Serialize};
 
 use crate::host::{CLOCK_SLACK, Identity, ctime};
 
@@ -11,7 +12,7 @@ use crate::host::{CLOCK_SLACK, Identity, ctime};
 const COARSE_STEP: Duration = Duration::from_secs(2);
 
 /// The default is no file's.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Stamp {
     identity: Identity,
     mode: u32,

@@ -17,7 +17,7 @@ impl Server {
             return Err(Errno::MSGSIZE.into());
         }
         let file = self.file(handle)?;
-        let fd = file.copy.as_ref().map_or(&file.fd, |copy| &copy.0);
+        let fd = file.copy.as_ref().map_or(&file.fd, |copy| &copy.fd);
         let (mut bytes, mut filled) = (vec![0; length as usize], 0);
         while filled < bytes.len() {
             let at = offset.saturating_add(filled as u64);

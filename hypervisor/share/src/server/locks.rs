@@ -39,6 +39,11 @@ impl Server {
             }
             (None, LockKind::Unlock) => flock(&file.fd, FlockOperation::Unlock)?,
         }
+        match (owner, lock.kind) {
+            (Some(_), _) => {}
+            (None, LockKind::Unlock) => _ = self.flocked.remove(&handle),
+            (None, _) => _ = self.flocked.insert(handle),
+        }
         self.attr_of(handle).map(Reply::Attr)
     }
 

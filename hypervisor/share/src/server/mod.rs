@@ -8,8 +8,9 @@ mod guard;
 mod listing;
 mod locks;
 mod open;
+pub(crate) mod saved;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -37,6 +38,8 @@ pub(crate) struct Server {
     last_handle: Handle,
     /// An open file for each holder of record locks, since that is what the host's locks belong to.
     lockers: HashMap<(Identity, u64), (OwnedFd, Permit)>,
+    /// The handles that hold an `flock`.
+    flocked: HashSet<Handle>,
     /// A directory that is being listed, and the names that are left.
     listing: Option<(Resolved, Vec<OsString>)>,
     descriptors: Budget,
@@ -53,6 +56,7 @@ impl Server {
             files: HashMap::new(),
             last_handle: 0,
             lockers: HashMap::new(),
+            flocked: HashSet::new(),
             listing: None,
             descriptors: Budget::of_descriptors(),
             snapshot_bytes: Budget::new(MAX_SNAPSHOTS),
@@ -60,7 +64,10 @@ impl Server {
     }
 
     pub fn answer(&mut self, Question { closed, forgotten, request }: Question) -> FromHost {
-        closed.iter().for_each(|handle| _ = self.files.remove(handle));
+        for handle in &closed {
+            self.files.remove(handle);
+            self.flocked.remove(handle);
+        }
         forgotten.iter().flat_map(|path| checked(path)).for_each(|path| self.leases.forget(path));
         let reply = self.perform(request);
         let (changes, has_more) = self.leases.take_changes(&self.export);

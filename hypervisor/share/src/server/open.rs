@@ -13,7 +13,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::Server;
 use super::entries::undo_umask;
-use crate::handle::{OpenFile, Permit};
+use crate::handle::{FileCopy, OpenFile};
 use crate::host::{HostFile, clear_set_id, without_set_id};
 use crate::limits::MAX_SNAPSHOT;
 use crate::walk::Result;
@@ -60,7 +60,7 @@ impl Server {
     }
 
     /// Gives `None` if there is no room for it.
-    fn snapshot(&self, file: &HostFile) -> Result<Option<(OwnedFd, [Permit; 2])>> {
+    fn snapshot(&self, file: &HostFile) -> Result<Option<FileCopy>> {
         let size = file.stat.st_size.cast_unsigned();
         let largest =
             getrlimit(Resource::Fsize).current.map_or(MAX_SNAPSHOT, |it| it.min(MAX_SNAPSHOT));
@@ -71,7 +71,7 @@ impl Server {
         if version(&fs::fstat(&file.fd)?) != version(&file.stat) {
             return Err(Errno::TXTBSY.into());
         }
-        Ok(Some((copy, permits.into())))
+        Ok(Some(FileCopy { fd: copy, of: file.stat, _permits: permits.into() }))
     }
 
     pub(super) fn create(&mut self, path: &Path, mode: u32, how: Access) -> Result<Reply> {

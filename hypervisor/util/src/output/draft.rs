@@ -3,7 +3,7 @@
 //! A file that is being written. Where the file system allows it, it has no name, so that not even
 //! `SIGKILL` leaves half of it behind.
 
-use std::fs::{File, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
@@ -15,15 +15,24 @@ use tempfile::{Builder, TempPath};
 
 const PREFIX: &str = ".fclab-";
 
+/// A file that nobody can find until it is whole.
 pub struct Draft {
+    /// It is open for reading and writing.
     pub file: File,
     folder: PathBuf,
     name: Option<TempPath>,
 }
 
 impl Draft {
+    /// One for `path` in fclab's cache, whose folder it creates.
+    pub fn cached(path: &Path, mode: u32) -> io::Result<Self> {
+        let folder = path.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
+        fs::create_dir_all(folder)?;
+        Self::new(folder, mode)
+    }
+
     /// The umask applies to `mode`.
-    pub fn new(folder: &Path, mode: u32) -> io::Result<Self> {
+    pub(super) fn new(folder: &Path, mode: u32) -> io::Result<Self> {
         let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
         let (file, name) = match rustix::fs::open(folder, flags, Mode::from_raw_mode(mode)) {
             Ok(file) => (file.into(), None),
@@ -46,7 +55,7 @@ impl Draft {
     }
 
     /// Gives it a temporary name, since only a rename can replace another file.
-    pub fn into_named(self) -> io::Result<(File, TempPath)> {
+    pub(super) fn into_named(self) -> io::Result<(File, TempPath)> {
         let link = |name: &Path| {
             let own = format!("/proc/self/fd/{}", self.file.as_raw_fd());
             Ok(linkat(CWD, own, CWD, name, AtFlags::SYMLINK_FOLLOW)?)

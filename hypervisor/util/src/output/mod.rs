@@ -10,7 +10,7 @@
 //!
 //! A pipe, a device or a descriptor such as `/dev/stdout` has no old contents, and is just written.
 //!
-//! Files in fclab's own cache need no claim and no backup, and use [`write_cached`].
+//! Files in fclab's own cache need no claim and no backup, and use [`write_cached`] or a [`Draft`].
 //!
 //! ```
 //! use fclab_util::output::Output;
@@ -39,7 +39,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{PROC_SUPER_MAGIC, statfs};
 
-use self::draft::Draft;
+pub use self::draft::Draft;
 use self::regular::Regular;
 
 /// As many as Linux follows.
@@ -167,9 +167,7 @@ pub enum IfExists {
 
 /// Atomically writes a file in fclab's cache, and creates its folder. The umask applies to `mode`.
 pub fn write_cached(path: &Path, bytes: &[u8], mode: u32, if_exists: IfExists) -> io::Result<()> {
-    let folder = path.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
-    fs::create_dir_all(folder)?;
-    let mut draft = Draft::new(folder, mode)?;
+    let mut draft = Draft::cached(path, mode)?;
     draft.file.write_all(bytes)?;
     if if_exists == IfExists::Replace {
         return draft.publish(path).map(drop);

@@ -6,16 +6,28 @@
 
 use std::path::PathBuf;
 
-use fclab_vmm::{DebugReply, DebugRequest, Event, MachineConfig};
+use fclab_vmm::{DebugReply, DebugRequest, Event, MachineConfig, MemoryImage};
 use serde::{Deserialize, Serialize};
 
 /// The front end's first message. The paths are as the VMM sees them.
 #[derive(Serialize, Deserialize)]
 pub struct Boot {
     pub machine: MachineConfig,
-    pub kernel: PathBuf,
-    pub initramfs: PathBuf,
-    pub cmdline: String,
+    pub source: Source,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Source {
+    Linux {
+        kernel: PathBuf,
+        initramfs: PathBuf,
+        cmdline: String,
+    },
+    Saved {
+        #[serde(with = "serde_bytes")]
+        state: Vec<u8>,
+        memory: MemoryImage,
+    },
 }
 
 /// The front end's later messages.

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use fclab_protocol::wire;
 use fclab_vmm::{EventSink, Host, KernelImage, Machine, Payload};
-use fclab_vmm_program::{Boot, FromVmm, ToVmm};
+use fclab_vmm_program::{Boot, FromVmm, Source, ToVmm};
 use parking_lot::Mutex;
 
 fn main() -> ExitCode {
@@ -55,7 +55,12 @@ fn serve(stream: File) -> io::Result<Infallible> {
 }
 
 fn start(boot: &Boot, sink: EventSink) -> Result<Machine, Box<dyn Error>> {
-    let (kernel, initramfs) = (KernelImage::open(&boot.kernel)?, fs::read(&boot.initramfs)?);
-    let payload = Payload::Linux { kernel: &kernel, initramfs: &initramfs, cmdline: &boot.cmdline };
-    Ok(Machine::start(&Host::open()?, &boot.machine, payload, sink)?)
+    let start = |payload: Payload<'_>| Ok(Machine::start(&Host::open()?, &boot.machine, payload, sink)?);
+    match &boot.source {
+        Source::Linux { kernel, initramfs, cmdline } => {
+            let (kernel, initramfs) = (&KernelImage::open(kernel)?, &fs::read(initramfs)?);
+            start(Payload::Linux { kernel, initramfs, cmdline })
+        }
+        Source::Saved { state, memory } => start(Payload::Saved { state, memory }),
+    }
 }

@@ -52,9 +52,9 @@ pub struct RunControl {
 }
 
 impl RunControl {
-    pub fn new(cpus: usize) -> Self {
+    pub fn paused(cpus: usize) -> Self {
         let state =
-            State { pauses: 0, is_closing: false, vcpus: vec![VcpuStatus::default(); cpus] };
+            State { pauses: 1, is_closing: false, vcpus: vec![VcpuStatus::default(); cpus] };
         let kicks = (0..cpus).map(|_| AtomicBool::new(false)).collect();
         Self { state: Mutex::new(state), changed: Condvar::new(), kicks }
     }
@@ -64,6 +64,11 @@ impl RunControl {
         let result = change(&mut self.state.lock());
         self.changed.notify_all();
         result
+    }
+
+    /// For a machine that has gone back to another time. Every vCPU is parked.
+    pub fn forget_traps(&self) {
+        self.state.lock().vcpus.fill(VcpuStatus::default());
     }
 
     pub fn status(&self, cpu: usize) -> VcpuStatus {

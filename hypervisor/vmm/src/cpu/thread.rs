@@ -17,7 +17,7 @@ use parking_lot::{Mutex, MutexGuard};
 use vmm_sys_util::signal::{Killable, SIGRTMIN, register_signal_handler};
 
 use super::run_control::{Command, ParkReason, RunControl};
-use crate::arch::{self, Breakpoints};
+use crate::arch::{self, Breakpoints, CpuModel};
 use crate::devices::Board;
 use crate::memory::Vm;
 use crate::{DebugError, Event, Stop};
@@ -34,8 +34,9 @@ pub struct Shared {
     /// How often `KVM_RUN` has returned with work for the VMM.
     pub exits: AtomicU64,
     pub trap_at_first_device: AtomicBool,
-    /// Keeps the guest's RAM mapped while `vcpus` can run.
-    pub _vm: Arc<Vm>,
+    pub model: CpuModel,
+    /// Also keeps the guest's RAM mapped while `vcpus` can run.
+    pub vm: Arc<Vm>,
 }
 
 /// The running vCPUs of a machine. Dropping this stops them.
@@ -194,7 +195,7 @@ impl Shared {
                 }
                 Exit::Stop(stop) => {
                     self.board.stop(stop);
-                    return ParkReason::Kicked;
+                    break;
                 }
                 Exit::Failed(failure) => failure,
             };

@@ -12,6 +12,7 @@ pub trait Line: Send {
 }
 
 /// A pin of the interrupt controller.
+#[derive(Clone)]
 pub struct IrqLine {
     vm: Arc<Vm>,
     pin: u32,

@@ -16,9 +16,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
+use self::event_queue::EventQueue;
 use self::irq::IrqLine;
-use self::serial::SerialPort;
+use self::serial::{SerialPort, Uart};
 use self::virtio::Device;
 use self::virtio::block::Block;
 use self::virtio::console::Console;
@@ -27,7 +29,8 @@ use self::virtio::net::Net;
 use crate::arch::layout::{self, SERIAL_IRQ, VIRTIO_BASE, VIRTIO_STRIDE};
 use crate::arch::ports::{self, Request};
 use crate::memory::Vm;
-use crate::{Event, EventSink, MachineConfig, Stop};
+use crate::persist::{Persist, restore_all, save_all};
+use crate::{Event, EventSink, MachineConfig, SnapshotError, Stop};
 
 /// What a read gives where no device answers.
 const OPEN_BUS: u8 = 0xff;
@@ -45,6 +48,17 @@ pub struct Board {
     slots: Vec<Slot>,
     halted: AtomicBool,
     sink: EventSink,
+    queue: Option<Arc<EventQueue>>,
+}
+
+type States<D> = Vec<<Transport<D> as Persist>::State>;
+
+#[derive(Serialize, Deserialize)]
+pub struct BoardState {
+    serial: <Uart as Persist>::State,
+    console: States<Console>,
+    nics: States<Net>,
+    disks: States<Block>,
 }
 
 impl Board {
@@ -55,10 +69,9 @@ impl Board {
     }
 
     pub fn new(vm: &Arc<Vm>, config: &MachineConfig, sink: EventSink) -> io::Result<Self> {
-        let (sink, post) = match config.nics.len() + config.disks.len() {
-            0 => (Arc::clone(&sink), sink),
-            _ => event_queue::split(sink)?,
-        };
+        let has_queue = config.nics.len() + config.disks.len() > 0;
+        let queue = has_queue.then(|| EventQueue::new(Arc::clone(&sink))).transpose()?;
+        let (sink, post) = queue.as_ref().map_or((Arc::clone(&sink), sink), EventQueue::sinks);
         let mut slots = Vec::new();
         let console = (!config.ports.is_empty())
             .then(|| plug(vm, &mut slots, Console::new(&config.ports, Arc::clone(&sink))));
@@ -69,7 +82,7 @@ impl Board {
             .map(|(index, disk)| plug(vm, &mut slots, Block::new(index, disk, Arc::clone(&post))))
             .collect();
         let serial = SerialPort::new(IrqLine::new(vm, SERIAL_IRQ), Arc::clone(&sink))?;
-        Ok(Self { serial, console, nics, disks, slots, halted: false.into(), sink })
+        Ok(Self { serial, console, nics, disks, slots, halted: false.into(), sink, queue })
     }
 
     pub fn port_in(&self, port: u16, data: &mut [u8]) {
@@ -127,6 +140,46 @@ impl Board {
     pub fn report(&self, event: Event) {
         self.serial.flush();
         (self.sink)(event);
+    }
+
+    /// Sends all that was held back.
+    pub fn flush(&self) {
+        self.serial.flush();
+        self.queue.iter().for_each(|queue| queue.flush());
+    }
+
+    pub fn save(&self) -> Result<BoardState, SnapshotError> {
+        if self.is_halted() {
+            return Err(SnapshotError::Stopped);
+        }
+        self.check_answered()?;
+        Ok(BoardState {
+            serial: self.serial.uart.lock().save(),
+            console: save_all(&self.console),
+            nics: save_all(&self.nics),
+            disks: save_all(&self.disks),
+        })
+    }
+
+    pub fn restore(&self, state: &BoardState) -> Result<(), SnapshotError> {
+        self.check_answered()?;
+        self.serial.uart.lock().restore(&state.serial)?;
+        restore_all(self.console.as_slice(), &state.console)?;
+        restore_all(&self.nics, &state.nics)?;
+        restore_all(&self.disks, &state.disks)?;
+        self.halted.store(false, Ordering::Release);
+        Ok(())
+    }
+
+    /// Once a restore is complete, sends the frames that had waited for the owner.
+    pub fn go_on(&self) {
+        self.nics.iter().for_each(|nic| nic.lock().with(Net::transmit));
+    }
+
+    /// Whether a request has reached the image is known only from its answer.
+    fn check_answered(&self) -> Result<(), SnapshotError> {
+        let is_answered = self.disks.iter().all(|disk| disk.lock().device().is_answered());
+        if is_answered { Ok(()) } else { Err(SnapshotError::Unanswered) }
     }
 }
 

@@ -33,13 +33,15 @@ use crate::job::Job;
 use crate::job::table::Jobs;
 use crate::kernel_events::EventLog;
 use crate::{
-    Exit, Failure, GuestCommand, KernelEvent, KernelEvents, LabError, Result, User, sinks, stdio,
+    Exit, Failure, GuestCommand, KernelEvent, KernelEvents, LabError, Result, SnapshotSummary, User, sinks, stdio,
 };
 
 /// A server answers at once, unless it is stopped.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than a server waits for its engine.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(90);
+/// A snapshot copies the guest's disks too.
+const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// Each of this user's VMs by name, with a connection or the reason why there is none.
 pub fn running_vms() -> Result<BTreeMap<String, Result<Connection>>> {
@@ -94,6 +96,7 @@ impl Connection {
                     FromServer::Job(event) => Jobs::deliver(&listeners, 0, event),
                     FromServer::Kernel(event) => events.lock().add(event),
                     FromServer::Lost(failure) => Jobs::fail(&listeners, &failure),
+                    FromServer::Revived => listeners.lock().failure = None,
                 }
             }
             Jobs::fail(&listeners, &Failure::ended());
@@ -180,15 +183,36 @@ impl Connection {
         Process::start(job, command.message(&environment, &[]), self)
     }
 
+    /// After a [reset](crate::Vm::reset), takes over a command that was running at the checkpoint.
+    /// The reset has ended `process` itself.
+    pub fn rejoin(self, process: &Process) -> Result<Process, Failure> {
+        process.again(self.new_job()?, self)
+    }
+
+    /// Saves the guest in a file that only its owner can read, for [`VmOptions::from`]. The guest is
+    /// paused for as long as that takes.
+    ///
+    /// [`VmOptions::from`]: crate::VmOptions::from
+    pub fn snapshot(&self, path: &Path) -> Result<SnapshotSummary, TargetError> {
+        let path = std::path::absolute(path).map_err(|it| TargetError::Failed(it.to_string()))?;
+        match self.ask_within(&ToServer::Snapshot(path.into()), SNAPSHOT_TIMEOUT)? {
+            Answer::Snapshot(summary) => Ok(summary),
+            _ => Err(out_of_turn()),
+        }
+    }
+
     fn job(&self, user: Option<&User>) -> Result<(Job, Environment), Failure> {
         let environment =
             Environment::of_caller(user, Cache::locate().map_err(LabError::from)?.root())?;
+        Ok((self.new_job()?, environment))
+    }
+
+    fn new_job(&self) -> Result<Job, Failure> {
         let output = Arc::clone(&self.output);
         let link = AgentLink::new(move |frame| {
             wire::send(&*output.lock(), &ToServer::Guest(frame.into()))
         });
-        let job = Job::new(link.map_err(Failure::engine)?, None, Arc::clone(&self.jobs))?;
-        Ok((job, environment))
+        Job::new(None, link.map_err(Failure::engine)?, None, Arc::clone(&self.jobs))
     }
 
     /// Ends the VM, and returns once its engine is gone and its name is free.
@@ -201,9 +225,13 @@ impl Connection {
     }
 
     fn ask(&self, message: &ToServer) -> Result<Answer, TargetError> {
+        self.ask_within(message, ANSWER_TIMEOUT)
+    }
+
+    fn ask_within(&self, message: &ToServer, timeout: Duration) -> Result<Answer, TargetError> {
         // If that fails, the answers end too.
         let _ = wire::send(&*self.output.lock(), message);
-        match self.answers.recv_timeout(ANSWER_TIMEOUT) {
+        match self.answers.recv_timeout(timeout) {
             Ok(answer) => answer.map_err(TargetError::Failed),
             Err(RecvTimeoutError::Disconnected) => Err(self.gone()),
             Err(RecvTimeoutError::Timeout) => {

@@ -5,9 +5,11 @@
 use std::sync::{Arc, OnceLock};
 use std::thread;
 
-use fclab_protocol::agent::{Command, ToJob};
+use fclab_protocol::agent::{Command, JobId, ToJob};
 
-use crate::job::{Job, JobHandle};
+use super::out_of_turn;
+use crate::control::protocol::{Answer, ToServer};
+use crate::job::{Job, JobHandle, Sink};
 use crate::sinks::Capture;
 use crate::{Connection, Exit, Failure, Output};
 
@@ -18,18 +20,41 @@ pub struct Process {
     handle: JobHandle,
     outputs: [Capture; 2],
     end: Arc<OnceLock<Result<Exit, Failure>>>,
-    _connection: Connection,
+    /// Its id in the VM, once that was needed.
+    id: OnceLock<JobId>,
+    connection: Connection,
 }
 
 impl Process {
-    pub(super) fn start(mut job: Job, command: Command, over: Connection) -> Result<Self, Failure> {
+    pub(super) fn start(job: Job, command: Command, over: Connection) -> Result<Self, Failure> {
+        Self::new(job, over, |job, stdout, stderr| job.start(command, stdout, Some(stderr)))
+    }
+
+    /// The same command for a new job.
+    pub(super) fn again(&self, job: Job, over: Connection) -> Result<Self, Failure> {
+        let id = match self.id.get() {
+            Some(&id) => id,
+            None => match self.connection.ask(&ToServer::JobId).map_err(Failure::engine)? {
+                Answer::JobId(id) => id,
+                _ => return Err(Failure::engine(out_of_turn())),
+            },
+        };
+        let process = Self::new(job, over, |job, stdout, stderr| job.adopt(id, stdout, stderr))?;
+        Ok(Self { id: id.into(), ..process })
+    }
+
+    fn new(
+        mut job: Job,
+        connection: Connection,
+        begin: impl FnOnce(&mut Job, Sink, Sink) -> Result<(), Failure>,
+    ) -> Result<Self, Failure> {
         let [stdout, stderr] = [Capture::default(), Capture::default()];
-        job.start(command, Box::new(stdout.clone()), Some(Box::new(stderr.clone())))?;
+        begin(&mut job, Box::new(stdout.clone()), Box::new(stderr.clone()))?;
         let (handle, end) = (job.handle(), Arc::<OnceLock<_>>::default());
         let place = Arc::clone(&end);
         let wait = move || drop(place.set(job.wait(|| {}).map(|end| end.exit)));
         thread::Builder::new().spawn(wait).map_err(Failure::engine)?;
-        Ok(Self { handle, outputs: [stdout, stderr], end, _connection: over })
+        Ok(Self { handle, outputs: [stdout, stderr], end, id: OnceLock::new(), connection })
     }
 
     /// Adds a few bytes to its stdin, which it is expected to read.

@@ -8,21 +8,21 @@ mod session;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::sync::mpsc::SyncSender;
+use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use fclab_engine::{AgentLink, DebugPort};
 use fclab_vmm::{DebugReply, DebugRequest, Registers};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use rustix::net::sockopt::socket_peercred;
 use rustix::process::geteuid;
 
 use self::outbox::Outbox;
 use super::Connection;
 use super::protocol::{FromServer, VmInfo, VmState};
-use crate::event::Event;
+use crate::event::{Event, Reply};
 use crate::job::table::Jobs;
 use crate::kernel_events::EventLog;
 use crate::sinks::Tail;
@@ -48,6 +48,8 @@ struct State {
     /// The vCPU that last reached a breakpoint.
     trapped_cpu: Option<usize>,
     debug_port: Option<Arc<dyn DebugPort>>,
+    /// Whether anybody has used it.
+    was_asked: bool,
     clients: HashMap<ClientId, Outbox>,
     next_client: ClientId,
     paused_by: BTreeSet<PausedBy>,
@@ -67,6 +69,8 @@ pub struct Server {
     state: Mutex<State>,
     /// Held across those that change who pauses or debugs.
     changing: Mutex<()>,
+    /// Shared by the requests to the engine. A save or a reset has it alone.
+    machine: RwLock<()>,
     pub agent: OnceLock<AgentLink>,
     pub jobs: Arc<Mutex<Jobs>>,
     pub events: SyncSender<Event>,
@@ -77,8 +81,8 @@ pub struct Server {
 
 impl Server {
     pub fn new(info: VmInfo, events: SyncSender<Event>) -> Arc<Self> {
-        let (state, changing, agent, jobs, event_log, output) = Default::default();
-        Arc::new(Self { info, state, changing, agent, jobs, events, event_log, output })
+        let (state, changing, machine, agent, jobs, event_log, output) = Default::default();
+        Arc::new(Self { info, state, changing, machine, agent, jobs, events, event_log, output })
     }
 
     /// Takes clients of this user, until the listener is shut down.
@@ -171,8 +175,32 @@ impl Server {
     }
 
     pub fn ask(&self, request: DebugRequest) -> Result<DebugReply, String> {
-        let debug_port = self.state.lock().debug_port.clone();
+        let (_shared, mut state) = (self.machine.read(), self.state.lock());
+        let debug_port = state.debug_port.clone();
+        state.was_asked |= debug_port.is_some();
+        drop(state);
         debug_port.ok_or("the VM has no machine yet; wait until it has booted")?.request(request)
+    }
+
+    pub fn was_asked(&self) -> bool {
+        self.state.lock().was_asked
+    }
+
+    /// Does `work`, which pauses the machine, while no client can ask anything of it.
+    pub fn exclusively<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _alone = self.machine.write();
+        let result = work();
+        self.state.lock().last_paused = Some(Instant::now());
+        result
+    }
+
+    /// Has the supervisor do something, and waits for that.
+    pub fn order<T>(&self, request: impl FnOnce(Reply<T>) -> Event) -> Result<T, String> {
+        let (reply, result) = mpsc::channel();
+        drop(self.events.send(request(reply)));
+        result.recv().unwrap_or_else(|_| {
+            Err(self.jobs.lock().failure.clone().unwrap_or_else(Failure::ended).reason)
+        })
     }
 
     pub fn set_paused(&self, by: PausedBy, wanted: bool) -> Result<DebugReply, String> {
@@ -252,6 +280,14 @@ impl Server {
         Jobs::fail(&self.jobs, failure);
         let state = self.state.lock();
         state.clients.values().for_each(|outbox| outbox.send(&FromServer::Lost(failure.clone())));
+    }
+
+    /// The machine has been reset, and with that has lost its breakpoints.
+    pub fn revive(&self) {
+        self.jobs.lock().failure = None;
+        let mut state = self.state.lock();
+        (state.debugger, state.trapped) = Default::default();
+        state.clients.values().for_each(|outbox| outbox.send(&FromServer::Revived));
     }
 
     /// Closes every client's socket, once it has had a moment to read.

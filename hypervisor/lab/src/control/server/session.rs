@@ -19,7 +19,7 @@ use crate::signals::SIGTERM;
 /// Serves a client until its socket closes.
 pub fn serve(server: &Server, id: ClientId, stream: UnixStream, outbox: &Outbox) {
     let mut input = BufReader::new(stream);
-    let mut job = None;
+    let mut job = None::<OwnJob>;
     while let Ok(message) = wire::receive(&mut input) {
         let answer = match message {
             ToServer::Info => Ok(Answer::Info(Box::new(server.info()))),
@@ -32,6 +32,10 @@ pub fn serve(server: &Server, id: ClientId, stream: UnixStream, outbox: &Outbox)
                     outbox.send(&FromServer::Lost(failure));
                 }
                 continue;
+            }
+            ToServer::JobId => job.map(|it| Answer::JobId(it.id)).ok_or("it has no command".into()),
+            ToServer::Snapshot(path) => {
+                server.order(|reply| Event::Snapshot(path.into(), reply)).map(Answer::Snapshot)
             }
             ToServer::Output(position) => match server.output.get() {
                 Some(tail) => Ok(Answer::Output(tail.piece(position))),
@@ -49,35 +53,51 @@ pub fn serve(server: &Server, id: ClientId, stream: UnixStream, outbox: &Outbox)
     }
 
     // As for a terminal that hangs up. The agent ignores this for a command that has ended.
-    if let (Some(id), Some(agent)) = (job, server.agent.get()) {
-        server.jobs.lock().remove(id);
+    let mut jobs = server.jobs.lock();
+    if let (Some(job), Some(agent)) = (job.filter(|it| it.resets == jobs.resets), server.agent.get()) {
+        jobs.remove(job.id);
         let close = [Stream::Stdout, Stream::Stderr].map(ToJob::Close);
         for message in [ToJob::Signal(libc::SIGHUP), ToJob::EndOfInput].into_iter().chain(close) {
-            agent.try_send(&ToGuest::Job(id, message));
+            agent.try_send(&ToGuest::Job(job.id, message));
         }
     }
+}
+
+/// The client's one command.
+#[derive(Clone, Copy)]
+struct OwnJob {
+    id: JobId,
+    /// The guest's count when it began.
+    resets: u64,
 }
 
 /// Passes a message on to the agent, under the id that the client's command has in this VM.
 fn relay(
     server: &Server,
-    job: &mut Option<JobId>,
+    job: &mut Option<OwnJob>,
     frame: &[u8],
     outbox: &Outbox,
 ) -> Result<(), Failure> {
+    let (message, mut jobs) = (wire::receive(frame).map_err(Failure::engine)?, server.jobs.lock());
     if job.is_none() {
         let outbox = outbox.clone();
         let listener =
             Listener::Client(Box::new(move |event| outbox.send(&FromServer::Job(event))));
-        *job = Some(server.jobs.lock().add(listener)?);
+        let id = match message {
+            ToGuest::Job(id, ToJob::Adopt) => jobs.listen(id, listener).map(|()| id)?,
+            _ => jobs.add(listener)?,
+        };
+        *job = Some(OwnJob { id, resets: jobs.resets });
     }
-    let (Some(id), Some(agent)) = (*job, server.agent.get()) else {
+    let (Some(OwnJob { id, resets }), Some(agent)) = (*job, server.agent.get()) else {
         return Err(Failure::engine("the VM has not finished booting; try again when it has"));
     };
-    let message = match wire::receive(frame).map_err(Failure::engine)? {
+    let message = match message {
+        _ if resets != jobs.resets => return Ok(()),
         ToGuest::Start(_, command) => ToGuest::Start(id, command),
         ToGuest::Job(_, message) => ToGuest::Job(id, message),
-        ToGuest::Setup(_) | ToGuest::Ping => return Ok(()),
+        _ => return Ok(()),
     };
+    drop(jobs);
     agent.send(&message).map_err(Failure::engine)
 }

@@ -7,13 +7,14 @@ use std::io::Cursor;
 
 use linux_loader::loader::bootparam::{boot_e820_entry, boot_params, setup_header};
 use linux_loader::loader::{BzImage, Elf, KernelLoader};
-use vm_memory::{Bytes, GuestAddress, GuestMemoryMmap};
+use vm_memory::{Bytes, GuestAddress};
 
 use super::layout::{
     self, ACPI_TABLES, BASE_RAM_END, BOOT_PARAMS, CMDLINE, HIGH_RAM, HOLE_START, PAGE_SIZE,
 };
 use super::{acpi, long_mode};
 use crate::{BootError, KernelFormat, KernelImage, MIB};
+use crate::memory::Ram;
 
 const BZIMAGE_ENTRY_64: u64 = 0x200;
 const LOADER_UNREGISTERED: u8 = 0xff;
@@ -24,7 +25,7 @@ const DEFAULT_INITRD_ADDR_MAX: u32 = 0x7fff_ffff;
 
 /// Writes the tables that firmware would leave in RAM.
 pub fn write_firmware_tables(
-    ram: &GuestMemoryMmap,
+    ram: &Ram,
     cpus: u8,
     virtio_devices: usize,
     pmem_bytes: Option<u32>,
@@ -34,13 +35,13 @@ pub fn write_firmware_tables(
 }
 
 /// Loads position-independent code, and returns its entry point.
-pub fn load_code(ram: &GuestMemoryMmap, code: &[u8]) -> Result<GuestAddress, BootError> {
+pub fn load_code(ram: &Ram, code: &[u8]) -> Result<GuestAddress, BootError> {
     Ok(ram.write_slice(code, HIGH_RAM).map(|()| HIGH_RAM)?)
 }
 
 /// Loads the kernel with its initramfs and parameters, and returns its entry point.
 pub fn load_linux(
-    ram: &GuestMemoryMmap,
+    ram: &Ram,
     ram_size: u64,
     kernel: &KernelImage,
     initramfs: &[u8],

@@ -20,18 +20,19 @@ use kvm_bindings::{
 };
 use kvm_ioctls::{VcpuFd, VmFd};
 use parking_lot::Mutex;
-use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend, GuestMemoryMmap};
+use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend};
 
 use super::layout::PAGE_SIZE;
 use super::registers::translate;
 use crate::DebugError;
+use crate::memory::Ram;
 
 const OUT_DX_EAX: u8 = 0xef;
 const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
 const ENDBR64_SIZE: u64 = ENDBR64.len() as u64;
 
 pub struct Breakpoints {
-    ram: GuestMemoryMmap,
+    ram: Ram,
     patches: Mutex<BTreeMap<u64, Patch>>,
 }
 
@@ -46,7 +47,7 @@ impl Breakpoints {
     /// The size of the port write by which a breakpoint exits. No device takes such a write.
     pub const IO_SIZE: usize = 4;
 
-    pub fn new(vm: &VmFd, ram: GuestMemoryMmap) -> Self {
+    pub fn new(vm: &VmFd, ram: Ram) -> Self {
         // KVM exits with RIP still at an `out`, except for port 0x7e. Before Linux 5.2 that cannot
         // be turned off, and a breakpoint with DX = 0x7e is missed.
         let mut quirk = kvm_enable_cap { cap: KVM_CAP_DISABLE_QUIRKS, ..Default::default() };
@@ -84,6 +85,10 @@ impl Breakpoints {
     pub fn clear_all(&self) {
         let patches = std::mem::take(&mut *self.patches.lock());
         patches.iter().for_each(|(&place, patch)| self.restore(place, patch));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.patches.lock().is_empty()
     }
 
     fn restore(&self, place: u64, patch: &Patch) {
@@ -166,7 +171,7 @@ mod tests {
 
     #[test]
     fn an_endbr64_stays_whole_and_can_share_its_patch() {
-        let ram = GuestMemoryMmap::from_ranges(&[(GuestAddress(0), 0x1000)]).unwrap();
+        let ram = Ram::from_ranges(&[(GuestAddress(0), 0x1000)]).unwrap();
         ram.write_slice(&CODE, GuestAddress(0x10)).unwrap();
         let breakpoints = Breakpoints { ram: ram.clone(), patches: Mutex::default() };
         let in_guest = || ram.read_obj::<[u8; 6]>(GuestAddress(0x10)).unwrap();

@@ -6,12 +6,17 @@ use kvm_bindings::{
     CpuId, KVM_CPUID_FLAG_SIGNIFCANT_INDEX, KVM_MAX_CPUID_ENTRIES, kvm_cpuid_entry2,
 };
 use kvm_ioctls::{Cap, Kvm};
+use serde::{Deserialize, Serialize};
 
 use super::xstate;
-use crate::{CpuError, CpuFeatures, KvmError};
+use crate::{CpuError, CpuFeatures, KvmError, SnapshotError};
 
+const VENDOR: u32 = 0;
 const FEATURES: u32 = 1;
 const INTEL_CACHES: u32 = 4;
+const MORE_FEATURES: u32 = 7;
+const XSAVE: u32 = 0xd;
+const AMD_FEATURES: u32 = 0x8000_0001;
 const TOPOLOGY: u32 = 0xb;
 const TOPOLOGY_V2: u32 = 0x1f;
 const AMD_SIZES: u32 = 0x8000_0008;
@@ -25,7 +30,36 @@ const LEVEL_THREAD: u32 = 1;
 const LEVEL_CORE: u32 = 2;
 
 /// The leaves that all vCPUs have in common.
-pub fn for_machine(kvm: &Kvm, features: &CpuFeatures) -> Result<Vec<kvm_cpuid_entry2>, CpuError> {
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Cpuid(pub(super) Vec<kvm_cpuid_entry2>);
+
+impl Cpuid {
+    pub fn new(kvm: &Kvm, features: &CpuFeatures) -> Result<Self, CpuError> {
+        for_machine(kvm, features).map(Self)
+    }
+
+    /// Refuses a guest that has seen `saved`, and so may use what `self` does not offer.
+    pub fn check_covers(&self, saved: &Self) -> Result<(), SnapshotError> {
+        for old in &saved.0 {
+            let place = (old.function, old.index);
+            let new = self.0.iter().find(|new| (new.function, new.index) == place);
+            let new = new.copied().unwrap_or_default();
+            let lacking = match place {
+                (VENDOR, _) => [old.ebx ^ new.ebx, old.ecx ^ new.ecx, old.edx ^ new.edx],
+                (FEATURES | AMD_FEATURES, _) => [0, old.ecx & !new.ecx, old.edx & !new.edx],
+                (MORE_FEATURES, 0) => [old.ebx & !new.ebx, old.ecx & !new.ecx, old.edx & !new.edx],
+                (MORE_FEATURES | XSAVE, 1) | (XSAVE, 0) => [old.eax & !new.eax, 0, 0],
+                _ => continue,
+            };
+            if lacking != [0; 3] {
+                return Err(SnapshotError::OtherCpu(format!("CPUID leaf {:#x}", old.function)));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn for_machine(kvm: &Kvm, features: &CpuFeatures) -> Result<Vec<kvm_cpuid_entry2>, CpuError> {
     let supported = kvm.get_supported_cpuid(KVM_MAX_CPUID_ENTRIES);
     let mut leaves =
         supported.map_err(KvmError::of("KVM_GET_SUPPORTED_CPUID"))?.as_slice().to_vec();
@@ -82,4 +116,20 @@ pub fn for_vcpu(common: &[kvm_cpuid_entry2], index: u8, cpus: u8) -> Result<CpuI
         leaves.push(leaf);
     }
     Ok(CpuId::from_entries(&leaves)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_snapshot_needs_its_vendor_and_features_and_no_more() {
+        let cpu = |ebx, ecx| {
+            let vendor = kvm_cpuid_entry2 { function: VENDOR, ebx, ..Default::default() };
+            Cpuid(vec![vendor, kvm_cpuid_entry2 { function: FEATURES, ecx, ..Default::default() }])
+        };
+        let fits = [cpu(1, 0b01), cpu(1, 0b11), cpu(1, 0b10), cpu(3, 0b01)];
+        let fits = fits.map(|host| host.check_covers(&cpu(1, 0b01)).is_ok());
+        assert_eq!(fits, [true, true, false, false]);
+    }
 }

@@ -37,9 +37,10 @@ pub fn inject_exception(
 /// KVM has no request for this, but flushes whenever `KVM_SET_SREGS` changes CR4.
 pub fn flush_tlb(fd: &VcpuFd) -> Result<(), KvmError> {
     let sregs = get_sregs(fd)?;
-    if sregs.cr0 & CR0_PAGING == 0 {
-        return Ok(());
-    }
+    if sregs.cr0 & CR0_PAGING == 0 { Ok(()) } else { set_sregs_and_flush(fd, sregs) }
+}
+
+pub(super) fn set_sregs_and_flush(fd: &VcpuFd, sregs: kvm_sregs) -> Result<(), KvmError> {
     set_sregs(fd, kvm_sregs { cr4: sregs.cr4 ^ CR4_GLOBAL_PAGES, ..sregs })?;
     set_sregs(fd, sregs)
 }

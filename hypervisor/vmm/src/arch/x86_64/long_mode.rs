@@ -6,11 +6,12 @@
 
 use kvm_bindings::{kvm_dtable, kvm_regs, kvm_segment, kvm_sregs};
 use kvm_ioctls::VcpuFd;
-use vm_memory::{Bytes, GuestAddress, GuestMemoryError, GuestMemoryMmap};
+use vm_memory::{Bytes, GuestAddress, GuestMemoryError};
 
 use super::layout::{BOOT_PARAMS, BOOT_STACK_TOP, GDT, PAGE_SIZE, PAGE_TABLES};
 use super::registers::{RFLAGS_FIXED, get_sregs, set_regs};
 use crate::KvmError;
+use crate::memory::Ram;
 
 // The boot protocol fixes the first two selectors.
 const CODE_SELECTOR: u16 = 0x10;
@@ -28,7 +29,7 @@ const CR4_PAE: u64 = 1 << 5;
 const EFER_LME_LMA: u64 = 1 << 8 | 1 << 10;
 
 /// Writes the GDT, and page tables that map the low 4 GiB to themselves.
-pub fn write_tables(ram: &GuestMemoryMmap) -> Result<(), GuestMemoryError> {
+pub fn write_tables(ram: &Ram) -> Result<(), GuestMemoryError> {
     let table = |index: u64| PAGE_TABLES.0 + index * PAGE_SIZE;
     write_entries(ram, GDT.0, GDT_ENTRIES)?;
     write_entries(ram, table(0), [table(1) | PRESENT_WRITABLE])?;
@@ -38,7 +39,7 @@ pub fn write_tables(ram: &GuestMemoryMmap) -> Result<(), GuestMemoryError> {
 }
 
 fn write_entries(
-    ram: &GuestMemoryMmap,
+    ram: &Ram,
     address: u64,
     entries: impl IntoIterator<Item = u64>,
 ) -> Result<(), GuestMemoryError> {

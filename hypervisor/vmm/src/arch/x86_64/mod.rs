@@ -15,6 +15,7 @@ pub mod layout;
 mod long_mode;
 pub mod ports;
 mod registers;
+mod state;
 mod step;
 mod vcpu;
 mod vm;
@@ -22,6 +23,7 @@ mod xstate;
 
 pub use self::boot::{load_code, load_linux, write_firmware_tables};
 pub use self::breakpoints::Breakpoints;
+pub use self::cpuid::Cpuid;
 pub use self::emulate::emulate;
 pub use self::features::{CpuFeatures, FeatureError};
 pub use self::host::{
@@ -31,6 +33,7 @@ pub use self::image::{ImageError, KernelFormat, KernelImage};
 pub use self::inject::{flush_tlb, inject_exception, inject_nmi};
 pub use self::long_mode::set_entry_point;
 pub use self::registers::{program_counter, read_state, set_regs, translate, write_state};
+pub use self::state::{CpuModel, Platform, VcpuState};
 pub use self::step::{fetch, finish_step, may_be_interrupted};
 pub use self::vcpu::create_vcpus;
 pub use self::vm::configure_vm;

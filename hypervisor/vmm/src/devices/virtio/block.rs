@@ -13,7 +13,8 @@ use virtio_bindings::virtio_ids::VIRTIO_ID_BLOCK;
 
 use super::queues::QUEUE_SIZE;
 use super::{Buffers, Device, DriverError, Queues, Result};
-use crate::{DiskConfig, DiskRequest, Event, EventSink};
+use crate::persist::Persist;
+use crate::{DiskConfig, DiskRequest, Event, EventSink, SnapshotError};
 
 /// The unit of a disk's size and of every transfer, in bytes.
 pub const SECTOR: u64 = 512;
@@ -60,6 +61,10 @@ impl Block {
         self.notify(queues, REQUESTS)
     }
 
+    pub fn is_answered(&self) -> bool {
+        self.unanswered.is_empty()
+    }
+
     fn parse(&self, queues: &Queues, buffers: &Buffers) -> Result<Action> {
         let (mut kind, mut sector) = ([0; 4], [0; 8]);
         buffers.readable.read(queues.ram(), 0, &mut kind)?;
@@ -103,6 +108,20 @@ fn complete(queues: &mut Queues, buffers: &Buffers, data: &[u8], status: u32) ->
     buffers.writable.write(queues.ram(), 0, data)?;
     buffers.writable.write(queues.ram(), last, &status.to_le_bytes()[..1])?;
     queues.add_used(REQUESTS, buffers.head, data.len() + 1)
+}
+
+/// Only while it [is answered](Self::is_answered).
+impl Persist for Block {
+    type State = bool;
+
+    fn save(&self) -> bool {
+        self.writes_through
+    }
+
+    fn restore(&mut self, &writes_through: &bool) -> std::result::Result<(), SnapshotError> {
+        self.writes_through = writes_through;
+        Ok(())
+    }
 }
 
 impl Device for Block {

@@ -3,11 +3,14 @@
 //! A descriptor chain that is read once and checked whole, so that the driver cannot change it
 //! while the device is at work.
 
-use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend, GuestMemoryMmap};
+use serde::{Deserialize, Serialize};
+use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend};
 
 use super::queues::QUEUE_SIZE;
 use super::{Chain, DriverError, Result};
+use crate::memory::Ram;
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Buffers {
     pub head: u16,
     pub readable: Segments,
@@ -15,8 +18,8 @@ pub struct Buffers {
 }
 
 /// Pieces of RAM that count as one run of bytes.
-#[derive(Default)]
-pub struct Segments(Vec<(GuestAddress, usize)>);
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Segments(Vec<(u64, usize)>);
 
 impl TryFrom<Chain> for Buffers {
     type Error = DriverError;
@@ -30,7 +33,7 @@ impl TryFrom<Chain> for Buffers {
                 break;
             }
             let side = if descriptor.is_write_only() { &mut writable } else { &mut readable };
-            side.0.push((address, length));
+            side.0.push((address.0, length));
             if !descriptor.has_next() {
                 return Ok(Self { head: chain.head_index(), readable, writable });
             }
@@ -46,7 +49,7 @@ impl Segments {
     }
 
     /// Fills `bytes` from `offset` on.
-    pub fn read(&self, ram: &GuestMemoryMmap, offset: usize, mut bytes: &mut [u8]) -> Result<()> {
+    pub fn read(&self, ram: &Ram, offset: usize, mut bytes: &mut [u8]) -> Result<()> {
         for (address, length) in self.pieces(offset, bytes.len())? {
             ram.read_slice(bytes.split_off_mut(..length).ok_or(DriverError)?, address)?;
         }
@@ -54,7 +57,7 @@ impl Segments {
     }
 
     /// Stores `bytes` from `offset` on.
-    pub fn write(&self, ram: &GuestMemoryMmap, offset: usize, mut bytes: &[u8]) -> Result<()> {
+    pub fn write(&self, ram: &Ram, offset: usize, mut bytes: &[u8]) -> Result<()> {
         for (address, length) in self.pieces(offset, bytes.len())? {
             ram.write_slice(bytes.split_off(..length).ok_or(DriverError)?, address)?;
         }
@@ -74,7 +77,7 @@ impl Segments {
             let skipped = skip.min(length);
             let taken = count.min(length - skipped);
             (skip, count) = (skip - skipped, count - taken);
-            (taken > 0).then(|| (GuestAddress(address.0 + skipped as u64), taken))
+            (taken > 0).then(|| (GuestAddress(address + skipped as u64), taken))
         }))
     }
 }

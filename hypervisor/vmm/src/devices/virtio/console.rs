@@ -4,11 +4,13 @@
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Serialize};
 use virtio_bindings::virtio_ids::VIRTIO_ID_CONSOLE;
 
 use super::queues::QUEUE_SIZE;
 use super::{Device, DriverError, Queues, Result};
-use crate::{Event, EventSink};
+use crate::persist::{Persist, same_count};
+use crate::{Event, EventSink, SnapshotError};
 
 const F_MULTIPORT: u64 = 1 << 1;
 // The control queues lie between those of port 0 and port 1.
@@ -24,7 +26,8 @@ const PORT_READY: u16 = 3;
 const PORT_OPEN: u16 = 6;
 const PORT_NAME: u16 = 7;
 
-struct Port {
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Port {
     name: String,
     /// Linux throws away what arrives while no process has the port open.
     is_open: bool,
@@ -112,6 +115,20 @@ impl Console {
 
 fn control_message(id: u32, event: u16, text: &str) -> Vec<u8> {
     [&id.to_le_bytes()[..], &event.to_le_bytes(), &1u16.to_le_bytes(), text.as_bytes()].concat()
+}
+
+impl Persist for Console {
+    type State = (Vec<Port>, VecDeque<Vec<u8>>);
+
+    fn save(&self) -> Self::State {
+        (self.ports.clone(), self.control.clone())
+    }
+
+    fn restore(&mut self, state: &Self::State) -> std::result::Result<(), SnapshotError> {
+        same_count("console ports", &self.ports, &state.0)?;
+        (self.ports, self.control) = state.clone();
+        Ok(())
+    }
 }
 
 impl Device for Console {

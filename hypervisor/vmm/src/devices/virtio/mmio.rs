@@ -2,16 +2,19 @@
 
 //! The register file of "Virtio Over MMIO", version 2.
 
+use serde::{Deserialize, Serialize};
 use virtio_bindings::virtio_config::{
     VIRTIO_CONFIG_S_DRIVER_OK, VIRTIO_CONFIG_S_FEATURES_OK, VIRTIO_CONFIG_S_NEEDS_RESET,
     VIRTIO_F_VERSION_1,
 };
 use virtio_bindings::virtio_mmio as reg;
 use virtio_queue::{Queue, QueueT};
-use vm_memory::GuestMemoryMmap;
 
 use super::{Device, Queues, Result};
 use crate::devices::irq::Line;
+use crate::SnapshotError;
+use crate::memory::Ram;
+use crate::persist::Persist;
 
 const MAGIC: u32 = u32::from_le_bytes(*b"virt");
 const VERSION: u32 = 2;
@@ -24,7 +27,7 @@ pub trait Registers: Send {
 }
 
 /// The registers that a reset clears.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct State {
     status: u32,
     device_features_word: u32,
@@ -43,9 +46,13 @@ pub struct Transport<D> {
 }
 
 impl<D: Device> Transport<D> {
-    pub fn new(device: D, ram: GuestMemoryMmap, line: Box<dyn Line>) -> Self {
+    pub fn new(device: D, ram: Ram, line: Box<dyn Line>) -> Self {
         let queues = Queues::new(ram, device.queue_count());
         Self { device, queues, state: State::default(), causes: 0, line }
+    }
+
+    pub fn device(&self) -> &D {
+        &self.device
     }
 
     /// Lets the device work, then interrupts the driver if it has used a buffer or failed.
@@ -117,6 +124,31 @@ impl<D: Device> Transport<D> {
             reg::VIRTIO_MMIO_SHM_LEN_LOW | reg::VIRTIO_MMIO_SHM_LEN_HIGH => u32::MAX,
             _ => 0,
         }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct TransportState<S> {
+    registers: State,
+    causes: u32,
+    queues: <Queues as Persist>::State,
+    device: S,
+}
+
+impl<D: Device> Persist for Transport<D> {
+    type State = TransportState<D::State>;
+
+    fn save(&self) -> Self::State {
+        let (queues, device) = (self.queues.save(), self.device.save());
+        TransportState { registers: self.state.clone(), causes: self.causes, queues, device }
+    }
+
+    fn restore(&mut self, state: &Self::State) -> std::result::Result<(), SnapshotError> {
+        self.queues.restore(&state.queues)?;
+        self.device.restore(&state.device)?;
+        self.state = state.registers.clone();
+        self.set_causes(state.causes);
+        Ok(())
     }
 }
 

@@ -13,9 +13,10 @@ mod tests;
 
 use self::buffers::Buffers;
 pub use self::queues::{Chain, DriverError, Queues, Result};
+use crate::persist::Persist;
 
 /// What is particular to one type of device.
-pub trait Device: Send {
+pub trait Device: Persist + Send {
     /// The device type.
     const ID: u32;
 

@@ -6,11 +6,14 @@
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 use virtio_bindings::virtio_ids::VIRTIO_ID_NET;
 use virtio_bindings::virtio_net::VIRTIO_NET_F_MAC;
 
 use super::{Buffers, Device, DriverError, Queues, Result};
-use crate::{Event, EventSink};
+use crate::persist::Persist;
+use crate::{Event, EventSink, SnapshotError};
 
 /// The longest frame: the largest IP packet, with an Ethernet header and a VLAN tag.
 pub const FRAME_MAX: usize = 65_535 + 18;
@@ -31,6 +34,8 @@ pub struct Net {
     /// Frames that the owner has not acknowledged. They count across a reset.
     sent: usize,
     incoming: VecDeque<Vec<u8>>,
+    /// How many of those, at the front, came with a snapshot, and so are not in the owner's window.
+    restored: usize,
     /// Frames that have left `incoming` since the owner was last told.
     taken: usize,
     /// A receive buffer that the last frame did not fit.
@@ -40,13 +45,13 @@ pub struct Net {
 
 impl Net {
     pub fn new(index: usize, mac: [u8; 6], post: EventSink) -> Self {
-        let incoming = VecDeque::new();
-        Self { index, mac, is_started: false, sent: 0, incoming, taken: 0, spare: None, post }
+        let (sent, incoming, restored, taken) = Default::default();
+        Self { index, mac, is_started: false, sent, incoming, restored, taken, spare: None, post }
     }
 
     /// Queues `frame` for the guest.
     pub fn receive(&mut self, queues: &mut Queues, frame: Vec<u8>) -> Result<()> {
-        if self.incoming.len() < FRAME_WINDOW {
+        if self.incoming.len() - self.restored < FRAME_WINDOW {
             self.incoming.push_back(frame);
         }
         self.deliver(queues)
@@ -79,16 +84,24 @@ impl Net {
             } else {
                 self.spare = Some(buffers);
             }
-            self.incoming.pop_front();
-            self.taken = (self.taken + 1) % FRAME_BATCH;
-            if self.taken == 0 {
-                (self.post)(Event::FramesTaken { nic: self.index });
-            }
+            self.take_frame();
         }
         Ok(())
     }
 
-    fn transmit(&mut self, queues: &mut Queues) -> Result<()> {
+    fn take_frame(&mut self) {
+        self.incoming.pop_front();
+        if self.restored > 0 {
+            self.restored -= 1;
+            return;
+        }
+        self.taken = (self.taken + 1) % FRAME_BATCH;
+        if self.taken == 0 {
+            (self.post)(Event::FramesTaken { nic: self.index });
+        }
+    }
+
+    pub fn transmit(&mut self, queues: &mut Queues) -> Result<()> {
         while self.is_started
             && self.sent < FRAME_WINDOW
             && let Some(chain) = queues.pop(TRANSMIT)?
@@ -105,6 +118,31 @@ impl Net {
             (self.post)(Event::Frame { nic: self.index, bytes });
             queues.add_used(TRANSMIT, head, 0)?;
         }
+        Ok(())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct NetState {
+    is_started: bool,
+    incoming: Vec<ByteBuf>,
+    spare: Option<Buffers>,
+}
+
+/// The windows are between the device and its owner, for whom time goes on.
+impl Persist for Net {
+    type State = NetState;
+
+    fn save(&self) -> NetState {
+        let incoming = self.incoming.iter().cloned().map(Into::into).collect();
+        NetState { is_started: self.is_started, incoming, spare: self.spare.clone() }
+    }
+
+    fn restore(&mut self, state: &NetState) -> std::result::Result<(), SnapshotError> {
+        (0..self.incoming.len()).for_each(|_| self.take_frame());
+        self.incoming = state.incoming.iter().map(|frame| frame.to_vec()).collect();
+        self.restored = self.incoming.len();
+        (self.is_started, self.spare) = (state.is_started, state.spare.clone());
         Ok(())
     }
 }

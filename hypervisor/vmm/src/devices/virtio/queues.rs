@@ -6,16 +6,21 @@ use std::io::{Read, Write};
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
+use serde::{Deserialize, Serialize};
 use virtio_bindings::virtio_ring::VRING_AVAIL_F_NO_INTERRUPT;
-use virtio_queue::{DescriptorChain, Queue, QueueOwnedT, QueueT};
-use vm_memory::{Bytes, GuestAddress, GuestMemoryMmap};
+use virtio_queue::{DescriptorChain, Queue, QueueOwnedT, QueueState, QueueT};
+use vm_memory::{Bytes, GuestAddress};
+
+use crate::SnapshotError;
+use crate::memory::Ram;
+use crate::persist::{Persist, same_count};
 
 /// The most descriptors in a queue.
 pub const QUEUE_SIZE: u16 = 256;
 /// The most bytes that a driver may hand over in one chain.
 const CHAIN_MAX: usize = 2 << 20;
 
-pub type Chain = DescriptorChain<Arc<GuestMemoryMmap>>;
+pub type Chain = DescriptorChain<Arc<Ram>>;
 
 /// The driver broke the specification, so the device stops until it is reset.
 #[derive(Debug)]
@@ -31,19 +36,19 @@ impl<E: std::error::Error> From<E> for DriverError {
 }
 
 pub struct Queues {
-    ram: Arc<GuestMemoryMmap>,
+    ram: Arc<Ram>,
     rings: Vec<Queue>,
     /// Whether the driver is owed an interrupt.
     used: bool,
 }
 
 impl Queues {
-    pub fn new(ram: GuestMemoryMmap, count: usize) -> Self {
+    pub fn new(ram: Ram, count: usize) -> Self {
         let ring = |_| Queue::new(QUEUE_SIZE).expect("the size is a power of two");
         Self { ram: ram.into(), rings: (0..count).map(ring).collect(), used: false }
     }
 
-    pub fn ram(&self) -> &GuestMemoryMmap {
+    pub fn ram(&self) -> &Ram {
         &self.ram
     }
 
@@ -124,5 +129,38 @@ impl Queues {
     pub fn add_used_quietly(&mut self, queue: usize, head: u16, length: usize) -> Result<()> {
         let ring = self.rings.get_mut(queue).filter(|ring| ring.ready()).ok_or(DriverError)?;
         Ok(ring.add_used(&*self.ram, head, length.try_into()?)?)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "QueueState")]
+struct Fields {
+    max_size: u16,
+    next_avail: u16,
+    next_used: u16,
+    event_idx_enabled: bool,
+    size: u16,
+    ready: bool,
+    desc_table: u64,
+    avail_ring: u64,
+    used_ring: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RingState(#[serde(with = "Fields")] QueueState);
+
+impl Persist for Queues {
+    type State = Vec<RingState>;
+
+    fn save(&self) -> Self::State {
+        self.rings.iter().map(|ring| RingState(ring.state())).collect()
+    }
+
+    fn restore(&mut self, state: &Self::State) -> std::result::Result<(), SnapshotError> {
+        same_count("virtqueues", &self.rings, state)?;
+        for (ring, RingState(state)) in self.rings.iter_mut().zip(state) {
+            *ring = Queue::try_from(*state).map_err(|_| SnapshotError::Mismatch("virtqueues"))?;
+        }
+        Ok(())
     }
 }

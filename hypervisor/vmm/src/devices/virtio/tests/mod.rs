@@ -12,13 +12,14 @@ use parking_lot::Mutex;
 use proptest::prelude::*;
 use virtio_bindings::virtio_config::VIRTIO_CONFIG_S_NEEDS_RESET;
 use virtio_bindings::virtio_mmio::*;
-use vm_memory::{Bytes, GuestAddress, GuestMemoryMmap};
+use vm_memory::{Bytes, GuestAddress};
 
 use super::Device;
 use super::console::Console;
 use super::mmio::{Registers, Transport};
 use crate::devices::irq::Line;
 use crate::{Event, EventSink};
+use crate::memory::Ram;
 
 const RAM_SIZE: usize = 0x4_0000;
 const BUFFERS: u64 = 0x2_0000;
@@ -62,7 +63,7 @@ impl Line for Arc<AtomicBool> {
 
 struct Driver<D> {
     transport: Transport<D>,
-    ram: GuestMemoryMmap,
+    ram: Ram,
     events: Arc<Mutex<Vec<Event>>>,
     line: Arc<AtomicBool>,
     offered: [u16; 4],
@@ -70,7 +71,7 @@ struct Driver<D> {
 
 impl<D: Device> Driver<D> {
     fn new(device: impl FnOnce(EventSink) -> D) -> Self {
-        let ram = GuestMemoryMmap::from_ranges(&[(GuestAddress(0), RAM_SIZE)]).unwrap();
+        let ram = Ram::from_ranges(&[(GuestAddress(0), RAM_SIZE)]).unwrap();
         let (events, line) = (Arc::new(Mutex::new(Vec::new())), Arc::<AtomicBool>::default());
         let log = Arc::clone(&events);
         let device = device(Arc::new(move |event| log.lock().push(event)));
@@ -154,7 +155,7 @@ impl<D: Device> Driver<D> {
     }
 }
 
-fn describe(ram: &GuestMemoryMmap, base: u64, index: u16, entry: (u64, u32, u16, u16)) {
+fn describe(ram: &Ram, base: u64, index: u16, entry: (u64, u32, u16, u16)) {
     let (address, length, flags, next) = entry;
     let rest = u64::from(length) | u64::from(flags) << 32 | u64::from(next) << 48;
     ram.write_obj([address, rest], GuestAddress(base + 0x1000 + 16 * u64::from(index))).unwrap();

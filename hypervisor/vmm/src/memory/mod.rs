@@ -2,68 +2,91 @@
 
 //! Guest RAM and persistent memory.
 
+mod image;
+mod journal;
+
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use kvm_bindings::kvm_userspace_memory_region;
 use kvm_ioctls::VmFd;
+use vm_memory::bitmap::AtomicBitmap;
 use vm_memory::{
     FileOffset, GuestAddress, GuestMemoryBackend, GuestMemoryMmap, GuestMemoryRegion,
     GuestRegionMmap,
 };
 
+pub use self::image::MemoryImage;
+pub use self::journal::Journal;
 use crate::arch::layout::{PMEM_BASE, PMEM_MAX, ram_regions};
 use crate::{KvmError, MIB, MachineConfig, MachineError};
+
+/// The bitmap marks what the VMM itself writes, which KVM's dirty log does not see.
+pub type Ram = GuestMemoryMmap<AtomicBitmap>;
+type Region = GuestRegionMmap<AtomicBitmap>;
 
 /// A KVM VM together with the memory that it points into.
 pub struct Vm {
     // Declared first, so that it closes before the memory is unmapped.
     pub fd: VmFd,
-    pub ram: GuestMemoryMmap,
+    pub ram: Ram,
     /// Only vCPUs reach it. To devices and debuggers it is not RAM.
-    pub pmem: Option<GuestRegionMmap>,
+    pub pmem: Option<Region>,
+    /// The parts of RAM that are mapped from a snapshot.
+    from_image: Vec<Range<u64>>,
 }
 
 impl Vm {
     /// Gives `fd` its memory. Whatever holds one of its vCPUs must also hold the result.
-    pub fn new(fd: VmFd, config: &MachineConfig) -> Result<Arc<Self>, MachineError> {
+    pub fn new(
+        fd: VmFd,
+        config: &MachineConfig,
+        image: Option<&MemoryImage>,
+    ) -> Result<Arc<Self>, MachineError> {
         let size = config.memory_bytes;
-        let ram = GuestMemoryMmap::from_ranges(&ram_regions(size))
+        let ram = Ram::from_ranges(&ram_regions(size))
             .map_err(|cause| MachineError::Ram { mib: size / MIB, cause: cause.to_string() })?;
         for region in ram.iter() {
             // Huge pages spare the guest most of its nested page faults. The advice is optional.
             // SAFETY: the range is exactly one live mapping, whose contents this does not change.
             unsafe { libc::madvise(region.as_ptr().cast(), region.size(), libc::MADV_HUGEPAGE) };
         }
+        let from_image = image.map(|it| it.map_over(&ram)).transpose().map_err(MachineError::Image)?;
         let map = |path: &Path| {
             map_pmem(path).map_err(|cause| MachineError::Pmem { path: path.into(), cause })
         };
-        let vm = Self { fd, ram, pmem: config.pmem.as_deref().map(map).transpose()? };
+        let pmem = config.pmem.as_deref().map(map).transpose()?;
+        let vm = Self { fd, ram, pmem, from_image: from_image.unwrap_or_default() };
         for (slot, region) in (0..).zip(vm.ram.iter().chain(&vm.pmem)) {
-            let slot = kvm_userspace_memory_region {
-                slot,
-                flags: 0,
-                guest_phys_addr: region.start_addr().0,
-                memory_size: region.len(),
-                userspace_addr: region.as_ptr() as u64,
-            };
-            // SAFETY: the regions do not overlap, and `Vm` keeps them mapped for as long as the VM
-            // can run. Rust code reaches them only through volatile accessors.
-            unsafe { vm.fd.set_user_memory_region(slot) }
-                .map_err(KvmError::of("KVM_SET_USER_MEMORY_REGION"))?;
+            vm.set_slot(slot, region, Some(0))?;
         }
         Ok(Arc::new(vm))
+    }
+
+    /// Gives KVM one of this VM's own regions with these flags, or with `None` takes it away.
+    fn set_slot(&self, slot: u32, region: &Region, flags: Option<u32>) -> Result<(), KvmError> {
+        let slot = kvm_userspace_memory_region {
+            slot,
+            flags: flags.unwrap_or(0),
+            guest_phys_addr: region.start_addr().0,
+            memory_size: flags.map_or(0, |_| region.len()),
+            userspace_addr: region.as_ptr() as u64,
+        };
+        // SAFETY: the regions do not overlap, and `Vm` keeps them mapped for as long as the VM
+        // can run. While it does, Rust code reaches them only through volatile accessors.
+        unsafe { self.fd.set_user_memory_region(slot) }
+            .map_err(KvmError::of("KVM_SET_USER_MEMORY_REGION"))
     }
 }
 
 /// The mapping is shared, so each of the guest's stores is in the file at once.
-fn map_pmem(path: &Path) -> io::Result<GuestRegionMmap> {
+fn map_pmem(path: &Path) -> io::Result<Region> {
     let file = File::options().read(true).write(true).open(path)?;
     let size = u32::try_from(file.metadata()?.len()).ok().filter(|&size| size <= PMEM_MAX);
     let size = size.ok_or(io::ErrorKind::FileTooLarge)? as usize;
     let file = Some(FileOffset::new(file, 0));
-    GuestRegionMmap::from_range(GuestAddress(PMEM_BASE.into()), size, file)
-        .map_err(io::Error::other)
+    Region::from_range(GuestAddress(PMEM_BASE.into()), size, file).map_err(io::Error::other)
 }

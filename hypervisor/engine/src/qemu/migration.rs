@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Saves QEMU's machine, and starts one from what was saved.
+//!
+//! RAM is a file, which `x-ignore-shared` keeps out of the migration stream. A new machine maps the
+//! snapshot privately in its place, so any number of them can share one.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use super::{Microvm, QemuCommand, Qmp};
+use crate::event::EventSink;
+use crate::instance::DEBUG_TIMEOUT;
+use crate::snapshot::{MachineImage, SnapshotFile, Writer};
+
+const POLL: Duration = Duration::from_millis(1);
+
+fn capabilities() -> Value {
+    json!({ "capabilities": [{ "capability": "x-ignore-shared", "state": true }] })
+}
+
+impl QemuCommand {
+    /// The same devices must follow as in the machine that was saved.
+    pub fn restoring(
+        machine: &Microvm,
+        file: &SnapshotFile,
+        image: &MachineImage,
+        events: &EventSink,
+    ) -> io::Result<Self> {
+        let mut qemu = Self::new(machine, events)?;
+        let path = qemu.launcher.share_file(&file.file)?;
+        qemu.use_as_memory(&path, machine.memory_bytes, "off");
+        let ((mut ours, number), state) = (qemu.launcher.socket()?, image.state.clone());
+        // If QEMU does not take it, it ends.
+        thread::Builder::new().spawn(move || ours.write_all(&state))?;
+        qemu.args(["-incoming", "defer"]);
+        qemu.preparations = vec![
+            json!({ "execute": "migrate-set-capabilities", "arguments": capabilities() }),
+            json!({ "execute": "migrate-incoming", "arguments": { "uri": format!("fd:{number}") } }),
+        ];
+        Ok(qemu)
+    }
+
+    pub(super) fn share_memory(&mut self, size: u64) -> io::Result<()> {
+        let (file, path) = self.launcher.file(&[])?;
+        file.set_len(size)?;
+        self.use_as_memory(&path, size, "on");
+        self.memory = Some(file);
+        Ok(())
+    }
+
+    fn use_as_memory(&mut self, path: &str, size: u64, share: &str) {
+        let memory = format!("memory-backend-file,id=ram,mem-path={path},size={size},share={share}");
+        self.args(["-object", &memory, "-machine", "memory-backend=ram"]);
+    }
+}
+
+impl Qmp {
+    /// The machine is not stopped first, since it would then stay so after a restore.
+    pub fn save(&self, memory: &File, writer: &mut Writer<'_>) -> io::Result<MachineImage> {
+        let image = self.migrate().and_then(|state| {
+            Ok(MachineImage { memory: writer.add_file(memory)?, state: state.into() })
+        });
+        self.execute("cont", json!({})).and(image)
+    }
+
+    /// Leaves the machine stopped.
+    fn migrate(&self) -> io::Result<Vec<u8>> {
+        let ((mut ours, theirs), mut state) = (UnixStream::pair()?, Vec::new());
+        self.execute("migrate-set-capabilities", capabilities())?;
+        self.execute_with(Some(theirs.into()), "getfd", json!({ "fdname": "state" }))?;
+        self.execute("migrate", json!({ "uri": "fd:state" }))?;
+        ours.set_read_timeout(Some(DEBUG_TIMEOUT))?;
+        ours.read_to_end(&mut state)?;
+        let deadline = Instant::now() + DEBUG_TIMEOUT;
+        loop {
+            let report = self.execute("query-migrate", json!({}))?;
+            match report["status"].as_str() {
+                Some("completed") => return Ok(state),
+                Some("active" | "device") if Instant::now() < deadline => thread::sleep(POLL),
+                _ => return Err(io::Error::other(format!("QEMU cannot save its machine: {report}"))),
+            }
+        }
+    }
+}

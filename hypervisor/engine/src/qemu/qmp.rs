@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The channel to QEMU's monitor.
+
+use std::io::{self, BufRead, BufReader, IoSlice, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc::{self, Receiver};
+
+use parking_lot::Mutex;
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+use serde_json::{Value, json};
+
+use super::QemuCommand;
+use crate::event::Event;
+use crate::instance::DEBUG_TIMEOUT;
+
+pub struct Qmp(Mutex<Channel>);
+
+struct Channel {
+    socket: UnixStream,
+    answers: Receiver<Value>,
+    last_id: u64,
+}
+
+impl Qmp {
+    /// `translate` gets the name and the data of each of QEMU's events.
+    pub fn add_to(
+        qemu: &mut QemuCommand,
+        mut translate: impl FnMut(&str, &Value) -> Option<Event> + Send + 'static,
+    ) -> io::Result<Self> {
+        let mut socket = qemu.chardev("monitor")?;
+        // QEMU reports events only after the first command, so it waits for the last to run.
+        qemu.args(["-qmp", "chardev:monitor", "-S"]);
+        let [first, last] = ["qmp_capabilities", "cont"].map(|name| json!({ "execute": name }));
+        for command in [&first].into_iter().chain(&qemu.preparations).chain([&last]) {
+            socket.write_all(command.to_string().as_bytes())?;
+        }
+
+        let ((answered, answers), input) = (mpsc::channel(), BufReader::new(socket.try_clone()?));
+        qemu.launcher.read_with(move |events| {
+            for line in input.lines().map_while(Result::ok) {
+                let message: Value = serde_json::from_str(&line).unwrap_or_default();
+                let event = match (message["event"].as_str(), message["error"]["desc"].as_str()) {
+                    (Some(name), _) => translate(name, &message["data"]),
+                    _ if message["id"].is_u64() => answered.send(message).ok().and(None),
+                    (_, error) => error.map(|it| Event::Failed(format!("QEMU cannot start: {it}"))),
+                };
+                event.map(&**events);
+            }
+        })?;
+        Ok(Self(Mutex::new(Channel { socket, answers, last_id: 0 })))
+    }
+
+    pub fn execute(&self, command: &str, arguments: Value) -> io::Result<Value> {
+        self.execute_with(None, command, arguments)
+    }
+
+    /// Passes `fd` along.
+    pub(super) fn execute_with(
+        &self,
+        fd: Option<OwnedFd>,
+        command: &str,
+        arguments: Value,
+    ) -> io::Result<Value> {
+        let Channel { socket, answers, last_id } = &mut *self.0.lock();
+        *last_id += 1;
+        let request = json!({ "execute": command, "arguments": arguments, "id": last_id });
+        // If that fails, the answers end too.
+        let _ = send(socket, request.to_string().as_bytes(), fd);
+        loop {
+            let answer = answers.recv_timeout(DEBUG_TIMEOUT);
+            let mut answer = answer.map_err(|_| io::Error::other("QEMU does not answer"))?;
+            match answer["error"]["desc"].as_str() {
+                _ if answer["id"] != *last_id => {}
+                Some(it) => return Err(io::Error::other(format!("QEMU refused `{command}`: {it}"))),
+                None => return Ok(answer["return"].take()),
+            }
+        }
+    }
+}
+
+fn send(mut socket: &UnixStream, bytes: &[u8], fd: Option<OwnedFd>) -> io::Result<()> {
+    let Some(fd) = fd else { return socket.write_all(bytes) };
+    let (fds, mut space) = ([fd.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&fds));
+    let sent = sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)?;
+    socket.write_all(&bytes[sent..])
+}
