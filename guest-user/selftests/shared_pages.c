@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 /* What a process does to its view of a shared page concerns only itself. */
+#include <stdatomic.h>
+
 #include "selftest.h"
 
 static unsigned int peek, poke;
@@ -7,7 +9,7 @@ static unsigned int peek, poke;
 struct view {
 	struct fastcall_test_args fc;
 	unsigned long alias;
-	_Atomic long *user;
+	atomic_long *user;
 };
 
 static struct view add_view(long contents)
@@ -83,8 +85,8 @@ static void test_replaced(void)
 static void test_moved(void)
 {
 	struct view view = add_view(1);
-	_Atomic long *moved = mremap((void *)view.user, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED,
-				     shared_memory(PAGE));
+	atomic_long *moved = mremap((void *)view.user, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED,
+				    shared_memory(PAGE));
 	bool apart = true;
 
 	require(moved != MAP_FAILED);

@@ -13,7 +13,7 @@ use crate::support::*;
 pub fn all_pass(options: &str) -> Value {
     let broken = std::env::var("FCLAB_TEST_HOST_BREAKS").unwrap_or_default();
     let output = fclab(&format!("selftest --json {options}")).finish();
-    let report = output.json((!broken.is_empty()).into());
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| output.json(0));
     let tests = report["tests"].as_array().unwrap();
     let sources = checkout("guest-user/selftests").read_dir().unwrap();
     let sources =
@@ -27,6 +27,7 @@ pub fn all_pass(options: &str) -> Value {
             "{test:#}"
         );
     }
+    output.expect((!broken.is_empty()).into());
     report
 }
 
