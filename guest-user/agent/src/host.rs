@@ -16,13 +16,16 @@ use crate::kernel_log::KernelLog;
 pub struct Host {
     port: Mutex<File>,
     log: Option<KernelLog>,
-    /// There by the time that a command starts.
+    /// There from the preload on.
     pub files: OnceLock<Files>,
+    /// Until then, the log stays in the guest. A warm start would lose what was sent before it.
+    is_set_up: OnceLock<()>,
 }
 
 impl Host {
     pub fn new(port: File) -> Self {
-        Self { port: Mutex::new(port), log: KernelLog::open(), files: OnceLock::new() }
+        let (files, is_set_up) = Default::default();
+        Self { port: Mutex::new(port), log: KernelLog::open(), files, is_set_up }
     }
 
     pub fn send(&self, message: &FromGuest) {
@@ -33,7 +36,10 @@ impl Host {
     /// Ends a set-up.
     pub fn conclude(&self, result: Result<(), AgentError>) {
         self.forward_log();
-        self.send(&result.map_or_else(|it| FromGuest::Failed(it.to_string()), |()| FromGuest::Ready));
+        self.send(
+            &result.map_or_else(|it| FromGuest::Failed(it.to_string()), |()| FromGuest::Ready),
+        );
+        let _ = self.is_set_up.set(());
     }
 
     pub fn report(&self, id: JobId, event: FromJob) {
@@ -47,9 +53,14 @@ impl Host {
         }
     }
 
+    pub fn read_log_ahead(&self) {
+        self.log.iter().for_each(KernelLog::read_ahead);
+    }
+
     pub fn follow_log(&self) {
         while let Some(log) = &self.log {
             log.wait();
+            self.is_set_up.wait();
             self.forward_log();
         }
     }

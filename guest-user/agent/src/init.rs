@@ -8,7 +8,7 @@ use std::io::BufReader;
 use std::sync::Arc;
 use std::thread;
 
-use fclab_protocol::agent::{AGENT_PORT, FromGuest, Setup, ToGuest, ToJob};
+use fclab_protocol::agent::{AGENT_PORT, FromGuest, Preload, Setup, ToGuest, ToJob};
 use fclab_protocol::wire;
 use rustix::process::{WaitOptions, wait};
 use signal_hook::consts::SIGCHLD;
@@ -40,16 +40,11 @@ fn serve() -> Result<Infallible, AgentError> {
     let mut port = BufReader::new(port);
     loop {
         match wire::receive(&mut port).doing("hear from the host")? {
-            ToGuest::Preload(preload) => match system::preload(&preload) {
+            ToGuest::Preload(preload) => match prepare(&preload, &host) {
                 Ok(()) => host.send(&FromGuest::Preloaded),
                 Err(error) => host.conclude(Err(error)),
             },
-            ToGuest::Setup(setup) => {
-                host.conclude(set_up(&setup, &host));
-                let follower = Arc::clone(&host);
-                let follow = move || follower.follow_log();
-                thread::Builder::new().spawn(follow).doing("follow the kernel's log")?;
-            }
+            ToGuest::Setup(setup) => host.conclude(set_up(&setup, &host)),
             ToGuest::Resume { now, kept } => {
                 let done = system::enter_present(&now);
                 for (&id, job) in jobs.lock().iter() {
@@ -69,12 +64,22 @@ fn serve() -> Result<Infallible, AgentError> {
     }
 }
 
+/// A warm start has all this done already, and under emulation need not even translate it.
+fn prepare(preload: &Preload, host: &Arc<Host>) -> Result<(), AgentError> {
+    system::preload(preload)?;
+    let _ = host.files.set(root::prepare()?);
+    host.read_log_ahead();
+    let follower = Arc::clone(host);
+    let follow = move || follower.follow_log();
+    thread::Builder::new().spawn(follow).map(drop).doing("follow the kernel's log")
+}
+
 fn set_up(setup: &Setup, host: &Host) -> Result<(), AgentError> {
     system::enter_present(&setup.now)?;
     system::read_partitions(setup.revealed_disks);
     let files = setup.modules.iter().map(system::open_module).collect::<Result<Vec<_>, _>>()?;
     let offers = setup.offers.as_ref().map(File::open).transpose().doing("open the offers")?;
-    let _ = host.files.set(root::enter(setup)?);
+    root::enter(host.files.wait(), setup)?;
     files.iter().try_for_each(system::load_module)?;
     grants::make(&setup.grants)?;
     offers.map_or(Ok(()), provider::start)

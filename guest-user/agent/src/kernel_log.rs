@@ -21,15 +21,15 @@ const MESSAGE_LINES: usize = 256;
 
 pub struct KernelLog {
     file: File,
-    /// Held until what was read is sent.
-    reading: Mutex<()>,
+    /// What was read and is yet to be sent. It stays locked until it is.
+    unsent: Mutex<Vec<String>>,
 }
 
 impl KernelLog {
     /// Starts at the first message of the boot. A kernel may have no log.
     pub fn open() -> Option<Self> {
         let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/kmsg");
-        Some(Self { file: file.ok()?, reading: Mutex::default() })
+        Some(Self { file: file.ok()?, unsent: Mutex::default() })
     }
 
     /// Waits until there is a message.
@@ -39,8 +39,18 @@ impl KernelLog {
 
     /// Returns once all that the kernel has logged so far has gone to `send`.
     pub fn forward(&self, send: impl Fn(Vec<String>)) {
-        let _reading = self.reading.lock();
-        let (mut lines, mut record) = (Vec::new(), [0; RECORD_MAX]);
+        let mut lines = self.unsent.lock();
+        self.read(&mut lines);
+        std::mem::take(&mut *lines).chunks(MESSAGE_LINES).for_each(|lines| send(lines.into()));
+    }
+
+    /// Spares the next [`Self::forward`] most of its work.
+    pub fn read_ahead(&self) {
+        self.read(&mut self.unsent.lock());
+    }
+
+    fn read(&self, lines: &mut Vec<String>) {
+        let mut record = [0; RECORD_MAX];
         for _ in 0..BATCH_MAX {
             match (&self.file).read(&mut record) {
                 Ok(length @ 1..) => lines.extend(text(&record[..length])),
@@ -50,7 +60,6 @@ impl KernelLog {
                 _ => break,
             }
         }
-        lines.chunks(MESSAGE_LINES).for_each(|lines| send(lines.into()));
     }
 }
 

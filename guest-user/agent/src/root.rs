@@ -13,9 +13,17 @@ use crate::files::{Files, NEW_ROOT, PASSED_ON};
 use crate::mount::{KERNEL_FILE_SYSTEMS, mount};
 use crate::{AgentError, Context};
 
-/// Mounts the new root and moves this process into it.
-pub fn enter(setup: &Setup) -> Result<Files, AgentError> {
-    let files = Files::mount(&setup.writable)?;
+/// Mounts all that needs nothing of the host.
+pub fn prepare() -> Result<Files, AgentError> {
+    fs::create_dir_all(TOOLS).doing(format!("create {TOOLS}"))?;
+    mount_bind(PACKED_TOOLS, TOOLS).doing(format!("mount {TOOLS}"))?;
+    add_usual_mounts()?;
+    Files::mount()
+}
+
+/// Moves those mounts and this process into the new root.
+pub fn enter(files: &Files, setup: &Setup) -> Result<(), AgentError> {
+    files.connect(&setup.writable)?;
     for folder in setup.writable.iter().map(Path::new) {
         let under = |root| Path::new(root).join(folder.strip_prefix("/").unwrap_or(folder));
         mount_bind(under(PASSED_ON), under(NEW_ROOT))
@@ -25,17 +33,13 @@ pub fn enter(setup: &Setup) -> Result<Files, AgentError> {
     for (_, path) in KERNEL_FILE_SYSTEMS {
         mount_move(path, format!("{NEW_ROOT}{path}")).doing(format!("move {path}"))?;
     }
-    let tools = format!("{NEW_ROOT}{TOOLS}");
-    fs::create_dir_all(&tools).doing(format!("create {TOOLS}"))?;
-    mount_bind(PACKED_TOOLS, tools).doing(format!("mount {TOOLS}"))?;
     std::env::set_current_dir(NEW_ROOT).doing("enter the new root")?;
     mount_move(".", "/").doing("move the new root")?;
-    rustix::process::chroot(".").doing("change the root")?;
-    finish_mounts().map(|()| files)
+    rustix::process::chroot(".").doing("change the root")
 }
 
 /// Adds what programs expect of a booted system.
-fn finish_mounts() -> Result<(), AgentError> {
+fn add_usual_mounts() -> Result<(), AgentError> {
     mount("devpts", "devpts", "/dev/pts", "mode=620,ptmxmode=666")?;
     mount("tmpfs", "tmpfs", "/dev/shm", "")?;
     for (link, target) in [("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")] {

@@ -54,7 +54,8 @@ fn reseed(seed: &[u8; 32]) -> io::Result<()> {
         bytes: i32,
         seed: [u8; 32],
     }
-    let (info, device) = (PoolInfo { bits: 256, bytes: 32, seed: *seed }, File::open("/dev/urandom")?);
+    let (info, device) =
+        (PoolInfo { bits: 256, bytes: 32, seed: *seed }, File::open("/dev/urandom")?);
     // SAFETY: the first reads a `rand_pool_info` and the bytes that it counts, and the second nothing.
     let has_failed = unsafe {
         libc::ioctl(device.as_raw_fd(), RNDADDENTROPY, &raw const info) != 0

@@ -23,8 +23,8 @@ use clap::{Parser, Subcommand};
 use fclab_util::text::printable;
 
 use crate::commands::{
-    audit, demo, doctor, dump, inject, inspect, kernel, run, selftest, snapshot, trace, verified_guest,
-    verify, vms,
+    audit, demo, doctor, dump, inject, inspect, kernel, run, selftest, snapshot, trace,
+    verified_guest, verify, vms,
 };
 use crate::log::stderr_line;
 use crate::output::status;

@@ -19,8 +19,16 @@ const LOADED_MAX: u64 = 128 << 20;
 pub const AGENT_PATH: &str = "/fclab-agent";
 
 /// The arguments by which Linux uses a network device or a disk before there is an init.
-const AT_BOOT: [&str; 8] =
-    ["blkdevparts", "dm-mod.create", "ip", "md", "netconsole", "netconsole.netconsole", "raid", "resume"];
+const AT_BOOT: [&str; 8] = [
+    "blkdevparts",
+    "dm-mod.create",
+    "ip",
+    "md",
+    "netconsole",
+    "netconsole.netconsole",
+    "raid",
+    "resume",
+];
 
 const UNKNOWN_PREFIX: &str = "Unknown kernel command line parameters \"";
 /// x86 finds these by a search of its own, and Linux then lists them as unknown all the same.

@@ -18,7 +18,12 @@ pub fn owner(options: &VmOptions) -> (u32, u32) {
     options.user.as_ref().map_or((0, 0), |user| (user.identity.uid, user.identity.gid))
 }
 
-pub fn export(options: &VmOptions, owner: (u32, u32), hostname: &str, cache: &Path) -> Result<Export> {
+pub fn export(
+    options: &VmOptions,
+    owner: (u32, u32),
+    hostname: &str,
+    cache: &Path,
+) -> Result<Export> {
     // Each file that the guest holds open takes a descriptor here. The server keeps within the
     // limit, whichever it is.
     let maximum = getrlimit(Resource::Nofile).maximum;

@@ -76,7 +76,15 @@ impl Vm {
             thread::Builder::new().name("supervisor".into()).spawn(|| supervisor.run());
         let supervisor = Some(supervisor.map_err(Failure::engine)?);
         let booted = Mutex::new((boot_ends, None));
-        Ok(Self { server, environment, booted, output_file, keeps_dead_guest, saved_command, supervisor })
+        Ok(Self {
+            server,
+            environment,
+            booted,
+            output_file,
+            keeps_dead_guest,
+            saved_command,
+            supervisor,
+        })
     }
 
     /// Waits until the guest can take commands, and says how the boot went.
@@ -153,7 +161,12 @@ impl Vm {
         self.follow_detached(job, tail, on_start)
     }
 
-    fn follow_detached(&self, job: Job, tail: &Tail, on_start: impl FnMut()) -> Result<Exit, Failure> {
+    fn follow_detached(
+        &self,
+        job: Job,
+        tail: &Tail,
+        on_start: impl FnMut(),
+    ) -> Result<Exit, Failure> {
         let _forwarder = stdio::forward_signals(job.handle(), false).map_err(Failure::engine)?;
         job.handle().end_input();
         let end = job.wait(on_start);
@@ -186,7 +199,8 @@ impl Vm {
 
     /// The same, as [`Self::run_detached`] does.
     pub fn resume_command_detached(&self, on_start: impl FnOnce()) -> Result<Exit, Failure> {
-        let (tail, (mut job, id)) = (self.server.output.get_or_init(Tail::default), self.saved_job()?);
+        let (tail, (mut job, id)) =
+            (self.server.output.get_or_init(Tail::default), self.saved_job()?);
         job.adopt(id, Box::new(tail.clone()), Box::new(tail.clone()))?;
         on_start();
         self.follow_detached(job, tail, || {})

@@ -150,7 +150,9 @@ fn serve(
                 call(&mut session);
                 continue;
             }
-            Ok(Input::Piece(piece)) if shared.backlog.fetch_sub(cost(&piece), Relaxed) <= MAX_BACKLOG => {
+            Ok(Input::Piece(piece))
+                if shared.backlog.fetch_sub(cost(&piece), Relaxed) <= MAX_BACKLOG =>
+            {
                 decoder.push(&piece);
                 while let Some(question) = decoder.pop()? {
                     send(wire::encode(&server.answer(question))?);

@@ -134,7 +134,11 @@ pub enum DebugReply {
 }
 
 impl VcpuThreads {
-    pub fn debug(&self, request: DebugRequest, checkpoint: &mut Option<Checkpoint>) -> Result<DebugReply, DebugError> {
+    pub fn debug(
+        &self,
+        request: DebugRequest,
+        checkpoint: &mut Option<Checkpoint>,
+    ) -> Result<DebugReply, DebugError> {
         let (shared, breakpoints) = (&self.shared, &self.shared.breakpoints);
         let release = |cpu: usize| shared.run_control.update(|it| it.vcpus[cpu].is_trapped = false);
         match request {

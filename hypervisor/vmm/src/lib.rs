@@ -50,7 +50,9 @@ pub use debug::{Chunk, DebugReply, DebugRequest, READ_MAX, Sample};
 pub use devices::virtio::block::SECTOR;
 pub use devices::virtio::net::{FRAME_BATCH, FRAME_MAX, FRAME_WINDOW};
 pub use elf::loadable_part;
-pub use error::{BootError, CpuError, DebugError, HostError, KvmError, MachineError, SnapshotError};
+pub use error::{
+    BootError, CpuError, DebugError, HostError, KvmError, MachineError, SnapshotError,
+};
 pub use event::{DiskRequest, Event, EventSink, Stop};
 pub use fclab_arch::{Register, Registers};
 pub use host::Host;

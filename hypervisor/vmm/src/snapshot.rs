@@ -78,7 +78,8 @@ impl VcpuThreads {
 
     /// Counts the pages that had changed.
     pub fn reset(&self, Checkpoint { state, journal }: &mut Checkpoint) -> Result<u64, DebugError> {
-        let is_shadowed = self.shared.model.may_shadow(self.all_stopped()?.iter().map(|fd| &**fd))?;
+        let is_shadowed =
+            self.shared.model.may_shadow(self.all_stopped()?.iter().map(|fd| &**fd))?;
         self.shared.breakpoints.clear_all();
         let pages = journal.revert()?;
         if is_shadowed {

@@ -12,13 +12,15 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Result, read, retry_on_intr};
 
+use super::cache::Cache;
 use super::fuse::{BUFFER_SIZE, Caller, Device, Operation, Reply, Request};
 use super::host::Host;
 use super::overlay::Overlay;
 use super::writable::Writable;
 use super::{Callback, Session};
+use crate::{AgentError, Context};
 use fclab_protocol::agent::{FileReport, Paths};
-use fclab_protocol::files::HostPath;
+use fclab_protocol::files::{HostPath, Request as HostRequest};
 
 /// How long a file stays open on the host after the guest has closed it, if no request comes.
 const CLOSING_DELAY: Duration = Duration::from_millis(20);
@@ -41,11 +43,27 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    pub fn new(host: Arc<Host>, overlay: Overlay, writable: Option<Writable>) -> Self {
-        let caches = [&overlay.cache].into_iter().chain(writable.iter().map(|it| &it.cache));
-        let devices = caches.map(|cache| Arc::clone(&cache.device)).collect();
+    pub fn new(host: Arc<Host>, overlay: Overlay) -> Self {
+        let devices = vec![Arc::clone(&overlay.cache.device)];
         let (refusals, buffer) = (Vec::new(), vec![0; BUFFER_SIZE]);
-        Self { host, overlay, writable, devices, refusals, buffer }
+        Self { host, overlay, writable: None, devices, refusals, buffer }
+    }
+
+    /// Asks the host for the first time. `passed_on` is the mount for the writable `folders`.
+    pub fn connect(
+        &mut self,
+        folders: Vec<Vec<u8>>,
+        passed_on: Option<Cache>,
+    ) -> std::result::Result<(), AgentError> {
+        let root = self.host.attr(HostRequest::Lookup(b"/".to_vec().into())).doing("find /")?;
+        self.overlay.set_root(root);
+        for folder in &folders {
+            self.overlay.keep_path(folder).doing("find a writable folder")?;
+        }
+        self.devices.extend(passed_on.iter().map(|cache| Arc::clone(&cache.device)));
+        self.writable =
+            passed_on.map(|it| Writable::new(Arc::clone(&self.host), it, root, folders));
+        Ok(())
     }
 
     pub fn run(mut self, wake: &OwnedFd, callbacks: &Receiver<Callback>) -> Result<Infallible> {

@@ -36,10 +36,9 @@ use self::daemon::Daemon;
 use self::fuse::{Caller, Device};
 use self::host::Host;
 use self::overlay::Overlay;
-use self::writable::Writable;
 use crate::{AgentError, Context, error, mount, open_port};
 use fclab_protocol::agent::FileReport;
-use fclab_protocol::files::{Attr, FILES_PORT, Request, Time};
+use fclab_protocol::files::{Attr, FILES_PORT, Time};
 
 /// Where the overlay is mounted.
 pub const NEW_ROOT: &str = "/new";
@@ -57,31 +56,31 @@ pub(crate) struct Files {
 }
 
 impl Files {
-    pub fn mount(writable: &[OsString]) -> Result<Self, AgentError> {
+    /// Mounts the overlay, and asks nothing of the host yet.
+    pub fn mount() -> Result<Self, AgentError> {
         mount::mount("tmpfs", "tmpfs", SCRATCH, "")?;
-        let cache = |name, path| Cache::new(Device::mount(name, path)?).doing("start a thread");
         let host = Arc::new(Host::new(open_port(FILES_PORT)?.into()));
-        let root = host.attr(Request::Lookup(b"/".to_vec().into())).doing("find /")?;
         let scratch = std::fs::File::open(SCRATCH).doing("open the overlay's store")?;
-        let mut overlay =
-            Overlay::new(host.clone(), cache("fclab", NEW_ROOT)?, root, scratch.into());
-        let folders: Vec<_> = writable.iter().map(|it| it.as_bytes().to_vec()).collect();
-        for folder in &folders {
-            overlay.keep_path(folder).doing("find a writable folder")?;
-        }
-        let passed_on = (!folders.is_empty()).then(|| cache("fclab-rwdir", PASSED_ON));
-        let writable =
-            passed_on.transpose()?.map(|it| Writable::new(host.clone(), it, root, folders));
+        let overlay = Overlay::new(host.clone(), mount_cache("fclab", NEW_ROOT)?, scratch.into());
 
         let wake = Arc::new(eventfd(0, EventfdFlags::CLOEXEC).doing("make an eventfd")?);
         let (callbacks, queue) = mpsc::channel();
-        let (daemon, wakeup) = (Daemon::new(host, overlay, writable), Arc::clone(&wake));
+        let (daemon, wakeup) = (Daemon::new(host, overlay), Arc::clone(&wake));
         spawn("files", move || {
             let Err(error) = daemon.run(&wakeup, &queue).doing("serve the files");
             error::give_up(error)
         })
         .doing("start a thread")?;
         Ok(Self { callbacks, wake })
+    }
+
+    /// Makes the host's files appear, and mounts those that are passed on if there are any.
+    pub fn connect(&self, writable: &[OsString]) -> Result<(), AgentError> {
+        let folders: Vec<_> = writable.iter().map(|it| it.as_bytes().to_vec()).collect();
+        let passed_on = (!folders.is_empty()).then(|| mount_cache("fclab-rwdir", PASSED_ON));
+        let passed_on = passed_on.transpose()?;
+        let done = self.run(|daemon, done| _ = done.send(daemon.connect(folders, passed_on)));
+        done.ok_or(Errno::PIPE).doing("serve the files")?
     }
 
     /// Returns when the guest sees what the host has changed so far.
@@ -109,6 +108,10 @@ impl Files {
         rustix::io::write(&self.wake, &1u64.to_ne_bytes()).ok()?;
         result.recv().ok()
     }
+}
+
+fn mount_cache(name: &str, path: &str) -> Result<Cache, AgentError> {
+    Cache::new(Device::mount(name, path)?).doing("start a thread")
 }
 
 /// Each command is a session, unless it starts others.

@@ -41,7 +41,8 @@ pub fn main(args: &Args) -> Result {
     let SnapshotSummary { size_bytes, stored_bytes, .. } = vm.snapshot(&args.file)?;
     let path = args.file.display().to_string();
     if args.json {
-        let report = json!({ "path": path, "size_bytes": size_bytes, "stored_bytes": stored_bytes });
+        let report =
+            json!({ "path": path, "size_bytes": size_bytes, "stored_bytes": stored_bytes });
         output::line(fclab_util::json::document("snapshot", report));
     } else {
         let [size, stored] = [size_bytes, stored_bytes].map(|bytes| bytes.div_ceil(MIB));

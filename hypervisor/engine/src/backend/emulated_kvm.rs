@@ -59,7 +59,8 @@ impl Backend for EmulatedKvm {
                 (QemuCommand::restoring(&machine, file, image, events)?, None)
             }
             Start::Boot { linux, will_save } => {
-                let files = [(GUEST_KERNEL, linux.kernel.bytes()), (GUEST_INITRAMFS, &linux.initramfs)];
+                let files =
+                    [(GUEST_KERNEL, linux.kernel.bytes()), (GUEST_INITRAMFS, &linux.initramfs)];
                 let [kernel, initramfs] = files.map(|(path, _)| path.into());
                 let source = Source::Linux { kernel, initramfs, cmdline: linux.cmdline.clone() };
                 (self.boot(spec, &files, will_save, events)?, Some(source))
@@ -120,7 +121,10 @@ impl EmulatedKvm {
         let kernel = KernelImage::open(&self.kernel).map_err(io::Error::other)?;
         let mut initramfs = Initramfs::default();
         let programs = [("/init", INIT.bytes), (VMM, vmm::PROGRAM.bytes)];
-        programs.iter().chain(files).try_for_each(|(path, bytes)| initramfs.add_file(path, bytes))?;
+        programs
+            .iter()
+            .chain(files)
+            .try_for_each(|(path, bytes)| initramfs.add_file(path, bytes))?;
         let initramfs = initramfs.finish()?;
 
         let guest = spec.machine.memory_bytes * (1 + u64::from(spec.takes_checkpoints));

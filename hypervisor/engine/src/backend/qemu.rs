@@ -78,7 +78,8 @@ impl Backend for Qemu {
         devices.pmem.iter().try_for_each(|file| qemu.add_pmem(file))?;
 
         let monitor = Arc::new(Monitor::add_to(&mut qemu, machine.memory_bytes)?);
-        let saver = |memory| Arc::new(Saver { monitor: Arc::clone(&monitor), memory, reveals }) as _;
+        let saver =
+            |memory| Arc::new(Saver { monitor: Arc::clone(&monitor), memory, reveals }) as _;
         Ok(Instance {
             agent: AgentLink::new(move |frame| agent.write_all(&frame))?,
             boot_saver: qemu.memory.take().map(saver),

@@ -61,7 +61,8 @@ impl QemuCommand {
     ) -> io::Result<Self> {
         let mut qemu = Self::new(machine, events)?;
         qemu.args(["-append", &linux.cmdline]);
-        for (option, contents) in [("-kernel", linux.kernel.bytes()), ("-initrd", &linux.initramfs)] {
+        for (option, contents) in [("-kernel", linux.kernel.bytes()), ("-initrd", &linux.initramfs)]
+        {
             let (_, path) = qemu.launcher.file(contents)?;
             qemu.args([option, &path]);
         }

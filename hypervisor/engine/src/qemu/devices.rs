@@ -79,7 +79,8 @@ impl QemuCommand {
     /// The one disk of an outer machine, from which its VMM maps the guest's memory.
     pub fn add_snapshot_disk(&mut self, file: &File) -> io::Result<()> {
         let path = self.launcher.share_file(file)?;
-        let drive = format!("if=none,id=snapshot,format=raw,file={path},file.locking=off,readonly=on");
+        let drive =
+            format!("if=none,id=snapshot,format=raw,file={path},file.locking=off,readonly=on");
         self.args(["-drive", &drive, "-device", "virtio-blk-device,drive=snapshot"]);
         Ok(())
     }

@@ -55,7 +55,8 @@ impl QemuCommand {
     }
 
     fn use_as_memory(&mut self, path: &str, size: u64, share: &str) {
-        let memory = format!("memory-backend-file,id=ram,mem-path={path},size={size},share={share}");
+        let memory =
+            format!("memory-backend-file,id=ram,mem-path={path},size={size},share={share}");
         self.args(["-object", &memory, "-machine", "memory-backend=ram"]);
     }
 }
@@ -83,7 +84,9 @@ impl Qmp {
             match report["status"].as_str() {
                 Some("completed") => return Ok(state),
                 Some("active" | "device") if Instant::now() < deadline => thread::sleep(POLL),
-                _ => return Err(io::Error::other(format!("QEMU cannot save its machine: {report}"))),
+                _ => {
+                    return Err(io::Error::other(format!("QEMU cannot save its machine: {report}")));
+                }
             }
         }
     }

@@ -92,7 +92,9 @@ fn translate(name: &str, data: &Value, resets: &File) -> Option<Event> {
         ("RESUME", _) => Event::Started,
         ("GUEST_PANICKED", _) => Event::Panicked,
         ("SHUTDOWN", Some("guest-shutdown")) => Event::Stopped(Stop::PowerOff),
-        ("SHUTDOWN", Some("guest-reset")) if was_triple_fault() => Event::Stopped(Stop::TripleFault),
+        ("SHUTDOWN", Some("guest-reset")) if was_triple_fault() => {
+            Event::Stopped(Stop::TripleFault)
+        }
         ("SHUTDOWN", Some("guest-reset")) => Event::Stopped(Stop::Reset),
         _ => return None,
     })

@@ -74,7 +74,9 @@ impl Qmp {
             let mut answer = answer.map_err(|_| io::Error::other("QEMU does not answer"))?;
             match answer["error"]["desc"].as_str() {
                 _ if answer["id"] != *last_id => {}
-                Some(it) => return Err(io::Error::other(format!("QEMU refused `{command}`: {it}"))),
+                Some(it) => {
+                    return Err(io::Error::other(format!("QEMU refused `{command}`: {it}")));
+                }
                 None => return Ok(answer["return"].take()),
             }
         }
@@ -83,7 +85,8 @@ impl Qmp {
 
 fn send(mut socket: &UnixStream, bytes: &[u8], fd: Option<OwnedFd>) -> io::Result<()> {
     let Some(fd) = fd else { return socket.write_all(bytes) };
-    let (fds, mut space) = ([fd.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+    let (fds, mut space) =
+        ([fd.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&fds));
     let sent = sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)?;

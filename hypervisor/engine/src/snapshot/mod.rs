@@ -102,7 +102,8 @@ mod tests {
 
     /// A blob with data, a hole and an odd end, and a manifest that names it.
     fn sample() -> (tempfile::NamedTempFile, File) {
-        let (source, file) = (tempfile::tempfile().unwrap(), tempfile::NamedTempFile::new().unwrap());
+        let (source, file) =
+            (tempfile::tempfile().unwrap(), tempfile::NamedTempFile::new().unwrap());
         source.write_all_at(b"first", 0).unwrap();
         source.write_all_at(b"last", 3 * BLOCK + 7).unwrap();
         let mut writer = Writer::new(file.as_file());
@@ -123,7 +124,10 @@ mod tests {
         snapshot.extract(&blob, &copy).unwrap();
         assert_eq!(snapshot.data(&blob), [0..BLOCK, 3 * BLOCK..3 * BLOCK + 11]);
         assert_eq!([digest_of(&source).unwrap(), digest_of(&copy).unwrap()], [blob.digest; 2]);
-        assert_eq!(std::io::read_to_string(copy).unwrap(), std::io::read_to_string(source).unwrap());
+        assert_eq!(
+            std::io::read_to_string(copy).unwrap(),
+            std::io::read_to_string(source).unwrap()
+        );
     }
 
     #[test]

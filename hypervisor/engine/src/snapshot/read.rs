@@ -77,7 +77,8 @@ impl SnapshotFile {
 
     /// Fills the empty file `to` with `blob`.
     pub fn extract(&self, blob: &Blob, to: &File) -> io::Result<()> {
-        let read = |offset, buffer: &mut [u8]| self.file.read_exact_at(buffer, blob.offset + offset);
+        let read =
+            |offset, buffer: &mut [u8]| self.file.read_exact_at(buffer, blob.offset + offset);
         let write = |offset, block: &[u8], _| to.write_all_at(block, offset);
         for_each_block(blob.length, &self.data(blob), read, write)?;
         to.set_len(blob.length)

@@ -31,7 +31,11 @@ struct Nic {
 }
 
 impl Backends {
-    pub fn start(launcher: &mut Launcher, devices: &Devices, output: &Arc<Wire>) -> io::Result<Self> {
+    pub fn start(
+        launcher: &mut Launcher,
+        devices: &Devices,
+        output: &Arc<Wire>,
+    ) -> io::Result<Self> {
         let nics = (devices.links.iter().enumerate())
             .map(|(nic, link)| serve_nic(launcher, nic, link, output))
             .collect::<io::Result<_>>()?;
@@ -77,7 +81,9 @@ fn serve_nic(
             // Nobody sends before the guest has, since only that tells the peer our address.
             let room = std::iter::repeat_n((), FRAME_WINDOW)
                 .chain(batches.into_iter().flat_map(|()| [(); FRAME_BATCH]));
-            let _ = room.zip(link::frames(&link.file, &engine)).try_for_each(|((), bytes)| output.to_device(&ToVmm::Frame { nic, bytes }));
+            let _ = room
+                .zip(link::frames(&link.file, &engine))
+                .try_for_each(|((), bytes)| output.to_device(&ToVmm::Frame { nic, bytes }));
         })?;
     }
     let (link, output, mut count) = (Arc::clone(link), Arc::clone(output), 0);

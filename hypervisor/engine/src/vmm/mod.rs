@@ -178,7 +178,8 @@ impl DebugPort for Vmm {
         let (last, answers) = &mut *self.answers.lock();
         *last += 1;
         // A checkpoint copies all the memory that the guest has used.
-        let patience = if let DebugRequest::Checkpoint | DebugRequest::Reset = request { 15 } else { 1 };
+        let patience =
+            if let DebugRequest::Checkpoint | DebugRequest::Reset = request { 15 } else { 1 };
         let sent = self.wire.send(&ToVmm::Debug(*last, request));
         sent.map_err(|error| format!("cannot reach the VMM: {error}"))?;
         loop {

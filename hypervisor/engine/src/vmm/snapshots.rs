@@ -114,7 +114,8 @@ impl Vmm {
     /// number of pages of RAM that had changed. After an error, the machine stays paused for good.
     pub fn reset(&self, cut: impl FnOnce()) -> io::Result<u64> {
         let (services, checkpoint) = (self.services()?, self.checkpoint.lock());
-        let checkpoint = checkpoint.as_ref().ok_or_else(|| io::Error::other("it has no checkpoint"))?;
+        let checkpoint =
+            checkpoint.as_ref().ok_or_else(|| io::Error::other("it has no checkpoint"))?;
         let rewind = || {
             services.files.restore(checkpoint.files.clone()).map_err(io::Error::other)?;
             for disk in &services.disks {

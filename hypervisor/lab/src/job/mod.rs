@@ -108,7 +108,14 @@ impl Job {
         };
         let handle =
             JobHandle { id, link, supervisor, events: listener, input_window: Arc::default() };
-        Ok(Self { handle, events, jobs, writers: [None, None], has_terminal: false, window: WINDOW })
+        Ok(Self {
+            handle,
+            events,
+            jobs,
+            writers: [None, None],
+            has_terminal: false,
+            window: WINDOW,
+        })
     }
 
     pub fn handle(&self) -> JobHandle {
@@ -137,8 +144,10 @@ impl Job {
 
     /// Takes over a command that was running at a snapshot or a checkpoint, where it had `id`.
     pub fn adopt(&mut self, id: JobId, stdout: Sink, stderr: Sink) -> Result<(), Failure> {
-        self.writers =
-            [Some(self.writer(Stream::Stdout, stdout)?), Some(self.writer(Stream::Stderr, stderr)?)];
+        self.writers = [
+            Some(self.writer(Stream::Stdout, stdout)?),
+            Some(self.writer(Stream::Stderr, stderr)?),
+        ];
         // The guest may have used what was left of its window before it gets a whole new one.
         self.window = 2 * WINDOW;
         self.handle.link.send(&ToGuest::Job(id, ToJob::Adopt)).map_err(Failure::engine)

@@ -103,7 +103,9 @@ impl Jobs {
 
     /// The id of the next job, and the command that a snapshot could go on with.
     pub fn save(&self) -> (JobId, Option<JobId>) {
-        let main = self.main.filter(|&(id, has_terminal)| !has_terminal && self.listeners.contains_key(&id));
+        let main = self
+            .main
+            .filter(|&(id, has_terminal)| !has_terminal && self.listeners.contains_key(&id));
         (self.next, main.map(|(id, _)| id))
     }
 

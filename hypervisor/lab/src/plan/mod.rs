@@ -138,7 +138,8 @@ impl Checked {
 impl Plan {
     /// Prepares a guest. This takes minutes if it has to build the kernel.
     pub fn new(options: &VmOptions) -> Result<Self> {
-        let restore = options.from.as_deref().map(|path| Restore::open(path, options)).transpose()?;
+        let restore =
+            options.from.as_deref().map(|path| Restore::open(path, options)).transpose()?;
         let options = &restore.as_ref().map_or_else(|| options.clone(), |it| it.complete(options));
         let (mut checked, cache) = (Checked::new(options)?, Cache::locate()?);
         let warm_cache = WarmCache::new(&cache)?.filter(|_| !checked.must_boot(options));
@@ -171,7 +172,8 @@ impl Plan {
         let spec = VmSpec { machine, takes_checkpoints: options.checkpoints, export, devices };
         if let Origin::Boot(boot) = &mut origin {
             let Boot { linux, preload, warm, .. } = &mut **boot;
-            *warm = warm_cache.and_then(|it| it.slot(&*backend, &spec, linux, preload, &options.append));
+            *warm = warm_cache
+                .and_then(|it| it.slot(&*backend, &spec, linux, preload, &options.append));
         }
         Ok(Self {
             classifier: Classifier::new(checked.cmdline.users, &info.modules),

@@ -89,14 +89,19 @@ pub struct Media {
 #[derive(Serialize, Deserialize)]
 pub enum Medium {
     /// The guest could not change them.
-    Described { length: u64, digest: u128 },
+    Described {
+        length: u64,
+        digest: u128,
+    },
     Stored(Blob),
 }
 
 impl Media {
     pub fn save(spec: &VmSpec, writer: &mut Writer<'_>) -> io::Result<Self> {
         let mut save = |file: &File, is_read_only: bool| match is_read_only {
-            true => Ok(Medium::Described { length: file.metadata()?.len(), digest: digest_of(file)? }),
+            true => {
+                Ok(Medium::Described { length: file.metadata()?.len(), digest: digest_of(file)? })
+            }
             false => writer.add_file(file).map(Medium::Stored),
         };
         let disks = spec.devices.disk_files().zip(&spec.machine.disks);
@@ -107,7 +112,8 @@ impl Media {
 
 impl Medium {
     pub fn is_in(&self, file: &File) -> io::Result<bool> {
-        let (Self::Described { length, digest } | Self::Stored(Blob { length, digest, .. })) = *self;
+        let (Self::Described { length, digest } | Self::Stored(Blob { length, digest, .. })) =
+            *self;
         Ok(file.metadata()?.len() == length && digest_of(file)? == digest)
     }
 }

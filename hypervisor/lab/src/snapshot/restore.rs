@@ -30,7 +30,9 @@ pub enum RestoreError {
     Engine(Engine),
     #[error("its guest had no writable folders or devices, and cannot get any now; leave them out")]
     Extra,
-    #[error("its guest needs the writable folders and devices that it had, and no others; give {0}")]
+    #[error(
+        "its guest needs the writable folders and devices that it had, and no others; give {0}"
+    )]
     Lacking(String),
     #[error(
         "{0:?} has changed since, and the guest would corrupt it; name a new file in its place, \
@@ -58,7 +60,9 @@ impl Restore {
             let (file, manifest): (_, Manifest) =
                 SnapshotFile::open(file.map_err(FileError::from)?, Kind::Running)?;
             match options.engine {
-                Some(engine) if engine != manifest.engine => Err(RestoreError::Engine(manifest.engine)),
+                Some(engine) if engine != manifest.engine => {
+                    Err(RestoreError::Engine(manifest.engine))
+                }
                 _ => Ok(Self { path: path.into(), file, manifest }),
             }
         };
@@ -105,7 +109,8 @@ impl Restore {
         }
         now.cmdline = printable(&then.cmdline);
 
-        let paths = options.disks.iter().map(|it| &it.path).chain(options.pmem.iter().map(|it| &it.path));
+        let paths =
+            options.disks.iter().map(|it| &it.path).chain(options.pmem.iter().map(|it| &it.path));
         let wanted: Vec<_> = paths.zip(media.disks.iter().chain(&media.pmem)).collect();
         for &(path, medium) in wanted.iter().filter(|(path, _)| path.symlink_metadata().is_err()) {
             if let Medium::Stored(blob) = medium {
@@ -116,7 +121,9 @@ impl Restore {
         for (file, (path, medium)) in devices.disk_files().chain(devices.pmem_file()).zip(wanted) {
             match (medium.is_in(file).unwrap_or(false), medium) {
                 (true, _) => {}
-                (_, Medium::Stored(_)) => return Err(self.refuse(RestoreError::Changed(path.into()))),
+                (_, Medium::Stored(_)) => {
+                    return Err(self.refuse(RestoreError::Changed(path.into())));
+                }
                 _ => return Err(self.refuse(RestoreError::ReadOnlyChanged(path.into()))),
             }
         }

@@ -90,7 +90,8 @@ impl WarmCache {
     ) -> Option<WarmSlot> {
         let fclab = (VERSION, env!("CARGO_PKG_VERSION"), backend.identity());
         let host = (geteuid().as_raw(), fs::read(BOOT_ID).ok()?);
-        let pmem = spec.devices.pmem_file().map(File::metadata).transpose().ok()?.map(|it| it.len());
+        let pmem =
+            spec.devices.pmem_file().map(File::metadata).transpose().ok()?.map(|it| it.len());
         let machine = (&spec.machine, spec.takes_checkpoints, pmem);
         let files = [linux.kernel.bytes(), &linux.initramfs].map(xxh3_128);
         // What fclab measures differs a little each time. What the user gives counts whole.
@@ -156,7 +157,12 @@ impl WarmSlot {
         (room >= ROOM_MIN && !is_in_guest && !is_limited).then_some(draft)
     }
 
-    pub fn finish(&self, writer: Writer<'_>, image: MachineImage, logs: BootLogs) -> io::Result<()> {
+    pub fn finish(
+        &self,
+        writer: Writer<'_>,
+        image: MachineImage,
+        logs: BootLogs,
+    ) -> io::Result<()> {
         writer.finish(Kind::Booted, &Booted { key: self.key, image, logs })
     }
 

@@ -106,7 +106,11 @@ impl Supervisor {
         }))
     }
 
-    pub(super) fn checkpoint(&mut self, attempt: &mut Attempt, reply: &Reply<()>) -> ControlFlow<End> {
+    pub(super) fn checkpoint(
+        &mut self,
+        attempt: &mut Attempt,
+        reply: &Reply<()>,
+    ) -> ControlFlow<End> {
         let server = &*self.server;
         let taken = attempt.vmm("it").and_then(|vmm| match self.plan.spec.takes_checkpoints {
             true => self.inbox.beside(|cut| server.exclusively(|| vmm.checkpoint(cut))),

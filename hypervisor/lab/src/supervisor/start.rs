@@ -104,19 +104,22 @@ impl Supervisor {
                 }
                 None => {
                     let saving = boot.warm.clone().and_then(|slot| {
-                        Some(Saving { draft: slot.draft()?, slot, logs: BootLogs::default() }.into())
+                        Some(
+                            Saving { draft: slot.draft()?, slot, logs: BootLogs::default() }.into(),
+                        )
                     });
                     let start = Start::Boot { linux: &boot.linux, will_save: saving.is_some() };
                     (start, Stage::Boot(saving))
                 }
             },
         };
-        let instance = self.plan.backend.launch(&self.plan.spec, start, &sink).map_err(|error| {
-            Failure::engine(printable(match &self.plan.origin {
-                Origin::Boot(_) => format!("cannot start the {engine} engine: {error}"),
-                Origin::Snapshot(it) => format!("cannot start from {:?}: {error}", it.path),
-            }))
-        })?;
+        let instance =
+            self.plan.backend.launch(&self.plan.spec, start, &sink).map_err(|error| {
+                Failure::engine(printable(match &self.plan.origin {
+                    Origin::Boot(_) => format!("cannot start the {engine} engine: {error}"),
+                    Origin::Snapshot(it) => format!("cannot start from {:?}: {error}", it.path),
+                }))
+            })?;
         if let Some((_, booted)) = &cached {
             self.plan.artifacts.engine_log.push(&booted.logs.engine, |_| {});
             self.plan.artifacts.console.push(&booted.logs.console, |_| {});

@@ -87,7 +87,8 @@ impl Server {
         }
         let listing = (self.listing.as_ref())
             .map(|(directory, names)| (bytes(&directory.path), names.iter().map(bytes).collect()));
-        let (ids, leases, unfinished) = (self.ids.clone(), self.leases.save(), unfinished.to_vec().into());
+        let (ids, leases, unfinished) =
+            (self.ids.clone(), self.leases.save(), unfinished.to_vec().into());
         Ok(SavedFiles { ids, leases, open, last_handle: self.last_handle, listing, unfinished })
     }
 
@@ -116,7 +117,8 @@ impl Server {
         self.leases.restore(&saved.leases).or(Err(SavedError::Invalid))?;
         for file in &saved.open {
             let path = checked(&file.path).or(Err(SavedError::Invalid))?;
-            let is_open = self.files.contains_key(&file.handle) || self.reopen(file, path).is_some();
+            let is_open =
+                self.files.contains_key(&file.handle) || self.reopen(file, path).is_some();
             if !is_open && matches!(file.access, Access::Write | Access::ReadWrite) {
                 return Err(SavedError::Changed(path.into()));
             }

@@ -55,7 +55,8 @@ fn serve(stream: File) -> io::Result<Infallible> {
 }
 
 fn start(boot: &Boot, sink: EventSink) -> Result<Machine, Box<dyn Error>> {
-    let start = |payload: Payload<'_>| Ok(Machine::start(&Host::open()?, &boot.machine, payload, sink)?);
+    let start =
+        |payload: Payload<'_>| Ok(Machine::start(&Host::open()?, &boot.machine, payload, sink)?);
     match &boot.source {
         Source::Linux { kernel, initramfs, cmdline } => {
             let (kernel, initramfs) = (&KernelImage::open(kernel)?, &fs::read(initramfs)?);

@@ -9,8 +9,8 @@ use std::iter::zip;
 use std::sync::Arc;
 
 use kvm_bindings::{
-    KVM_CAP_MANUAL_DIRTY_LOG_PROTECT2, KVM_DIRTY_LOG_MANUAL_PROTECT_ENABLE, KVM_MEM_LOG_DIRTY_PAGES,
-    KVMIO, kvm_clear_dirty_log, kvm_enable_cap,
+    KVM_CAP_MANUAL_DIRTY_LOG_PROTECT2, KVM_DIRTY_LOG_MANUAL_PROTECT_ENABLE,
+    KVM_MEM_LOG_DIRTY_PAGES, KVMIO, kvm_clear_dirty_log, kvm_enable_cap,
 };
 use vm_memory::{GuestMemoryBackend, GuestMemoryRegion, MmapRegion};
 use vmm_sys_util::ioctl::ioctl_with_ref;
@@ -38,11 +38,13 @@ pub struct Journal {
 impl Journal {
     /// Copies RAM as it is now.
     pub fn start(vm: &Arc<Vm>) -> Result<Self, SnapshotError> {
-        let mut cap = kvm_enable_cap { cap: KVM_CAP_MANUAL_DIRTY_LOG_PROTECT2, ..Default::default() };
+        let mut cap =
+            kvm_enable_cap { cap: KVM_CAP_MANUAL_DIRTY_LOG_PROTECT2, ..Default::default() };
         cap.args[0] = KVM_DIRTY_LOG_MANUAL_PROTECT_ENABLE.into();
         let is_manual = vm.fd.enable_cap(&cap).is_ok();
         let copies = vm.ram.iter().map(|region| MmapRegion::new(region.size()));
-        let journal = Self { vm: Arc::clone(vm), copies: copies.collect::<Result<_, _>>()?, is_manual };
+        let journal =
+            Self { vm: Arc::clone(vm), copies: copies.collect::<Result<_, _>>()?, is_manual };
 
         let used = vm.used_ram();
         for (slot, (region, copy)) in (0..).zip(zip(vm.ram.iter(), &journal.copies)) {

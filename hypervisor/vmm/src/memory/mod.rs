@@ -54,7 +54,8 @@ impl Vm {
             // SAFETY: the range is exactly one live mapping, whose contents this does not change.
             unsafe { libc::madvise(region.as_ptr().cast(), region.size(), libc::MADV_HUGEPAGE) };
         }
-        let from_image = image.map(|it| it.map_over(&ram)).transpose().map_err(MachineError::Image)?;
+        let from_image =
+            image.map(|it| it.map_over(&ram)).transpose().map_err(MachineError::Image)?;
         let map = |path: &Path| {
             map_pmem(path).map_err(|cause| MachineError::Pmem { path: path.into(), cause })
         };

@@ -88,16 +88,15 @@ pub struct Overlay {
 }
 
 impl Overlay {
-    pub fn new(host: Arc<Host>, cache: Cache, root: Attr, scratch: OwnedFd) -> Self {
-        let path = HostPath::from(b"/".to_vec());
-        let origin = Some(Origin { path: path.clone(), attr: root });
+    /// Nothing may look into it before [`Self::set_root`].
+    pub fn new(host: Arc<Host>, cache: Cache, scratch: OwnedFd) -> Self {
         Self {
             host,
             cache,
-            tree: Tree::new(root, State { origin, ..State::default() }),
+            tree: Tree::new(Attr::default(), State::default()),
             store: Store(scratch),
             listings: Listings::default(),
-            mirrors: [(path, vec![ROOT])].into(),
+            mirrors: HashMap::new(),
             removed: HashMap::new(),
             by_id: HashMap::new(),
             // The host leaves the ids that start with 16 ones to the guest.
@@ -106,6 +105,12 @@ impl Overlay {
             has_passthrough: false,
             written: HashMap::new(),
         }
+    }
+
+    pub fn set_root(&mut self, attr: Attr) {
+        let (root, path) = (&mut self.tree[ROOT], HostPath::from(b"/".to_vec()));
+        (root.attr, root.state.origin) = (attr, Some(Origin { path: path.clone(), attr }));
+        self.mirrors.insert(path, vec![ROOT]);
     }
 
     /// Call [`Self::drop_unused`] afterwards.

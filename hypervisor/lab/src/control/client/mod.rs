@@ -33,7 +33,8 @@ use crate::job::Job;
 use crate::job::table::Jobs;
 use crate::kernel_events::EventLog;
 use crate::{
-    Exit, Failure, GuestCommand, KernelEvent, KernelEvents, LabError, Result, SnapshotSummary, User, sinks, stdio,
+    Exit, Failure, GuestCommand, KernelEvent, KernelEvents, LabError, Result, SnapshotSummary,
+    User, sinks, stdio,
 };
 
 /// A server answers at once, unless it is stopped.

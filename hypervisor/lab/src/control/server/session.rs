@@ -54,7 +54,9 @@ pub fn serve(server: &Server, id: ClientId, stream: UnixStream, outbox: &Outbox)
 
     // As for a terminal that hangs up. The agent ignores this for a command that has ended.
     let mut jobs = server.jobs.lock();
-    if let (Some(job), Some(agent)) = (job.filter(|it| it.resets == jobs.resets), server.agent.get()) {
+    if let (Some(job), Some(agent)) =
+        (job.filter(|it| it.resets == jobs.resets), server.agent.get())
+    {
         jobs.remove(job.id);
         let close = [Stream::Stdout, Stream::Stderr].map(ToJob::Close);
         for message in [ToJob::Signal(libc::SIGHUP), ToJob::EndOfInput].into_iter().chain(close) {

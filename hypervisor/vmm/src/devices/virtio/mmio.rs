@@ -11,8 +11,8 @@ use virtio_bindings::virtio_mmio as reg;
 use virtio_queue::{Queue, QueueT};
 
 use super::{Device, Queues, Result};
-use crate::devices::irq::Line;
 use crate::SnapshotError;
+use crate::devices::irq::Line;
 use crate::memory::Ram;
 use crate::persist::Persist;
 

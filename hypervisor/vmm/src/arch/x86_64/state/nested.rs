@@ -34,7 +34,8 @@ impl NestedState {
         let mut state = Self(vec![0; SIZE_MAX.into()]);
         state.0[SIZE_FIELD].copy_from_slice(&u32::from(SIZE_MAX).to_le_bytes());
         // SAFETY: KVM writes no more than the size that the header gives.
-        let result = unsafe { ioctl_with_mut_ptr(fd, KVM_GET_NESTED_STATE(), state.0.as_mut_ptr()) };
+        let result =
+            unsafe { ioctl_with_mut_ptr(fd, KVM_GET_NESTED_STATE(), state.0.as_mut_ptr()) };
         KvmError::check("KVM_GET_NESTED_STATE", result)?;
         state.0.truncate(state.claimed_size().unwrap_or(HEADER));
         Ok(state)

@@ -18,8 +18,8 @@ use super::Device;
 use super::console::Console;
 use super::mmio::{Registers, Transport};
 use crate::devices::irq::Line;
-use crate::{Event, EventSink};
 use crate::memory::Ram;
+use crate::{Event, EventSink};
 
 const RAM_SIZE: usize = 0x4_0000;
 const BUFFERS: u64 = 0x2_0000;
