@@ -48,21 +48,33 @@ impl Context<'_> {
         self.options(&Boot { engine, ..Boot::new(Mode::Time, self.variant) })
     }
 
-    /// `fclab SUBCOMMAND`, for a subcommand that boots a guest.
+    /// `fclab SUBCOMMAND --cold`, for a subcommand that boots a guest.
     pub fn fclab(&self, subcommand: &str, engine: Engine, kernel: Option<&Path>) -> Command {
+        let mut command = self.warm_fclab(subcommand, engine, kernel);
+        command.arg("--cold");
+        command
+    }
+
+    /// The same as a user would run it.
+    pub fn warm_fclab(&self, subcommand: &str, engine: Engine, kernel: Option<&Path>) -> Command {
         let mut command = boot_command(&self.settings.fclab, subcommand, engine);
         command.args(kernel.iter().flat_map(|path| [Path::new("--kernel"), path]));
         command
     }
 
-    /// `fclab run` of the first release, if `scripts/bench BENCHMARK` has provided it.
-    pub fn first_release(&mut self, benchmark: &str, engine: Engine) -> Option<Command> {
+    /// `fclab SUBCOMMAND` of the first release, if `scripts/bench BENCHMARK` has provided it.
+    pub fn first_release(
+        &mut self,
+        benchmark: &str,
+        subcommand: &str,
+        engine: Engine,
+    ) -> Option<Command> {
         let Some(folder) = env::var_os(FIRST_RELEASE) else {
             self.omissions
                 .push(format!("the first release: `scripts/bench {benchmark}` builds it"));
             return None;
         };
-        let mut command = boot_command(&Path::new(&folder).join("fclab"), "run", engine);
+        let mut command = boot_command(&Path::new(&folder).join("fclab"), subcommand, engine);
         command.env("FCLAB_CACHE", Path::new(&folder).join("cache"));
         Some(command)
     }

@@ -116,6 +116,8 @@ impl Settings {
     pub(crate) fn options(&self, boot: &Boot, number: usize) -> Result<VmOptions> {
         let mut options = self.vm.clone();
         options.engine = boot.engine.or(options.engine);
+        // A warm guest's memory is mapped from a file, and so not in huge pages.
+        options.cold = true;
         options.icount = boot.mode == Mode::Count;
         if options.icount {
             (options.engine, options.qemu_cpu) = (Some(Engine::Qemu), QemuCpu::Fixed);

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use fclab_lab::{Connection, Exit, Failure, GuestCommand, LabError, Process, User, Vm};
 use fclab_probe::{
-    CallLog, Control, Damage, Fault, FaultReport, Injector, Kernel, ProfiledCall, Profiler,
-    Violation, audit,
+    CallLog, Control, Damage, Fault, FaultReport, FirstUse, Injector, Kernel, ProfiledCall,
+    Profiler, Violation, audit,
 };
 
 use crate::error::is_usage;
@@ -52,6 +52,14 @@ pub struct TestGuest<'a> {
     witness: Witness,
     exempt_pids: [u32; 2],
     stop: Stop<'a>,
+    begun: Option<BegunRun>,
+}
+
+/// A run of the workload that is part of the checkpoint.
+struct BegunRun {
+    process: Process,
+    /// Its stdout and stderr until then.
+    output: [Vec<u8>; 2],
 }
 
 impl<'a> TestGuest<'a> {
@@ -64,7 +72,8 @@ impl<'a> TestGuest<'a> {
         drop(trial);
         machine.resume()?;
         let witness = Witness::start(connect()?, stop)?;
-        Ok(Self { connect, machine, kernel, exempt_pids: [INIT, witness.pid], witness, stop })
+        let exempt_pids = [INIT, witness.pid];
+        Ok(Self { connect, machine, kernel, exempt_pids, witness, stop, begun: None })
     }
 
     /// Why the guest is gone, if it is.
@@ -72,10 +81,45 @@ impl<'a> TestGuest<'a> {
         self.machine.failure()
     }
 
-    /// Takes the guest back to the checkpoint that `vm` has.
+    /// Takes the checkpoint from which each fault starts. With a `workload`, that is as late in its
+    /// run as can be, so that no fault pays for its start.
+    pub fn checkpoint(&mut self, vm: &Vm, workload: Option<&Workload>) -> Result {
+        let begun = workload.map(|it| self.pause_at_first_use(it)).transpose()?.flatten();
+        vm.checkpoint().inspect_err(|_| _ = self.machine.resume())?;
+        // The first fault starts as all the others do. This also ends the run on the host.
+        self.reset(vm)?;
+        self.begun = begun.map(|process| {
+            let _ = process.wait();
+            BegunRun { output: process.take_output(), process }
+        });
+        Ok(())
+    }
+
+    /// `None` if the workload ends without a fastcall.
+    fn pause_at_first_use(&self, workload: &Workload) -> Result<Option<Process>> {
+        let control = (self.connect)()?;
+        let kernel = self.kernel.through(&control);
+        let first_use = FirstUse::arm(&kernel, &control, &self.exempt_pids)?;
+        let process = self.start(workload)?;
+        let is_there = first_use.wait(&|| process.has_ended() || (self.stop)())?;
+        self.machine.pause()?;
+        Ok(is_there.then_some(process))
+    }
+
+    /// Takes the guest back to its checkpoint. It stays paused until the next fault is armed.
     pub fn reset(&mut self, vm: &Vm) -> Result {
+        self.machine.pause()?;
         vm.reset()?;
         self.witness.rejoin((self.connect)()?)
+    }
+
+    /// Lets the run go that is to take a fault.
+    fn start_or_go_on(&self, workload: &Workload) -> Result<Process> {
+        let process = match &self.begun {
+            Some(begun) => (self.connect)()?.rejoin(&begun.process)?,
+            None => self.start(workload)?,
+        };
+        Ok(self.machine.resume().map(|()| process)?)
     }
 
     fn start(&self, workload: &Workload) -> Result<Process> {
@@ -157,7 +201,7 @@ impl<'a> TestGuest<'a> {
         let timeout = RESPONSE_TIMEOUT + SLOWDOWN_MAX * reference.time;
         let (delivery, process) = self.armed(fault, |injector| {
             injector.log_calls(CALLS_COMPARED)?;
-            let process = self.start(workload)?;
+            let process = self.start_or_go_on(workload)?;
             let is_over = || process.has_ended() || (self.stop)();
             injector.inject(Duration::MAX, &is_over);
             injector.log_later_calls(timeout, &is_over);
@@ -165,6 +209,13 @@ impl<'a> TestGuest<'a> {
         })?;
         let mut evidence = Evidence { delivery, ..Default::default() };
         self.conclude(&process, timeout, &mut evidence)?;
+        if let Some((output, begun)) = evidence.output.as_mut().zip(self.begun.as_ref()) {
+            for (rest, start) in
+                [&mut output.stdout, &mut output.stderr].into_iter().zip(&begun.output)
+            {
+                rest.splice(..0, start.iter().copied());
+            }
+        }
         if !workload.needs_fresh_guests && evidence.proven_differences().is_empty() {
             self.confirm_differences(workload, timeout, reference, &mut evidence)?;
         }

@@ -3,7 +3,7 @@
 //! Tries faults one after another, each on a guest that is reset to one checkpoint.
 //!
 //! The checkpoint comes after the runs without a fault, which leave the command's files in the
-//! guest's caches. A cold series has none. It keeps a guest for as long as that is provably healthy.
+//! guest's caches, and if possible within a further run. A cold series has none. It keeps a guest for as long as that is provably healthy.
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
@@ -184,8 +184,8 @@ impl Series {
         } else if has_checkpoint && !self.workload.needs_fresh_guests {
             guest.run_without_fault(&self.workload, &CallSelection::default())?;
         }
-        if has_checkpoint {
-            vm.checkpoint()?;
+        if has_checkpoint && !self.queue.is_empty() && !self.checkpoint(vm, guest)? {
+            return Ok(());
         }
         let mut earlier_faults = 0;
         while let Some(case) = self.queue.pop_front() {
@@ -210,6 +210,20 @@ impl Series {
             }
         }
         Ok(())
+    }
+
+    /// If it says false, the series goes on without checkpoints, in a new guest.
+    fn checkpoint(&mut self, vm: &Vm, guest: &mut TestGuest) -> Result<bool> {
+        // A reset does not undo what a run has done outside the guest, so each must do all of that.
+        let is_contained = self.options.writable.is_empty() && self.options.nets.is_empty();
+        match guest.checkpoint(vm, is_contained.then_some(&self.workload)) {
+            Err(Error::Guest(failure)) if guest.failure().is_none() => {
+                self.report.notes.push(format!("faults share guests, as with --cold: {failure}"));
+                self.options.checkpoints = false;
+                Ok(false)
+            }
+            result => result.map(|()| true),
+        }
     }
 
     /// The user's signal or time limit ends the series, and not only its guest.

@@ -46,6 +46,7 @@ mod target;
 #[cfg(test)]
 mod tests;
 mod trace;
+mod working_set;
 
 pub use arch::exception::Interruption;
 pub use arch::paging::{Access, Page, PageTables};
@@ -58,8 +59,8 @@ pub use fastcall::{CallEnd, Fastcall, KernelInfo, Mapping, Pgd, Region, Role, Sp
 pub use fclab_arch::{PAGE_BYTES, PAGE_SIZE, PhysAddr, Register, Registers, VirtAddr};
 pub use gdb::{GdbFolder, GdbHost, GuestEnd, serve_gdb};
 pub use inject::{
-    CallLog, Comparison, Fault, FaultReport, FaultSite, Injector, Kind, LoggedCall, ProfiledCall,
-    ProfiledStep, Profiler,
+    CallLog, Comparison, Fault, FaultReport, FaultSite, FirstUse, Injector, Kind, LoggedCall,
+    ProfiledCall, ProfiledStep, Profiler,
 };
 pub use inspect::{Decoded, Inspection, PageContents, Process, Query, Repeats, Run, Slot, inspect};
 pub use linux::{Kernel, Location, Module, Task};

@@ -15,6 +15,9 @@ pub trait PhysicalMemory {
     /// Fills `buffer` from RAM. No breakpoint shows in it.
     fn read(&self, address: PhysAddr, buffer: &mut [u8]) -> Result<(), TargetError>;
 
+    /// Says that these pages are about to be read. A paused VM fetches them in one round trip.
+    fn prefetch(&self, _pages: &[PhysAddr]) {}
+
     /// The `size` bytes at `address`.
     fn read_bytes(&self, address: PhysAddr, size: u64) -> Result<Vec<u8>, TargetError> {
         let mut bytes = vec![0; length(size)];

@@ -74,6 +74,7 @@ fn measure(context: &mut Context<'_>, kernel: &Path) -> Result {
     let mut options = VmOptions::default();
     (options.cpus, options.memory_bytes, options.qemu_cpu) = (Some(1), GUEST_MEMORY, QemuCpu::Host);
     (options.kernel, options.append) = (Some(kernel.into()), vec![DEFAULT_KPTI.into()]);
+    options.cold = true;
     // They take turns, so that a change in the host's load hits both. Round 0 warms caches.
     for round in if context.settings.quick { 1..=1 } else { 0..=5 } {
         for &(name, engine) in &vmms {

@@ -56,7 +56,8 @@ fn measure(context: &mut Context<'_>) -> Result {
     for _ in 0..if context.settings.quick { 1 } else { 3 } {
         let ours = (context.fclab("run", engine, None), "", &[1, 1, 10, 1, 1][..]);
         // The first release would take many minutes over the larger counts.
-        let first = context.first_release("files", engine).map(|run| (run, "/first", &[1][..]));
+        let first =
+            context.first_release("files", "run", engine).map(|run| (run, "/first", &[1][..]));
         for (run, suffix, factors) in [ours].into_iter().chain(first) {
             for (job, time) in time_jobs(run, factors)? {
                 context.record(&format!("files/{job}{suffix}"), engine.name(), unit::NS, [time])?;

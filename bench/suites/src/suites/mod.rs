@@ -12,6 +12,7 @@ mod files;
 mod isolation;
 mod kernel_loop;
 mod probe;
+mod reset;
 mod start_up;
 mod syscall_cost;
 mod trace;
@@ -40,6 +41,8 @@ pub const PARTS: &[&Part] = &[
     &exit::PART,
     &start_up::START_UP,
     &start_up::SOAK,
+    &start_up::WARM_SOAK,
+    &reset::PART,
     &files::PART,
     &trace::PART,
     &probe::PART,

@@ -72,6 +72,11 @@ fn a_short_campaign_has_every_kind_and_repeats() {
     assert_eq!(whole["summary"].as_object().unwrap().len(), 12);
     assert_eq!(whole["delivered"], 12);
     assert_eq!(whole["summary"]["hang"], json!({ "guest-hung": 1 }));
+    // Not even the hang costs a new guest.
+    assert_eq!((column(&whole, "boot"), &whole["resets"]), (vec![json!(1); 12], &json!(11)));
+    let cold = campaign(12, "--seed 1 --cpus 1 --cold");
+    assert_eq!(json!([cold["start"], cold["resets"]]), json!(["cold", 0]));
+    assert_eq!(column(&cold, "outcome"), column(&whole, "outcome"));
 
     // The shard runs on two vCPUs, and must still draw the same faults.
     let shard = campaign(12, "--seed 1 --shard 3/3");
@@ -79,6 +84,15 @@ fn a_short_campaign_has_every_kind_and_repeats() {
     assert_eq!(column(&shard, "fault"), expected);
     assert_eq!(column(&shard, "index"), [2, 5, 8, 11]);
     assert_replays(injections(&whole).iter().find(|it| it["kind"] == "data").unwrap());
+}
+
+/// The second run of this command fails, and each writes before its first fastcall and after.
+#[test]
+fn each_fault_gets_the_first_run_and_all_of_its_output() {
+    let script = "mkdir /once || exit; echo before; /dev/fclab/bin/fclab-workload";
+    let report = inject("--campaign 4 --kinds nmi --cpus 1 --json").sh(script).finish().json(0);
+    assert_eq!(report["summary"], json!({ "nmi": { "masked": 4 } }));
+    assert_eq!(column(&report, "boot"), [3; 4]);
 }
 
 #[test]

@@ -116,7 +116,8 @@ fn artifacts_hold_the_whole_console_and_the_core() {
 
 #[test]
 fn an_outer_boot_that_hangs_is_retried_once() {
-    let output = run("emulated-kvm", "-- true").env("FCLAB_OUTER_BOOT_TIMEOUT", "0.01").finish();
+    let output =
+        run("emulated-kvm", "--cold -- true").env("FCLAB_OUTER_BOOT_TIMEOUT", "0.01").finish();
     output.expect(125);
     assert_eq!(output.stderr().matches("trying once more").count(), 1);
     assert_contains(&output.stderr(), "hung twice");

@@ -34,7 +34,7 @@ fn with_frames() -> TempDir {
 }
 
 /// As frames.c makes it.
-fn frame(number: usize) -> Vec<u8> {
+pub fn frame(number: usize) -> Vec<u8> {
     let mut frame = b"\xff\xff\xff\xff\xff\xff\x02\0\0\0\0\x01\x88\xb5".to_vec();
     frame.resize(60 + number * 97 % 1455, number.to_le_bytes()[0]);
     frame

@@ -62,7 +62,7 @@ fn ubuntus_qemu_gets_the_way_round_its_nested_paging() {
     fs::set_permissions(&qemu, fs::Permissions::from_mode(0o755)).unwrap();
     let script = "cd /sys/devices/system/cpu; echo 0 >cpu2/online; echo 1 >cpu2/online
         cat online; grep -m1 -ow la57 /proc/cpuinfo";
-    let mut command = run("emulated-kvm", "--cpus 3 --cpu-features +la57");
+    let mut command = run("emulated-kvm", "--cold --cpus 3 --cpu-features +la57");
     command.env("FCLAB_QEMU", &qemu).env("VERSION", "8.2.2 (Debian 1:8.2.2+ds-0ubuntu1.4)");
     assert_eq!(command.sh(script).finish().expect(0), "0-2\nla57\n");
     let arguments = fs::read_to_string(qemu.with_extension("arguments")).unwrap();

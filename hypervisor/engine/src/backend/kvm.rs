@@ -27,6 +27,9 @@ impl Backend for Kvm {
                 initramfs: launcher.file(&linux.initramfs)?.1.into(),
                 cmdline: linux.cmdline.clone(),
             },
+            Start::Warm(file, _) if !file.is_whole() => {
+                return Err(io::ErrorKind::InvalidData.into());
+            }
             Start::Warm(file, image) | Start::Saved(file, image, _) => {
                 vmm::saved_source(launcher.share_file(&file.file)?.into(), file, image)
             }

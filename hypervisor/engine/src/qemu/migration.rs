@@ -36,8 +36,9 @@ impl QemuCommand {
         let path = qemu.launcher.share_file(&file.file)?;
         qemu.use_as_memory(&path, machine.memory_bytes, "off");
         let ((mut ours, number), state) = (qemu.launcher.socket()?, image.state.clone());
-        // If QEMU does not take it, it ends.
-        thread::Builder::new().spawn(move || ours.write_all(&state))?;
+        // QEMU starts while the file is checked. Without a state, it ends.
+        let file = file.clone();
+        thread::Builder::new().spawn(move || file.is_whole().then(|| ours.write_all(&state)))?;
         qemu.args(["-incoming", "defer"]);
         qemu.preparations = vec![
             json!({ "execute": "migrate-set-capabilities", "arguments": capabilities() }),
@@ -85,7 +86,9 @@ impl Qmp {
                 Some("completed") => return Ok(state),
                 Some("active" | "device") if Instant::now() < deadline => thread::sleep(POLL),
                 _ => {
-                    return Err(io::Error::other(format!("QEMU cannot save its machine: {report}")));
+                    return Err(io::Error::other(format!(
+                        "QEMU cannot save its machine: {report}"
+                    )));
                 }
             }
         }

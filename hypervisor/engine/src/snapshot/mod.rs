@@ -46,6 +46,7 @@ pub struct MachineImage {
 }
 
 /// The last bytes of the file, all little-endian.
+#[derive(Clone)]
 struct Trailer {
     manifest_offset: u64,
     manifest_length: u64,

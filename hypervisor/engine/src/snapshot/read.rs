@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Opens a snapshot, and checks all of it.
+//! Opens a snapshot, and checks it.
 
 use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::{Arc, OnceLock};
 
 use serde::de::DeserializeOwned;
 
@@ -29,19 +30,33 @@ pub enum FileError {
     Damaged,
 }
 
-/// A snapshot whose checksum is right.
+/// An open snapshot. An engine runs nothing of it unless it [is whole](Self::is_whole).
+#[derive(Clone)]
 pub struct SnapshotFile {
-    pub(crate) file: File,
-    /// The blocks that are not all zero.
-    data: Vec<Range<u64>>,
+    pub(crate) file: Arc<File>,
+    /// The length without the trailer's block.
+    body: u64,
+    trailer: Trailer,
+    /// The blocks that are not all zero, if the checksum is right.
+    data: Arc<OnceLock<Option<Vec<Range<u64>>>>>,
 }
 
 impl SnapshotFile {
-    /// Also gives its manifest.
+    /// Checks all of it, and also gives its manifest.
     pub fn open<T: DeserializeOwned>(file: File, kind: Kind) -> Result<(Self, T), FileError> {
+        Some(Self::open_unchecked(file, kind)?)
+            .filter(|it| it.0.is_whole())
+            .ok_or(FileError::Damaged)
+    }
+
+    /// Leaves the checksum for later, so that an engine can load meanwhile.
+    pub fn open_unchecked<T: DeserializeOwned>(
+        file: File,
+        kind: Kind,
+    ) -> Result<(Self, T), FileError> {
         let (status, mut last) = (file.metadata()?, [0; Trailer::SIZE]);
-        let is_whole = status.is_file() && status.len().is_multiple_of(BLOCK);
-        let body = status.len().checked_sub(BLOCK).filter(|_| is_whole);
+        let is_uncut = status.is_file() && status.len().is_multiple_of(BLOCK);
+        let body = status.len().checked_sub(BLOCK).filter(|_| is_uncut);
         let body = body.ok_or(FileError::NotASnapshot)?;
         file.read_exact_at(&mut last, status.len() - Trailer::SIZE as u64)?;
         let trailer = Trailer::decode(&last).filter(|trailer| trailer.magic == kind.magic());
@@ -49,29 +64,42 @@ impl SnapshotFile {
         if trailer.version != VERSION {
             return Err(FileError::Version(trailer.version));
         }
-
-        let (mut data, mut digest) = (Vec::<Range<u64>>::new(), 0);
-        for_each_block_of(&file, body, |offset, _, hash| {
-            digest ^= place(offset, hash);
-            match data.last_mut().filter(|last| last.end == offset) {
-                Some(last) => last.end += BLOCK,
-                None => data.push(offset..offset + BLOCK),
-            }
-            Ok(())
-        })?;
-        if trailer.seal(digest) != trailer.checksum || trailer.manifest_length > MANIFEST_MAX {
+        if trailer.manifest_length > MANIFEST_MAX.min(body.saturating_sub(trailer.manifest_offset))
+        {
             return Err(FileError::Damaged);
         }
         let mut manifest = vec![0; as_length(trailer.manifest_length)];
         file.read_exact_at(&mut manifest, trailer.manifest_offset)?;
         let manifest = postcard::from_bytes(&manifest).or(Err(FileError::Damaged))?;
-        Ok((Self { file, data }, manifest))
+        Ok((Self { file: file.into(), body, trailer, data: Arc::default() }, manifest))
+    }
+
+    /// The first call reads all but its holes.
+    pub fn is_whole(&self) -> bool {
+        self.checked_data().is_some()
+    }
+
+    fn checked_data(&self) -> Option<&[Range<u64>]> {
+        let check = || {
+            let (mut data, mut digest) = (Vec::<Range<u64>>::new(), 0);
+            let read = for_each_block_of(&self.file, self.body, |offset, _, hash| {
+                digest ^= place(offset, hash);
+                match data.last_mut().filter(|last| last.end == offset) {
+                    Some(last) => last.end += BLOCK,
+                    None => data.push(offset..offset + BLOCK),
+                }
+                Ok(())
+            });
+            (read.is_ok() && self.trailer.seal(digest) == self.trailer.checksum).then_some(data)
+        };
+        self.data.get_or_init(check).as_deref()
     }
 
     /// Sorted ranges within `blob`, outside which it is all zero.
     pub(crate) fn data(&self, blob: &Blob) -> Vec<Range<u64>> {
         let within = |offset: u64| offset.saturating_sub(blob.offset).min(blob.length);
-        let ranges = self.data.iter().map(|range| within(range.start)..within(range.end));
+        let ranges = self.checked_data().unwrap_or_default().iter();
+        let ranges = ranges.map(|range| within(range.start)..within(range.end));
         ranges.filter(|range| !range.is_empty()).collect()
     }
 

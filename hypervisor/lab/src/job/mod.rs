@@ -60,6 +60,11 @@ impl JobHandle {
         self.link.try_send(&ToGuest::Job(self.id, message));
     }
 
+    /// Waits until all earlier messages have left.
+    pub fn flush(&self) {
+        self.link.flush();
+    }
+
     pub fn end_input(&self) {
         self.send(ToJob::EndOfInput);
     }

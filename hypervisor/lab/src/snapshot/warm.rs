@@ -126,24 +126,25 @@ impl WarmSlot {
         self.cache.folder.join(format!("{:016x}", self.key >> 64))
     }
 
-    /// The booted guest, if the cache has it whole. Anything else in its place is dropped.
+    /// The booted guest, whose checksum is yet to be checked. Anything else in its place is dropped.
     pub fn open(&self) -> Option<(SnapshotFile, Booted)> {
         // QEMU opens even a file that it maps privately for writing.
         let mut how = File::options();
         how.read(true).write(true).custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW);
         let file = how.open(self.folder().join(FILE)).ok()?;
         let is_own = file.metadata().is_ok_and(|it| it.uid() == geteuid().as_raw());
-        let found = is_own.then(|| SnapshotFile::open::<Booted>(file, Kind::Booted).ok());
+        let found = is_own.then(|| SnapshotFile::open_unchecked::<Booted>(file, Kind::Booted).ok());
         let found = found.flatten().filter(|(_, booted)| booted.key == self.key);
         match found {
             Some(_) => _ = File::open(self.folder()).map(|it| it.set_modified(SystemTime::now())),
-            None => self.discard(),
+            None => _ = self.discard(),
         }
         found
     }
 
-    pub fn discard(&self) {
-        let _ = fs::remove_dir_all(self.folder());
+    /// Says whether it is gone.
+    pub fn discard(&self) -> bool {
+        fs::remove_dir_all(self.folder()).is_ok()
     }
 
     /// A file to save the guest in, if that has a chance. Only its owner can read it.

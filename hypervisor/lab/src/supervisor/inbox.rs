@@ -57,6 +57,17 @@ impl Inbox {
         })
     }
 
+    /// Drops all that an engine has said, which has been killed.
+    pub fn drop_engine(&mut self, timeout: Duration) {
+        while let Ok(event) = self.events.recv_timeout(timeout) {
+            match event {
+                Event::Engine(EngineEvent::Exited) => break,
+                Event::Engine(_) => {}
+                other => self.kept.push_back(other),
+            }
+        }
+    }
+
     /// Those that were kept, which stay.
     pub fn engine_events(&self) -> impl Iterator<Item = &EngineEvent> {
         self.kept.iter().filter_map(|it| if let Event::Engine(it) = it { Some(it) } else { None })

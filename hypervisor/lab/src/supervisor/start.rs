@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use fclab_engine::snapshot::Writer;
-use fclab_engine::{BootSaver, Event as EngineEvent, EventSink, Start};
+use fclab_engine::{BootSaver, Event as EngineEvent, EventSink, Instance, Start};
 use fclab_protocol::agent::{FromGuest, Present, Setup, ToGuest};
 use fclab_protocol::wire::Decoder;
 use fclab_util::output::Draft;
@@ -18,7 +18,7 @@ use serde::Serialize;
 use tracing::{debug, warn};
 
 use super::stuck::StallDetector;
-use super::{Attempt, End, Supervisor};
+use super::{Attempt, DRAIN_TIMEOUT, End, Supervisor};
 use crate::event::Event;
 use crate::plan::Origin;
 use crate::snapshot::{BootLogs, WarmSlot};
@@ -113,13 +113,16 @@ impl Supervisor {
                 }
             },
         };
-        let instance =
-            self.plan.backend.launch(&self.plan.spec, start, &sink).map_err(|error| {
-                Failure::engine(printable(match &self.plan.origin {
-                    Origin::Boot(_) => format!("cannot start the {engine} engine: {error}"),
-                    Origin::Snapshot(it) => format!("cannot start from {:?}: {error}", it.path),
-                }))
-            })?;
+        let instance = self.plan.backend.launch(&self.plan.spec, start, &sink);
+        if cached.as_ref().is_some_and(|(file, _)| !file.is_whole()) {
+            return self.launch_without_cached(instance.ok(), retries);
+        }
+        let instance = instance.map_err(|error| {
+            Failure::engine(printable(match &self.plan.origin {
+                Origin::Boot(_) => format!("cannot start the {engine} engine: {error}"),
+                Origin::Snapshot(it) => format!("cannot start from {:?}: {error}", it.path),
+            }))
+        })?;
         if let Some((_, booted)) = &cached {
             self.plan.artifacts.engine_log.push(&booted.logs.engine, |_| {});
             self.plan.artifacts.console.push(&booted.logs.console, |_| {});
@@ -144,12 +147,29 @@ impl Supervisor {
         Ok(attempt)
     }
 
+    /// Drops a damaged snapshot, and the engine that was waiting for it.
+    fn launch_without_cached(
+        &mut self,
+        engine: Option<Instance>,
+        retries: u32,
+    ) -> Result<Attempt, Failure> {
+        if let Some(mut instance) = engine {
+            instance.process.end(false);
+            self.inbox.drop_engine(DRAIN_TIMEOUT);
+        }
+        if let Origin::Boot(boot) = &mut self.plan.origin {
+            // One that cannot be removed must not be found again.
+            boot.warm.take_if(|slot| !slot.discard());
+        }
+        self.launch(retries)
+    }
+
     /// The next attempt boots, and saves nothing.
     pub(super) fn give_up_warm_start(&mut self) {
         warn!("the guest in the cache does not start, so it is dropped; booting");
         self.server.attach(None);
         if let Origin::Boot(boot) = &mut self.plan.origin {
-            boot.warm.take().inspect(WarmSlot::discard);
+            boot.warm.take().as_ref().map(WarmSlot::discard);
         }
     }
 

@@ -196,6 +196,8 @@ impl Collector {
 /// Checks process `pid`, or all, in a guest that stands still. `damage` is what is known to be
 /// wrong with the target.
 pub fn audit(kernel: &Kernel, pid: Option<u32>, damage: Damage) -> Result<Audit> {
+    let look = kernel.audited.look_at(kernel.target());
+    let kernel = &kernel.through(&look);
     // The other processes are needed in any case: they may have the frames of this one.
     let mut snapshot = Snapshot::new(kernel, None, damage)?;
     snapshot.require(pid)?;

@@ -22,6 +22,7 @@ pub use self::tasks::Task;
 pub(crate) use self::vma::Vma;
 pub(crate) use self::x86_64::{SWITCH_TO, SYSCALL_ENTRY};
 use crate::arch::{FIXED_DIRECT_MAPS, IMAGE_AREA};
+use crate::working_set::WorkingSet;
 use crate::{
     DebugFiles, DebugInfo, Error, PAGE_SIZE, PageTables, PhysAddr, Result, Target, VirtAddr,
 };
@@ -37,6 +38,8 @@ pub struct Kernel<'t> {
     pub(crate) image: Image,
     /// Where all of RAM is mapped, and how far that goes.
     direct_map: Option<(VirtAddr, u64)>,
+    /// The pages that audits have needed.
+    pub(crate) audited: Rc<WorkingSet>,
 }
 
 /// Each struct or enum that starts a path for [`DebugInfo::field`], in the code that reads cores.
@@ -60,14 +63,16 @@ impl<'t> Kernel<'t> {
     /// Finds the kernel that `debug` describes. A live VM should be paused, or this is slower.
     pub fn attach(target: &'t dyn Target, debug: DebugInfo) -> Result<Self> {
         let image = locate::locate(target, &debug)?;
-        let mut kernel = Self { target, debug: Rc::new(debug), image, direct_map: None };
+        let (debug, audited) = (Rc::new(debug), Rc::default());
+        let mut kernel = Self { target, debug, image, direct_map: None, audited };
         kernel.direct_map = kernel.find_direct_map();
         Ok(kernel)
     }
 
     /// The same kernel through `target`, which must be another way to the same machine.
     pub fn through<'u>(&self, target: &'u dyn Target) -> Kernel<'u> {
-        Kernel { target, debug: self.debug.clone(), image: self.image, direct_map: self.direct_map }
+        let (debug, audited) = (Rc::clone(&self.debug), Rc::clone(&self.audited));
+        Kernel { target, debug, image: self.image, direct_map: self.direct_map, audited }
     }
 
     /// Opens `files` and attaches. If they are gone, rebuilt or without types, the kernel's own

@@ -28,6 +28,8 @@ pub enum Prefetch {
 #[derive(Default)]
 pub struct LineCache {
     lines: HashMap<u64, [u8; LINE]>,
+    /// Those that were asked for in advance.
+    pages: HashMap<u64, Vec<u8>>,
     /// The latest last.
     recent: VecDeque<u64>,
 }
@@ -36,6 +38,17 @@ impl LineCache {
     /// Forgets the contents, since the guest has run.
     pub fn clear(&mut self) {
         self.lines.clear();
+        self.pages.clear();
+    }
+
+    pub fn add_page(&mut self, address: u64, bytes: Vec<u8>) {
+        self.pages.insert(address, bytes);
+    }
+
+    /// The bytes, if they are all in one page that was added.
+    pub fn in_page(&self, address: u64, length: usize) -> Option<&[u8]> {
+        let offset = usize::try_from(address % PAGE).ok()?;
+        self.pages.get(&(address / PAGE * PAGE))?.get(offset..)?.get(..length)
     }
 
     /// Fills `buffer`, and says whether all of it was RAM. `fetch` gives the contents of each

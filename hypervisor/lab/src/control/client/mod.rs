@@ -28,6 +28,7 @@ pub use self::process::Process;
 use self::target::ClientState;
 use super::protocol::{Answer, FromServer, ToServer, VERSION, VmInfo};
 use super::registry::Registry;
+use super::server::{ClientId, Server};
 use crate::command::Environment;
 use crate::job::Job;
 use crate::job::table::Jobs;
@@ -66,20 +67,26 @@ pub struct Connection {
     jobs: Arc<Mutex<Jobs>>,
     event_log: Arc<Mutex<EventLog>>,
     own: Mutex<ClientState>,
+    /// The VM of this process, which a debugger's requests reach without four thread switches.
+    local: Option<(Arc<Server>, ClientId)>,
 }
 
 impl Connection {
     /// Connects to this user's VM called `name`.
     pub fn open(name: &str) -> Result<Self> {
-        Self::over(Registry::open()?.connect(name)?, name)
+        Self::over(Registry::open()?.connect(name)?, name, None)
     }
 
     /// The same for a VM that was started with `FCLAB_RUNTIME_DIR` set to `runtime_dir`.
     pub fn open_in(runtime_dir: &Path, name: &str) -> Result<Self> {
-        Self::over(Registry::within(runtime_dir)?.connect(name)?, name)
+        Self::over(Registry::within(runtime_dir)?.connect(name)?, name, None)
     }
 
-    pub(super) fn over(stream: UnixStream, name: &str) -> Result<Self> {
+    pub(super) fn over(
+        stream: UnixStream,
+        name: &str,
+        local: Option<(Arc<Server>, ClientId)>,
+    ) -> Result<Self> {
         let unreachable = |cause| LabError::Unreachable { name: name.into(), cause };
         let info = handshake(&stream).map_err(unreachable)?;
         let (answered, answers) = mpsc::channel();
@@ -113,6 +120,7 @@ impl Connection {
             jobs,
             event_log,
             own: Mutex::default(),
+            local,
         })
     }
 
@@ -185,7 +193,8 @@ impl Connection {
     }
 
     /// After a [reset](crate::Vm::reset), takes over a command that was running at the checkpoint.
-    /// The reset has ended `process` itself.
+    /// The reset has ended `process` itself. What the command writes before this is lost, unless the
+    /// guest is paused from before the reset.
     pub fn rejoin(self, process: &Process) -> Result<Process, Failure> {
         process.again(self.new_job()?, self)
     }

@@ -32,15 +32,21 @@ impl Process {
 
     /// The same command for a new job.
     pub(super) fn again(&self, job: Job, over: Connection) -> Result<Self, Failure> {
-        let id = match self.id.get() {
-            Some(&id) => id,
-            None => match self.connection.ask(&ToServer::JobId).map_err(Failure::engine)? {
-                Answer::JobId(id) => id,
-                _ => return Err(Failure::engine(out_of_turn())),
-            },
-        };
+        let id = self.id()?;
         let process = Self::new(job, over, |job, stdout, stderr| job.adopt(id, stdout, stderr))?;
-        Ok(Self { id: id.into(), ..process })
+        // The answer shows that the VM now passes its output on.
+        process.id().map(|_| process)
+    }
+
+    fn id(&self) -> Result<JobId, Failure> {
+        if let Some(&id) = self.id.get() {
+            return Ok(id);
+        }
+        self.handle.flush();
+        match self.connection.ask(&ToServer::JobId).map_err(Failure::engine)? {
+            Answer::JobId(id) => Ok(*self.id.get_or_init(|| id)),
+            _ => Err(Failure::engine(out_of_turn())),
+        }
     }
 
     fn new(
@@ -90,8 +96,13 @@ impl Process {
     /// Waits for its end, and gives the output that has not been taken.
     pub fn wait(&self) -> Result<Output, Failure> {
         let exit = self.end.wait().clone()?;
-        let [stdout, stderr] = self.outputs.each_ref().map(Capture::take);
+        let [stdout, stderr] = self.take_output();
         Ok(Output { exit, stdout, stderr })
+    }
+
+    /// Takes its stdout and its stderr so far, even if it has ended with the guest.
+    pub fn take_output(&self) -> [Vec<u8>; 2] {
+        self.outputs.each_ref().map(Capture::take)
     }
 
     /// Whether it has ended, or the guest has.

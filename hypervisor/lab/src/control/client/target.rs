@@ -19,12 +19,15 @@ use crate::control::protocol::{Answer, ToServer};
 
 /// A long read goes in pieces of this size, of which those that are all zero cost nothing.
 const PIECE: usize = 64 << 10;
+const PAGE_BYTES: usize = 4096;
 
 /// What this client holds, and so what it may remember.
 #[derive(Default)]
 pub struct ClientState {
     cache: LineCache,
     is_paused: bool,
+    /// Whether the last change was a step.
+    has_stepped: bool,
     trapped: BTreeSet<usize>,
 }
 
@@ -38,6 +41,11 @@ impl Connection {
     }
 
     fn debug(&self, request: DebugRequest) -> Result<DebugReply, TargetError> {
+        if let Some((server, id)) = &self.local {
+            // After an error, the socket tells whether the VM is gone, and why.
+            let explain = |reason| self.current_info().err().unwrap_or(TargetError::Failed(reason));
+            return server.debug(*id, request).map_err(explain);
+        }
         match self.ask(&ToServer::Debug(request))? {
             Answer::Debug(reply) => Ok(reply),
             _ => Err(out_of_turn()),
@@ -50,8 +58,10 @@ impl Connection {
         request: DebugRequest,
         note: impl FnOnce(&mut ClientState),
     ) -> Result<DebugReply, TargetError> {
+        let is_step = matches!(request, DebugRequest::Step(_));
         let reply = self.debug(request);
         let mut own = self.own.lock();
+        own.has_stepped = is_step;
         own.cache.clear();
         reply.inspect(|_| note(&mut own))
     }
@@ -94,7 +104,11 @@ impl PhysicalMemory for Connection {
 
     fn read(&self, address: PhysAddr, buffer: &mut [u8]) -> Result<(), TargetError> {
         let mut own = self.own.lock();
-        let is_browsing = own.is_paused || own.trapped.is_empty();
+        if let Some(bytes) = own.cache.in_page(address.0, buffer.len()) {
+            buffer.copy_from_slice(bytes);
+            return Ok(());
+        }
+        let is_browsing = own.is_paused && !own.has_stepped || own.trapped.is_empty();
         let prefetch = if is_browsing { Prefetch::Page } else { Prefetch::Recent };
         let is_still = own.is_paused || !own.trapped.is_empty();
         let is_ram = if is_still && buffer.len() <= CACHED_READ_MAX {
@@ -103,6 +117,18 @@ impl PhysicalMemory for Connection {
             self.read_through(address.0, buffer)?
         };
         if is_ram { Ok(()) } else { Err(TargetError::NoRam(address)) }
+    }
+
+    /// An error shows again in the reads that follow.
+    fn prefetch(&self, pages: &[PhysAddr]) {
+        let mut own = self.own.lock();
+        let pages = if own.is_paused { pages } else { &[] };
+        for batch in pages.chunks(READ_MAX / PAGE_BYTES) {
+            let fetched = self.fetch(batch.iter().map(|page| (page.0, PAGE_BYTES)).collect());
+            for (page, bytes) in batch.iter().zip(fetched.unwrap_or_default()) {
+                bytes.into_iter().for_each(|bytes| own.cache.add_page(page.0, bytes));
+            }
+        }
     }
 }
 

@@ -104,11 +104,11 @@ impl Server {
         let name = &self.info.name;
         let unreachable = |cause| LabError::Unreachable { name: name.clone(), cause };
         let (ours, theirs) = UnixStream::pair().map_err(unreachable)?;
-        self.add_client(ours).map_err(unreachable)?;
-        Connection::over(theirs, name)
+        let id = self.add_client(ours).map_err(unreachable)?;
+        Connection::over(theirs, name, Some((Arc::clone(self), id)))
     }
 
-    fn add_client(self: &Arc<Self>, stream: UnixStream) -> io::Result<()> {
+    fn add_client(self: &Arc<Self>, stream: UnixStream) -> io::Result<ClientId> {
         fclab_protocol::wire::send(&stream, &super::protocol::VERSION)?;
         let outbox = Outbox::new(stream.try_clone()?)?;
         let id = {
@@ -123,7 +123,7 @@ impl Server {
             session::serve(&server, id, stream, &outbox);
             server.remove_client(id);
         };
-        thread::Builder::new().spawn(serve).map(drop)
+        thread::Builder::new().spawn(serve).map(|_| id)
     }
 
     /// Undoes all that a client did. That fails only if the machine is gone.
