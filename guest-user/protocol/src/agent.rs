@@ -255,3 +255,37 @@ pub enum Exit {
     /// Something else kept it from starting.
     CannotStart(String),
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::files::{FromHost, Question, Reply, Request};
+
+    fn bytes(message: &impl Serialize) -> Vec<u8> {
+        postcard::to_stdvec(message).unwrap()
+    }
+
+    /// The last variant of each enum moves if another is put anywhere but at the end.
+    #[test]
+    fn the_agent_in_a_snapshot_of_version_1_is_understood() {
+        let now = Present { clock: Duration::new(1, 2), hostname: "h".into(), seed: [7; 32] };
+        let resume = [&[2, 1, 2, 1, b'h'][..], &[7; 32], &[1, 9]].concat();
+        assert_eq!(bytes(&ToGuest::Resume { now, kept: Some(9) }), resume);
+        assert_eq!(bytes(&ToGuest::Job(9, ToJob::Disown)), [5, 9, 7]);
+        assert_eq!(bytes(&FromGuest::KernelLog(Vec::new())), [6, 0]);
+        let (exit, files) = (Exit::CannotStart(String::new()), FileReport::default());
+        let ended = FromGuest::Job(9, FromJob::Ended { exit, input_read: 1, files });
+        assert_eq!(bytes(&ended), [5, 9, 5, 3, 0, 1, 0, 0, 0]);
+
+        let request = Request::Unlock { handle: 1, owner: 2 };
+        assert_eq!(
+            bytes(&Question { closed: vec![3], forgotten: Vec::new(), request }),
+            [1, 3, 0, 22, 1, 2]
+        );
+        let reply = Ok(Reply::Data(vec![4].into()));
+        assert_eq!(
+            bytes(&FromHost::Answer { reply, changes: Vec::new(), has_more: true }),
+            [0, 0, 3, 1, 4, 0, 1]
+        );
+    }
+}

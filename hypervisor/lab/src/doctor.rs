@@ -50,7 +50,8 @@ pub fn examine(engine: Engine, boot: bool) -> EngineReport {
             return Ok((State::Untried, "the host has what it needs".into()));
         }
         let timeout = Some(TRIAL_TIMEOUT);
-        let vm = Vm::boot(&VmOptions { engine: Some(engine), timeout, ..Default::default() })?;
+        let options = VmOptions { engine: Some(engine), timeout, cold: true, ..Default::default() };
+        let vm = Vm::boot(&options)?;
         match vm.output(&GuestCommand::new(["/bin/true"]))?.exit {
             Exit::Code(0) => {
                 let seconds = vm.await_boot()?.time.as_secs_f64();

@@ -2,9 +2,10 @@
 
 //! Which of the host's files a guest gets, and what the user is told about them afterwards.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::{env, io};
 
+use fclab_image::Cache;
 use fclab_protocol::agent::{FileReport, Paths};
 use fclab_share::{Export, Options};
 use fclab_util::text::printable;
@@ -22,7 +23,7 @@ pub fn export(
     options: &VmOptions,
     owner: (u32, u32),
     hostname: &str,
-    cache: &Path,
+    cache: &Cache,
 ) -> Result<Export> {
     // Each file that the guest holds open takes a descriptor here. The server keeps within the
     // limit, whichever it is.
@@ -42,7 +43,9 @@ pub fn export(
         homes,
         working_directory: env::current_dir().ok(),
         temporary: Some(env::temp_dir()),
-        needed: programs.chain(env::current_exe()).chain([cache.into()]).collect(),
+        needed: programs.chain(env::current_exe()).chain([cache.root().into()]).collect(),
+        // They hold the arguments and the modules of other guests.
+        guarded: vec![cache.snapshots()],
         owner,
         hostname: Some(hostname.into()),
     })?)

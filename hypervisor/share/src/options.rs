@@ -20,6 +20,8 @@ pub struct Options {
     pub temporary: Option<PathBuf>,
     /// More folders that commands need, such as those on `PATH`. They need not exist.
     pub needed: Vec<PathBuf>,
+    /// More folders in which only what every user can read is public. They need not exist.
+    pub guarded: Vec<PathBuf>,
     /// The guest's user and group for the host user's files. It should be whoever runs the guest's
     /// command: git, for one, refuses a repository that belongs to someone else.
     pub owner: (u32, u32),

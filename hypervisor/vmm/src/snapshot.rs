@@ -90,3 +90,17 @@ impl VcpuThreads {
         Ok(pages)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Of a machine with one vCPU and each kind of device.
+    const VERSION_1: &[u8] = include_bytes!("../tests/data/state-1");
+
+    #[test]
+    fn version_1_opens_whole() {
+        let state: MachineState = postcard::from_bytes(VERSION_1).unwrap();
+        assert!(state.vcpus.len() == 1 && postcard::to_stdvec(&state).unwrap() == VERSION_1);
+    }
+}

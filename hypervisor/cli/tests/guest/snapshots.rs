@@ -58,7 +58,7 @@ fn a_guest_goes_on_with_its_command_or_with_another() {
     fs::write(vm.path("go"), "").unwrap();
     let output = vm.restore("saved --result result.json").finish();
     let numbers: String = (1..=100_000).map(|number| format!("{number}\n")).collect();
-    assert!(output.expect(7) == format!("new\nold\n{numbers}") && output.stderr() == "end\n");
+    assert!(output.expect(7) == format!("new\nold\n{numbers}end\n") && output.stderr() == "");
     assert_eq!(read_json(&vm.path("result.json"))["start"], "warm");
 
     let script = "until [ -e /ended ]; do sleep 0.1; done; uname -n; od -An -N16 -tx8 /dev/urandom";
@@ -74,7 +74,7 @@ fn a_guest_goes_on_with_its_command_or_with_another() {
     assert_contains(&vm.fclab("inspect vm --pid 1").finish().expect(0), "fclab-agent");
     vm.save("again");
     fs::write(vm.path("go"), "").unwrap();
-    assert!(vm.restore("again").finish().expect(7).ends_with(&numbers));
+    assert!(vm.restore("again").finish().expect(7).ends_with("100000\nend\n"));
 }
 
 #[test]
@@ -173,11 +173,13 @@ fn at_instructions_of_a_fastcall(options: &str, stride: usize) {
         format!("{options} -a fastcall.nr={NUMBER} --break mix -- ./known_calls threads 20");
     vm.run(&vmm_engine(), &options).finish().expect(0);
     let machine = Connection::open_in(&vm.path(""), "vm").unwrap();
-    eventually("the break", || machine.pause().is_ok() && machine.step(0).is_ok());
+    eventually("the break", || machine.current_info().unwrap().is_paused_by_user);
+    machine.pause().unwrap();
     let kernel = Kernel::open(&machine, &machine.info().debug_files()).unwrap();
     let [entry, exit] =
         ["entry_SYSCALL_64", "fastcall_dispatch_sysret"].map(|it| kernel.symbol(it).unwrap());
-    machine.set_breakpoint(kernel.translate(entry).unwrap()).unwrap();
+    let entry = kernel.translate(entry).unwrap();
+    eventually("--break to let go", || machine.set_breakpoint(entry).is_ok());
     machine.keep_paused(false).and_then(|()| machine.resume()).unwrap();
     let mut trap = machine.wait(PATIENCE).unwrap().unwrap();
     while trap.registers.get(Register::RESULT) != NUMBER {

@@ -101,7 +101,12 @@ fn a_warm_guest_differs_only_in_speed(engine: &str) {
     }
     let [snapshot] = &cache.snapshots()[..] else { panic!("{:?}", cache.snapshots()) };
     assert_eq!(snapshot.metadata().unwrap().permissions().mode() & 0o777, 0o600);
-    cache.expect("cold", &mut cache.run(engine, "--console-log other --cold"), "true");
+    let refused = cache
+        .run(engine, "--console-log other --cold --result result -- head -c 1")
+        .arg(snapshot)
+        .finish();
+    assert_contains(&(refused.expect(1) + &refused.stderr()), "private files are closed");
+    assert_eq!(read_json(&cache.path("result"))["start"], "cold");
 }
 
 #[test]

@@ -11,6 +11,8 @@ use std::os::unix::net::UnixStream;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use fclab_protocol::outer::PMEM_SLOT;
+use memchr::memmem;
 use serde_json::{Value, json};
 
 use super::{Microvm, QemuCommand, Qmp};
@@ -62,10 +64,20 @@ impl QemuCommand {
     }
 }
 
+/// QEMU refuses a stream in which a shared block of RAM is at another address than in the new machine.
+/// It checks that before it has loaded the BAR that places the persistent memory, which is then at 0.
+fn forget_pmem_address(stream: &mut [u8]) {
+    // The list of blocks comes first. Each has a name, a length and an address.
+    let name = format!("0000:00:{PMEM_SLOT}/pmem");
+    let entry = memmem::find(stream, name.as_bytes()).map(|start| start + name.len());
+    entry.and_then(|at| stream.get_mut(at + 8..at + 16)).into_iter().for_each(|it| it.fill(0));
+}
+
 impl Qmp {
     /// The machine is not stopped first, since it would then stay so after a restore.
     pub fn save(&self, memory: &File, writer: &mut Writer<'_>) -> io::Result<MachineImage> {
-        let image = self.migrate().and_then(|state| {
+        let image = self.migrate().and_then(|mut state| {
+            forget_pmem_address(&mut state);
             Ok(MachineImage { memory: writer.add_file(memory)?, state: state.into() })
         });
         self.execute("cont", json!({})).and(image)

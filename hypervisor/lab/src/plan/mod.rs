@@ -144,7 +144,7 @@ impl Plan {
         let (mut checked, cache) = (Checked::new(options)?, Cache::locate()?);
         let warm_cache = WarmCache::new(&cache)?.filter(|_| !checked.must_boot(options));
         let owner = restore.as_ref().map_or_else(|| files::owner(options), Restore::owner);
-        let export = files::export(options, owner, &checked.claim.name, cache.root())?;
+        let export = files::export(options, owner, &checked.claim.name, &cache)?;
         let mut environment = Environment::of_caller(options.user.as_ref(), cache.root())?;
         options.path.iter().for_each(|folder| environment.add_to_path(folder));
         let on_crash = CrashHandler::new(options, &checked.claim.name);

@@ -117,3 +117,27 @@ impl Medium {
         Ok(file.metadata()?.len() == length && digest_of(file)? == digest)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Of a guest with a running command, a writable folder with an open file, and each device.
+    const VERSION_1: &[u8] = include_bytes!("../../tests/data/manifest-1");
+
+    #[test]
+    fn version_1_opens_whole() {
+        let (manifest, rest) = postcard::take_from_bytes::<Manifest>(VERSION_1).unwrap();
+        assert_eq!(
+            (rest, postcard::to_stdvec(&manifest).unwrap().len()),
+            (&[][..], VERSION_1.len())
+        );
+        assert_eq!((manifest.engine, manifest.machine.cpus), (Engine::EmulatedKvm, 1));
+        assert_eq!((&*manifest.command[0], manifest.conversation.main_job), ("sh", Some(0)));
+        assert_eq!(manifest.surroundings.writable, ["/tmp/sample/out"]);
+        assert!(matches!(
+            manifest.media.disks[..],
+            [Medium::Stored(_), Medium::Described { length: 4096, .. }]
+        ));
+    }
+}

@@ -17,6 +17,7 @@ use fclab_engine::{Backend, Linux, VmSpec, is_clock_argument};
 use fclab_image::Cache;
 use fclab_protocol::agent::Preload;
 use fclab_util::output::Draft;
+use rustix::fs::{fstatfs, statfs};
 use rustix::process::{Resource, geteuid, getrlimit};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -68,7 +69,7 @@ pub struct WarmSlot {
 }
 
 impl WarmCache {
-    /// `None` if the user has turned it off.
+    /// `None` if the user has turned it off, or it would do harm.
     pub fn new(cache: &Cache) -> Result<Option<Self>> {
         let text = env::var_os("FCLAB_SNAPSHOT_LIMIT").unwrap_or_default();
         let limit = match text.to_string_lossy().trim() {
@@ -76,7 +77,9 @@ impl WarmCache {
             "0" => return Ok(None),
             text => fclab_util::units::size(text).or(Err(LabError::SnapshotLimit(text.into())))?,
         };
-        Ok(Some(Self { folder: cache.snapshots(), limit }))
+        // To an fclab in a guest, what it writes to the cache takes that guest's memory.
+        let is_in_guest = statfs(cache.root()).is_ok_and(|it| it.f_type == libc::FUSE_SUPER_MAGIC);
+        Ok((!is_in_guest).then(|| Self { folder: cache.snapshots(), limit }))
     }
 
     /// The key covers all that the guest can have seen by the time that it is saved.
@@ -150,12 +153,10 @@ impl WarmSlot {
     /// A file to save the guest in, if that has a chance. Only its owner can read it.
     pub fn draft(&self) -> Option<Draft> {
         let draft = Draft::cached(&self.folder(), 0o600).ok()?;
-        let space = rustix::fs::fstatfs(&draft.file).ok()?;
+        let space = fstatfs(&draft.file).ok()?;
         let room = space.f_bavail.saturating_mul(space.f_bsize.try_into().ok()?);
-        // To an fclab in a guest, what it writes to the cache takes that guest's memory.
-        let is_in_guest = space.f_type == libc::FUSE_SUPER_MAGIC;
         let is_limited = getrlimit(Resource::Fsize).current.is_some();
-        (room >= ROOM_MIN && !is_in_guest && !is_limited).then_some(draft)
+        (room >= ROOM_MIN && !is_limited).then_some(draft)
     }
 
     pub fn finish(

@@ -84,7 +84,9 @@ impl Privacy {
             });
         }
         options.homes.iter().for_each(|home| privacy.allow_toolchains(root, home));
-        for path in GUARDED.iter().filter_map(|path| root.locate(&root.on_host(path.as_ref()))) {
+        let system = GUARDED.iter().filter_map(|path| root.locate(&root.on_host(path.as_ref())));
+        let find = |path: &PathBuf| root.locate(path).or(place(root, path)).unwrap_or(path.clone());
+        for path in system.chain(options.guarded.iter().map(find)) {
             let rule = privacy.rule(path);
             (rule.starts_guard, rule.is_needed) = (true, false);
         }
