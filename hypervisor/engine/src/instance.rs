@@ -4,17 +4,12 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
-
-use fclab_vmm::{DebugReply, DebugRequest};
 
 use crate::agent_link::AgentLink;
+use crate::debug_port::DebugPort;
 use crate::process::Process;
-use crate::snapshot::{MachineImage, Writer};
+use crate::snapshot::BootSaver;
 use crate::vmm::Vmm;
-
-/// How long an engine may take over a debugger's request. The slowest is a step that is retried.
-pub const DEBUG_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A machine that has been started. Dropping it kills the engine.
 #[allow(missing_docs, reason = "the types say it")]
@@ -28,17 +23,13 @@ pub struct Instance {
     pub vmm: Option<Arc<Vmm>>,
 }
 
-/// Saves a guest for warm starts. Each call waits for the engine, whose events must be read meanwhile.
-pub trait BootSaver: Send + Sync {
-    /// The guest has booted and waits for the host. It goes on afterwards, even if this fails.
-    fn save(&self, writer: &mut Writer<'_>) -> io::Result<MachineImage>;
-
-    /// Puts the user's images in place of the blank disks.
-    fn reveal_disks(&self) -> io::Result<()>;
-}
-
-/// The machine, as an engine shows it to a debugger.
-pub trait DebugPort: Send + Sync {
-    /// Waits for the answer.
-    fn request(&self, request: DebugRequest) -> Result<DebugReply, String>;
+impl Instance {
+    pub(crate) fn of_vmm(
+        vmm: Arc<Vmm>,
+        process: Process,
+        boot_saver: Option<Arc<dyn BootSaver>>,
+    ) -> io::Result<Self> {
+        let (agent, debug) = (vmm.agent_link()?, Arc::clone(&vmm));
+        Ok(Self { process, agent, debug, boot_saver, vmm: Some(vmm) })
+    }
 }

@@ -7,6 +7,7 @@
 
 mod agent_link;
 mod backend;
+mod debug_port;
 mod devices;
 mod error;
 mod event;
@@ -22,14 +23,16 @@ mod vmm;
 
 pub use self::agent_link::AgentLink;
 pub use self::backend::{Backend, EmulatedKvm, Kvm, Qemu};
+pub use self::debug_port::DebugPort;
 pub use self::devices::options::{Disk, Net, NetPeer, Pmem};
 pub use self::devices::{DeviceError, Devices};
 pub use self::error::Error;
 pub use self::event::{Event, EventSink};
 pub use self::initramfs::Initramfs;
-pub use self::instance::{BootSaver, DebugPort, Instance};
+pub use self::instance::Instance;
 pub use self::kind::Engine;
 pub use self::process::Process;
 pub use self::qemu::{QemuCpu, is_clock_argument, version as qemu_version};
+pub use self::snapshot::BootSaver;
 pub use self::spec::{CONSOLE_ARGUMENTS, Linux, QUIET_ARGUMENT, Start, VmSpec};
 pub use self::vmm::Vmm;

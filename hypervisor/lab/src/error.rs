@@ -77,7 +77,7 @@ pub enum LabError {
     #[error("FCLAB_SNAPSHOT_LIMIT is {0:?}; set it to a size such as 4G, or to 0")]
     SnapshotLimit(String),
     #[error("cannot start from {path:?}: {cause}")]
-    Restore { path: PathBuf, cause: crate::RestoreError },
+    Restore { path: PathBuf, cause: RestoreError },
     #[error(transparent)]
     Device(#[from] crate::DeviceError),
     #[error("the grant {name} needs {device}, which the guest lacks; add {option}")]
@@ -104,4 +104,30 @@ impl LabError {
             _ => true,
         }
     }
+}
+
+/// Why a guest cannot go on from a snapshot.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum RestoreError {
+    #[error(transparent)]
+    File(#[from] fclab_engine::snapshot::FileError),
+    #[error("its guest has booted already, so {0} cannot apply; leave that out")]
+    Booted(String),
+    #[error("it was saved on the {0} engine; use --engine {0}")]
+    Engine(fclab_engine::Engine),
+    #[error("its guest had no writable folders or devices, and cannot get any now; leave them out")]
+    Extra,
+    #[error(
+        "its guest needs the writable folders and devices that it had, and no others; give {0}"
+    )]
+    Lacking(String),
+    #[error(
+        "{0:?} has changed since, and the guest would corrupt it; name a new file in its place, \
+         which gets the contents as they were saved"
+    )]
+    Changed(PathBuf),
+    #[error("{0:?} has changed since, and the guest has cached parts of it; give the old image")]
+    ReadOnlyChanged(PathBuf),
 }

@@ -5,7 +5,8 @@
 use std::path::PathBuf;
 use std::sync::mpsc::Sender;
 
-use crate::SnapshotSummary;
+use serde::{Deserialize, Serialize};
+
 use crate::outcome::Failure;
 
 /// Gets the result of a request, or the reason why it failed.
@@ -26,4 +27,14 @@ pub enum Event {
     Cut,
     /// The work for which the supervisor waits is over.
     Done,
+}
+
+/// A snapshot that was written.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SnapshotSummary {
+    /// The file's length.
+    pub size_bytes: u64,
+    /// Its space on disk, without its holes.
+    pub stored_bytes: u64,
 }

@@ -40,6 +40,7 @@ mod host;
 mod machine;
 mod memory;
 mod persist;
+mod ram;
 mod ring0_check;
 mod snapshot;
 

@@ -48,7 +48,7 @@ impl Machine {
             }
             _ => (None, None),
         };
-        let vm = Vm::new(host.create_vm()?, config, image)?;
+        let vm = Vm::new(host.create_vm()?, config.memory_bytes, config.pmem.as_deref(), image)?;
         arch::configure_vm(&vm.fd)?;
         let entry = load(&vm, config, payload)?;
         let mut cpuid = Cpuid::new(&host.kvm, &config.cpu_features)?;

@@ -86,7 +86,7 @@ impl Backend for EmulatedKvm {
             let qmp = Qmp::add_to(&mut qemu, |_, _| None)?;
             boot_saver = Some(Arc::new(OuterSaver { vmm: Arc::clone(&vmm), qmp, memory }) as _);
         }
-        vmm.into_instance(qemu.launcher.spawn(Stdio::null())?, boot_saver)
+        Instance::of_vmm(vmm, qemu.launcher.spawn(Stdio::null())?, boot_saver)
     }
 
     fn identity(&self) -> String {

@@ -39,7 +39,7 @@ impl Backend for Kvm {
         let (ours, theirs) = UnixStream::pair()?;
         let vmm = Vmm::connect(&mut launcher, ours, spec, start, Some(Boot { machine, source }))?;
         let boot_saver = start.will_save().then(|| Arc::clone(&vmm) as _);
-        vmm.into_instance(launcher.spawn(OwnedFd::from(theirs).into())?, boot_saver)
+        Instance::of_vmm(vmm, launcher.spawn(OwnedFd::from(theirs).into())?, boot_saver)
     }
 
     fn identity(&self) -> String {

@@ -16,8 +16,8 @@ use memchr::memmem;
 use serde_json::{Value, json};
 
 use super::{Microvm, QemuCommand, Qmp};
+use crate::debug_port::DEBUG_TIMEOUT;
 use crate::event::EventSink;
-use crate::instance::DEBUG_TIMEOUT;
 use crate::snapshot::{MachineImage, SnapshotFile, Writer};
 
 const POLL: Duration = Duration::from_millis(1);

@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{QemuCommand, Qmp};
+use crate::debug_port::DebugPort;
 use crate::event::Event;
-use crate::instance::DebugPort;
 
 const UNSUPPORTED: &str = "the qemu engine can only pause and read; use emulated-kvm or kvm";
 

@@ -13,8 +13,8 @@ use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg}
 use serde_json::{Value, json};
 
 use super::QemuCommand;
+use crate::debug_port::DEBUG_TIMEOUT;
 use crate::event::Event;
-use crate::instance::DEBUG_TIMEOUT;
 
 pub struct Qmp(Mutex<Channel>);
 

@@ -93,6 +93,15 @@ impl Trailer {
     }
 }
 
+/// Saves a guest for warm starts. Each call waits for the engine, whose events must be read meanwhile.
+pub trait BootSaver: Send + Sync {
+    /// The guest has booted and waits for the host. It goes on afterwards, even if this fails.
+    fn save(&self, writer: &mut Writer<'_>) -> std::io::Result<MachineImage>;
+
+    /// Puts the user's images in place of the blank disks.
+    fn reveal_disks(&self) -> std::io::Result<()>;
+}
+
 #[cfg(test)]
 mod tests {
     use std::fs::File;

@@ -23,11 +23,11 @@ use parking_lot::Mutex;
 
 use self::devices::Backends;
 use self::snapshots::Checkpoint;
+use crate::debug_port::{DEBUG_TIMEOUT, DebugPort};
 use crate::devices::disk::Image;
-use crate::instance::{DEBUG_TIMEOUT, DebugPort};
-use crate::process::{Launcher, Process};
+use crate::process::Launcher;
 use crate::snapshot::{MachineImage, SnapshotFile};
-use crate::{AgentLink, BootSaver, Event, EventSink, Instance, Start, VmSpec};
+use crate::{AgentLink, Event, EventSink, Start, VmSpec};
 
 pub static PROGRAM: Program = embedded!("fclab-vmm");
 
@@ -115,15 +115,9 @@ impl Vmm {
         Ok(Arc::new(vmm))
     }
 
-    pub(crate) fn into_instance(
-        self: Arc<Self>,
-        process: Process,
-        boot_saver: Option<Arc<dyn BootSaver>>,
-    ) -> io::Result<Instance> {
+    pub(crate) fn agent_link(&self) -> io::Result<AgentLink> {
         let wire = Arc::clone(&self.wire);
-        let agent =
-            AgentLink::new(move |bytes| wire.to_device(&ToVmm::Port { port: AGENT_PORT, bytes }))?;
-        Ok(Instance { process, agent, debug: Arc::clone(&self) as _, boot_saver, vmm: Some(self) })
+        AgentLink::new(move |bytes| wire.to_device(&ToVmm::Port { port: AGENT_PORT, bytes }))
     }
 
     /// Ends the pause in which its outer machine was saved.

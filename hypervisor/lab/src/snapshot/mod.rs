@@ -6,18 +6,6 @@ mod manifest;
 mod restore;
 mod warm;
 
-use serde::{Deserialize, Serialize};
-
 pub use self::manifest::{Conversation, Manifest, Media, Surroundings};
-pub use self::restore::{Restore, RestoreError};
+pub use self::restore::Restore;
 pub use self::warm::{BootLogs, WarmCache, WarmSlot};
-
-/// A snapshot that was written.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct SnapshotSummary {
-    /// The file's length.
-    pub size_bytes: u64,
-    /// Its space on disk, without its holes.
-    pub stored_bytes: u64,
-}

@@ -15,33 +15,7 @@ use fclab_util::text::printable;
 use fclab_vmm::MachineConfig;
 
 use super::manifest::{Manifest, Medium, Surroundings};
-use crate::{Engine, LabError, Result, VmInfo, VmOptions};
-
-/// Why a guest cannot go on from a snapshot.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "the messages say it")]
-pub enum RestoreError {
-    #[error(transparent)]
-    File(#[from] FileError),
-    #[error("its guest has booted already, so {0} cannot apply; leave that out")]
-    Booted(String),
-    #[error("it was saved on the {0} engine; use --engine {0}")]
-    Engine(Engine),
-    #[error("its guest had no writable folders or devices, and cannot get any now; leave them out")]
-    Extra,
-    #[error(
-        "its guest needs the writable folders and devices that it had, and no others; give {0}"
-    )]
-    Lacking(String),
-    #[error(
-        "{0:?} has changed since, and the guest would corrupt it; name a new file in its place, \
-         which gets the contents as they were saved"
-    )]
-    Changed(PathBuf),
-    #[error("{0:?} has changed since, and the guest has cached parts of it; give the old image")]
-    ReadOnlyChanged(PathBuf),
-}
+use crate::{LabError, RestoreError, Result, VmInfo, VmOptions};
 
 pub struct Restore {
     pub path: PathBuf,

@@ -14,18 +14,14 @@ use std::sync::Arc;
 use kvm_bindings::kvm_userspace_memory_region;
 use kvm_ioctls::VmFd;
 use vm_memory::bitmap::AtomicBitmap;
-use vm_memory::{
-    FileOffset, GuestAddress, GuestMemoryBackend, GuestMemoryMmap, GuestMemoryRegion,
-    GuestRegionMmap,
-};
+use vm_memory::{FileOffset, GuestAddress, GuestMemoryBackend, GuestMemoryRegion, GuestRegionMmap};
 
 pub use self::image::MemoryImage;
 pub use self::journal::Journal;
 use crate::arch::layout::{PMEM_BASE, PMEM_MAX, ram_regions};
-use crate::{KvmError, MIB, MachineConfig, MachineError};
+use crate::ram::Ram;
+use crate::{KvmError, MIB, MachineError};
 
-/// The bitmap marks what the VMM itself writes, which KVM's dirty log does not see.
-pub type Ram = GuestMemoryMmap<AtomicBitmap>;
 type Region = GuestRegionMmap<AtomicBitmap>;
 
 /// A KVM VM together with the memory that it points into.
@@ -43,10 +39,10 @@ impl Vm {
     /// Gives `fd` its memory. Whatever holds one of its vCPUs must also hold the result.
     pub fn new(
         fd: VmFd,
-        config: &MachineConfig,
+        size: u64,
+        pmem: Option<&Path>,
         image: Option<&MemoryImage>,
     ) -> Result<Arc<Self>, MachineError> {
-        let size = config.memory_bytes;
         let ram = Ram::from_ranges(&ram_regions(size))
             .map_err(|cause| MachineError::Ram { mib: size / MIB, cause: cause.to_string() })?;
         for region in ram.iter() {
@@ -59,7 +55,7 @@ impl Vm {
         let map = |path: &Path| {
             map_pmem(path).map_err(|cause| MachineError::Pmem { path: path.into(), cause })
         };
-        let pmem = config.pmem.as_deref().map(map).transpose()?;
+        let pmem = pmem.map(map).transpose()?;
         let vm = Self { fd, ram, pmem, from_image: from_image.unwrap_or_default() };
         for (slot, region) in (0..).zip(vm.ram.iter().chain(&vm.pmem)) {
             vm.set_slot(slot, region, Some(0))?;

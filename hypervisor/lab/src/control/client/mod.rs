@@ -20,7 +20,7 @@ use fclab_engine::AgentLink;
 use fclab_image::Cache;
 use fclab_probe::TargetError;
 use fclab_protocol::wire;
-use fclab_vmm::Registers;
+use fclab_vmm::{DebugReply, DebugRequest, Registers};
 use parking_lot::Mutex;
 use tracing::warn;
 
@@ -28,7 +28,6 @@ pub use self::process::Process;
 use self::target::ClientState;
 use super::protocol::{Answer, FromServer, ToServer, VERSION, VmInfo};
 use super::registry::Registry;
-use super::server::{ClientId, Server};
 use crate::command::Environment;
 use crate::job::Job;
 use crate::job::table::Jobs;
@@ -54,6 +53,8 @@ pub fn running_vms() -> Result<BTreeMap<String, Result<Connection>>> {
     Ok(Registry::open()?.names()?.into_iter().filter_map(ask).collect())
 }
 
+pub(super) type LocalPort = Box<dyn Fn(DebugRequest) -> Result<DebugReply, String> + Send + Sync>;
+
 /// A way to a running VM. It is a [`Target`](fclab_probe::Target) and a
 /// [`Control`](fclab_probe::Control).
 ///
@@ -68,7 +69,7 @@ pub struct Connection {
     event_log: Arc<Mutex<EventLog>>,
     own: Mutex<ClientState>,
     /// The VM of this process, which a debugger's requests reach without four thread switches.
-    local: Option<(Arc<Server>, ClientId)>,
+    local: Option<LocalPort>,
 }
 
 impl Connection {
@@ -82,11 +83,7 @@ impl Connection {
         Self::over(Registry::within(runtime_dir)?.connect(name)?, name, None)
     }
 
-    pub(super) fn over(
-        stream: UnixStream,
-        name: &str,
-        local: Option<(Arc<Server>, ClientId)>,
-    ) -> Result<Self> {
+    pub(super) fn over(stream: UnixStream, name: &str, local: Option<LocalPort>) -> Result<Self> {
         let unreachable = |cause| LabError::Unreachable { name: name.into(), cause };
         let info = handshake(&stream).map_err(unreachable)?;
         let (answered, answers) = mpsc::channel();

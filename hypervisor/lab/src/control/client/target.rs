@@ -41,10 +41,10 @@ impl Connection {
     }
 
     fn debug(&self, request: DebugRequest) -> Result<DebugReply, TargetError> {
-        if let Some((server, id)) = &self.local {
+        if let Some(local) = &self.local {
             // After an error, the socket tells whether the VM is gone, and why.
             let explain = |reason| self.current_info().err().unwrap_or(TargetError::Failed(reason));
-            return server.debug(*id, request).map_err(explain);
+            return local(request).map_err(explain);
         }
         match self.ask(&ToServer::Debug(request))? {
             Answer::Debug(reply) => Ok(reply),

@@ -105,7 +105,8 @@ impl Server {
         let unreachable = |cause| LabError::Unreachable { name: name.clone(), cause };
         let (ours, theirs) = UnixStream::pair().map_err(unreachable)?;
         let id = self.add_client(ours).map_err(unreachable)?;
-        Connection::over(theirs, name, Some((Arc::clone(self), id)))
+        let server = Arc::clone(self);
+        Connection::over(theirs, name, Some(Box::new(move |request| server.debug(id, request))))
     }
 
     fn add_client(self: &Arc<Self>, stream: UnixStream) -> io::Result<ClientId> {

@@ -13,7 +13,7 @@ use super::layout::{
     self, ACPI_TABLES, BASE_RAM_END, BOOT_PARAMS, CMDLINE, HIGH_RAM, HOLE_START, PAGE_SIZE,
 };
 use super::{acpi, long_mode};
-use crate::memory::Ram;
+use crate::ram::Ram;
 use crate::{BootError, KernelFormat, KernelImage, MIB};
 
 const BZIMAGE_ENTRY_64: u64 = 0x200;

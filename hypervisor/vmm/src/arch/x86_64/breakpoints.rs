@@ -25,7 +25,7 @@ use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend};
 use super::layout::PAGE_SIZE;
 use super::registers::translate;
 use crate::DebugError;
-use crate::memory::Ram;
+use crate::ram::Ram;
 
 const OUT_DX_EAX: u8 = 0xef;
 const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];

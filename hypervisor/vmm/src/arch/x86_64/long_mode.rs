@@ -11,7 +11,7 @@ use vm_memory::{Bytes, GuestAddress, GuestMemoryError};
 use super::layout::{BOOT_PARAMS, BOOT_STACK_TOP, GDT, PAGE_SIZE, PAGE_TABLES};
 use super::registers::{RFLAGS_FIXED, get_sregs, set_regs};
 use crate::KvmError;
-use crate::memory::Ram;
+use crate::ram::Ram;
 
 // The boot protocol fixes the first two selectors.
 const CODE_SELECTOR: u16 = 0x10;

@@ -8,7 +8,7 @@ use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend};
 
 use super::queues::QUEUE_SIZE;
 use super::{Chain, DriverError, Result};
-use crate::memory::Ram;
+use crate::ram::Ram;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Buffers {

@@ -13,8 +13,8 @@ use virtio_queue::{Queue, QueueT};
 use super::{Device, Queues, Result};
 use crate::SnapshotError;
 use crate::devices::irq::Line;
-use crate::memory::Ram;
 use crate::persist::Persist;
+use crate::ram::Ram;
 
 const MAGIC: u32 = u32::from_le_bytes(*b"virt");
 const VERSION: u32 = 2;

@@ -12,8 +12,8 @@ use virtio_queue::{DescriptorChain, Queue, QueueOwnedT, QueueState, QueueT};
 use vm_memory::{Bytes, GuestAddress};
 
 use crate::SnapshotError;
-use crate::memory::Ram;
 use crate::persist::{Persist, same_count};
+use crate::ram::Ram;
 
 /// The most descriptors in a queue.
 pub const QUEUE_SIZE: u16 = 256;

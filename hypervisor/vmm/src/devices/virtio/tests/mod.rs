@@ -18,7 +18,7 @@ use super::Device;
 use super::console::Console;
 use super::mmio::{Registers, Transport};
 use crate::devices::irq::Line;
-use crate::memory::Ram;
+use crate::ram::Ram;
 use crate::{Event, EventSink};
 
 const RAM_SIZE: usize = 0x4_0000;

@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The way to look into a machine and to steer it.
+
+use std::time::Duration;
+
+use fclab_vmm::{DebugReply, DebugRequest};
+
+/// How long an engine may take over a debugger's request. The slowest is a step that is retried.
+pub const DEBUG_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// The machine, as an engine shows it to a debugger.
+pub trait DebugPort: Send + Sync {
+    /// Waits for the answer.
+    fn request(&self, request: DebugRequest) -> Result<DebugReply, String>;
+}
