@@ -7,7 +7,7 @@
 //!
 //! [`inject`] tries one fault on a VM of the caller's, and [`attach`] on another process's. A
 //! [`Series`] tries a sweep or a campaign, and resets its guest after each fault.
-//! docs/guides/library.md has an example.
+//! [`search`] looks for the bugs of the fastcalls themselves. docs/guides/library.md has an example.
 
 /// Runs the examples of the guide.
 #[cfg(doctest)]
@@ -23,6 +23,7 @@ mod outcome;
 mod reference;
 mod replay;
 mod report;
+pub mod search;
 mod secrets;
 mod series;
 mod single;

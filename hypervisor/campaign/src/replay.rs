@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The command that repeats one fault.
+//! The command that repeats one fault or finding.
 
 use std::ffi::OsString;
 
@@ -25,14 +25,22 @@ impl Replay {
     }
 
     pub fn of(&self, fault: &Fault, engine: Engine) -> String {
-        format!(
-            "fclab inject --fault {} --engine {engine}{}",
-            shell_quote(fault.to_string()),
-            self.0
-        )
+        self.command("inject --fault", &fault.to_string(), engine)
+    }
+
+    /// `start` is a command, and the option that takes `value`.
+    pub fn command(&self, start: &str, value: &str, engine: Engine) -> String {
+        format!("fclab {start} {} --engine {engine}{}", shell_quote(value), self.0)
     }
 }
 
 pub fn attached(name: &str, fault: &Fault) -> String {
     format!("fclab inject --attach {name} --fault {}", shell_quote(fault.to_string()))
+}
+
+/// Where a wild address leads must not depend on the boot, unless the user asks for KASLR.
+pub fn fix_addresses(options: &mut VmOptions) {
+    let wants_kaslr = options.append.iter().flat_map(|it| it.split(' ')).any(|it| it == "kaslr");
+    let arguments = if wants_kaslr { "norandmaps" } else { "nokaslr norandmaps" };
+    options.append.insert(0, arguments.into());
 }

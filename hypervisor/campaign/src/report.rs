@@ -3,6 +3,7 @@
 //! The results.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::time::Instant;
 
 use fclab_lab::{Engine, Failure, Output, StartKind, exit_status};
@@ -10,6 +11,7 @@ use fclab_probe::{Fault, FaultSite, Kind, Violation, VirtAddr};
 use fclab_util::json;
 use serde::Serialize;
 
+use crate::junit::{self, Case};
 use crate::reference::Reference;
 use crate::verdict::{Evidence, symptoms};
 use crate::witness::GuestProblem;
@@ -118,6 +120,24 @@ impl Injection {
         }
     }
 
+    fn junit(&self, notes: &[String]) -> Case {
+        let Self { index, fault, kind, outcome, evidence, replay, kernel_log, .. } = self;
+        let message = format!("{outcome}: {}", evidence.first().map_or("", String::as_str));
+        let lines = [format!("outcome: {outcome}"), format!("replay: {replay}")].into_iter();
+        let lines = lines.chain(notes.iter().map(|note| format!("note: {note}")));
+        Case {
+            class: format!("inject.{kind}"),
+            name: format!("{index}: {fault}"),
+            time_ms: self.time_ms,
+            mark: match self.acceptable {
+                Some(true) => None,
+                Some(false) => Some(("failure", message)),
+                None => Some(("skipped", message)),
+            },
+            lines: lines.chain(evidence.iter().chain(kernel_log).cloned()).collect(),
+        }
+    }
+
     /// Changes the verdict, since the guest died after it.
     pub(crate) fn died_later(&mut self, failure: Failure) {
         self.kernel_log.clone_from(&failure.last_messages);
@@ -216,6 +236,28 @@ impl Report {
         let body =
             Body { complete: is_complete, passed, delivered, summary: self.tally(), report: self };
         json::ascii(&json::document("inject", body))
+    }
+
+    /// One test for each fault. Unless `is_complete`, one more test fails, as one does if too few
+    /// faults fired.
+    pub fn junit(&self, is_complete: bool) -> io::Result<Vec<u8>> {
+        let (tried, delivered) = (self.injections.len(), self.delivered());
+        let check = |name: &str, holds: bool, message| Case {
+            class: "inject".into(),
+            name: name.into(),
+            time_ms: 0,
+            mark: (!holds).then_some(("failure", message)),
+            lines: Vec::new(),
+        };
+        let share = format!("{delivered} of {tried} fired");
+        let checks = [
+            check("complete", is_complete, format!("it ended after {tried} of {}", self.planned)),
+            check("delivered", self.has_delivered_enough(), share),
+        ];
+        let failed = checks.into_iter().filter(|check| check.mark.is_some());
+        let cases: Vec<_> =
+            self.injections.iter().map(|it| it.junit(&self.notes)).chain(failed).collect();
+        junit::suite("fclab inject", &cases)
     }
 
     /// Those whose outcome is not acceptable.

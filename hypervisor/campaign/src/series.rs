@@ -18,7 +18,7 @@ use fclab_probe::DebugInfo;
 use crate::cases::{Case, Cases};
 use crate::guest::{CallSelection, TestGuest, Workload, check_cpu};
 use crate::reference::{Reference, Run};
-use crate::replay::Replay;
+use crate::replay::{Replay, fix_addresses};
 use crate::secrets::Secrets;
 use crate::witness::{Stop, poll_until};
 use crate::{Error, Injection, Mode, Report, Result, Shard};
@@ -68,11 +68,7 @@ impl Series {
         options.programs.push(&tools::WORKLOAD);
         options.fastcall_timeout = FASTCALL_TIMEOUT;
         options.checkpoints = !options.cold && cases.mode() != Mode::Fault;
-        // Where a flipped address leads must not depend on the boot.
-        let wants_kaslr =
-            options.append.iter().flat_map(|it| it.split(' ')).any(|it| it == "kaslr");
-        let arguments = if wants_kaslr { "norandmaps" } else { "nokaslr norandmaps" };
-        options.append.insert(0, arguments.into());
+        fix_addresses(&mut options);
         let plan = Plan::new(&options)?;
         options.engine = Some(plan.info().engine);
         if let Some(fault) = cases.fault() {

@@ -13,6 +13,7 @@ mod kernel_events;
 mod log;
 mod output;
 mod probing;
+mod result_files;
 mod session;
 mod values;
 mod vm_args;
@@ -23,7 +24,7 @@ use clap::{Parser, Subcommand};
 use fclab_util::text::printable;
 
 use crate::commands::{
-    audit, demo, doctor, dump, inject, inspect, kernel, run, selftest, snapshot, trace,
+    audit, demo, doctor, dump, inject, inspect, kernel, run, search, selftest, snapshot, trace,
     verified_guest, verify, vms,
 };
 use crate::log::stderr_line;
@@ -68,6 +69,15 @@ enum Command {
     /// Inject faults into fastcalls, and report what the guest survives
     #[command(after_help = inject::EXAMPLES)]
     Inject(inject::Args),
+    /// Check each memory access of the fastcalls that a command makes
+    #[command(after_help = search::CHECK_EXAMPLES)]
+    Check(search::Args),
+    /// Run a command's fastcalls against each other and against their removal, under chosen schedules
+    #[command(after_help = search::RACE_EXAMPLES)]
+    Race(search::RaceArgs),
+    /// Mutate the arguments and shared pages of a command's fastcalls, and check what they then do
+    #[command(after_help = search::FUZZ_EXAMPLES)]
+    Fuzz(search::FuzzArgs),
     /// Attach gdb to a running VM, with the symbols of its kernel, modules and fastcalls
     #[command(after_help = examples::GDB)]
     Gdb(commands::gdb::Args),
@@ -131,6 +141,9 @@ fn main() -> ExitCode {
         Command::Snapshot(args) => snapshot::main(&args),
         Command::Trace(args) => Ok(trace::main(&args)),
         Command::Inject(args) => Ok(inject::main(&args)),
+        Command::Check(args) => Ok(search::check(&args)),
+        Command::Race(args) => Ok(search::race(&args)),
+        Command::Fuzz(args) => Ok(search::fuzz(&args)),
         Command::Gdb(args) => commands::gdb::main(&args),
         Command::Selftest(args) => selftest::main(&args),
         Command::Verify(args) => verify::main(&args),

@@ -24,6 +24,8 @@ pub enum Linking {
     Static,
     /// In the root file system.
     Dynamic,
+    /// Nowhere, since it runs without an operating system. Its package has a feature `program`.
+    Freestanding,
 }
 
 /// Builds the binary `name` of `package`, for `fclab_util::embedded!(name)`.
@@ -32,6 +34,17 @@ pub fn program(package: &str, name: &str, profile: &str, linking: Linking) -> Re
         Linking::Static => {
             &["rustc", "-p", package, "--bin", name, "--", STATIC, "-Crelocation-model=static"]
         }
+        Linking::Freestanding => &[
+            "rustc",
+            "-p",
+            package,
+            "--bin",
+            name,
+            "--features=program",
+            "--",
+            STATIC,
+            "-Clink-arg=-nostartfiles",
+        ],
         // All at once, so that they are linked in parallel.
         Linking::Dynamic => &["build", "-p", package, "--bins"],
     };

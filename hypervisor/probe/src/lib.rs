@@ -10,7 +10,7 @@
 //! | `debug` | symbols, types and source lines |
 //! | `linux` | tasks, lists and modules |
 //! | `fastcall` | fastcall space, with all of the kernel's names and sizes in `layout.rs` |
-//! | the tools | `inspect`, `audit`, `trace`, `inject`, `gdb` and `core_file` |
+//! | the tools | `inspect`, `audit`, `trace`, `inject`, `catcher`, `removal`, `gdb` and `core_file` |
 //!
 //! Each layer uses only those above it in this table.
 //!
@@ -30,6 +30,7 @@
 mod arch;
 mod audit;
 mod bytes;
+mod catcher;
 mod core_file;
 mod cpu_status;
 mod debug;
@@ -41,6 +42,7 @@ mod inspect;
 mod linux;
 mod memory;
 mod named_breakpoints;
+mod removal;
 mod stall;
 mod target;
 #[cfg(test)]
@@ -51,12 +53,13 @@ mod working_set;
 pub use arch::exception::Interruption;
 pub use arch::paging::{Access, Page, PageTables};
 pub use audit::{Audit, Findings, Rule, Verdict, Violation, audit};
+pub use catcher::{Catcher, CaughtCall};
 pub use core_file::{Core, CoreSummary, write_core};
 pub use cpu_status::{Activity, CpuStatus, Frame, cpu_statuses};
 pub use debug::{Blob, DebugFiles, DebugInfo, Field, ModuleFile, SourceLine};
 pub use error::{Damage, Error, Result, SpecError, TargetError};
 pub use fastcall::{CallEnd, Fastcall, KernelInfo, Mapping, Pgd, Region, Role, Space};
-pub use fclab_arch::{PAGE_BYTES, PAGE_SIZE, PhysAddr, Register, Registers, VirtAddr};
+pub use fclab_arch::{PAGE_BYTES, PAGE_SIZE, PhysAddr, Register, Registers, VirtAddr, solo};
 pub use gdb::{GdbFolder, GdbHost, GuestEnd, serve_gdb};
 pub use inject::{
     CallLog, Comparison, Fault, FaultReport, FaultSite, FirstUse, Injector, Kind, LoggedCall,
@@ -66,6 +69,7 @@ pub use inspect::{Decoded, Inspection, PageContents, Process, Query, Repeats, Ru
 pub use linux::{Kernel, Location, Module, Task};
 pub use memory::PhysicalMemory;
 pub use named_breakpoints::NamedBreakpoints;
+pub use removal::{Removal, RemovalTrial};
 pub use stall::Stall;
 pub use target::{Control, STEPS_MAX, Step, Target, Trap};
-pub use trace::{Call, CallKind, Condition, Filter, Instruction, TraceOptions, Tracer};
+pub use trace::{Call, CallKind, CodePath, Condition, Filter, Instruction, TraceOptions, Tracer};

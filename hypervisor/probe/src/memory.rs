@@ -15,7 +15,7 @@ pub trait PhysicalMemory {
     /// Fills `buffer` from RAM. No breakpoint shows in it.
     fn read(&self, address: PhysAddr, buffer: &mut [u8]) -> Result<(), TargetError>;
 
-    /// Says that these pages are about to be read. A paused VM fetches them in one round trip.
+    /// Says that these pages are about to be read. A stopped VM fetches them in one round trip.
     fn prefetch(&self, _pages: &[PhysAddr]) {}
 
     /// The `size` bytes at `address`.

@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use crate::solo::{Recording, Solo};
 use crate::{Interruption, PhysAddr, PhysicalMemory, Registers, TargetError};
 
 /// The most instructions of one call that are stepped, which take about a minute under emulation.
@@ -66,6 +67,17 @@ pub trait Control: Target {
     /// Runs one instruction of a stopped vCPU, with interrupts held back. That is the real
     /// instruction, even beneath a breakpoint. The vCPU stays stopped as it was.
     fn step(&self, cpu: usize) -> Result<Step, TargetError>;
+
+    /// Runs a stopped vCPU by itself. It stays stopped as it was.
+    fn solo(&self, solo: Solo) -> Result<Recording, TargetError>;
+
+    /// Takes a stopped vCPU from the guest, and puts it in ring 0 on the page tables at `root`, with
+    /// interrupts off. A loan outlasts this `Control`: the guest then gets the vCPU back when that
+    /// runs freely and uses an I/O port.
+    fn lend(&self, cpu: usize, root: PhysAddr) -> Result<(), TargetError>;
+
+    /// Undoes [`lend`](Self::lend).
+    fn give_back(&self, cpu: usize) -> Result<(), TargetError>;
 
     /// Lets a vCPU go on from a trap, as soon as the VM is not paused. If it stands on a
     /// breakpoint, the real instruction runs at once and does not trap again.

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use fclab_arch::solo::{Recording, Solo};
 use kvm_bindings::KVM_MP_STATE_HALTED;
 use kvm_ioctls::VcpuFd;
 use serde::{Deserialize, Serialize};
@@ -70,6 +71,13 @@ pub enum DebugRequest {
     Checkpoint,
     /// Takes such a machine back to its checkpoint, even after it has stopped. It stays paused.
     Reset,
+    /// Runs a stopped vCPU by itself. It stays stopped as it was.
+    Solo(Box<Solo>),
+    /// Takes a stopped vCPU from the guest, and puts it in ring 0 on the page tables at an address,
+    /// with interrupts off. If it is let go like that, the guest gets it back at its first port I/O.
+    Lend(usize, u64),
+    /// Gives the guest a stopped vCPU back.
+    GiveBack(usize),
 }
 
 /// What a vCPU was doing at one moment.
@@ -131,6 +139,7 @@ pub enum DebugReply {
     },
     /// The number of pages that had changed.
     Reset(u64),
+    Solo(Box<Recording>),
 }
 
 impl VcpuThreads {
@@ -200,6 +209,9 @@ impl VcpuThreads {
                 let checkpoint = checkpoint.as_mut().ok_or(SnapshotError::NoCheckpoint)?;
                 return self.reset(checkpoint).map(DebugReply::Reset);
             }
+            DebugRequest::Solo(solo) => return Ok(DebugReply::Solo(self.solo(*solo)?.into())),
+            DebugRequest::Lend(cpu, root) => self.lend(cpu, root)?,
+            DebugRequest::GiveBack(cpu) => self.give_back(cpu)?,
         }
         Ok(DebugReply::Done)
     }

@@ -119,6 +119,8 @@ pub enum SnapshotError {
     Unanswered,
     #[error("a tracer or a debugger has breakpoints in the guest; end that first")]
     Breakpoints,
+    #[error("a vCPU is in the middle of a replay; let the guest go on first")]
+    Lent,
     #[error("there is no checkpoint; take one first")]
     NoCheckpoint,
     #[error("there is no room for a copy of the guest's memory: {0}; give the guest less")]
@@ -136,6 +138,8 @@ pub enum DebugError {
     Running(usize),
     #[error("vCPU {0} cannot run: it was never started, or the machine has stopped for good")]
     CannotRun(usize),
+    #[error("vCPU {0} stays in a VM that the guest runs; end that VM, or keep it off this vCPU")]
+    InNestedGuest(usize),
     #[error("there is no RAM at {0:#x}")]
     NoRam(u64),
     #[error("a read is limited to {0} bytes")]

@@ -61,7 +61,9 @@ impl Machine {
         let threads = VcpuThreads::spawn(Shared {
             board: Board::new(&vm, config, sink)?,
             run_control: RunControl::paused(vcpus.len()),
-            breakpoints: Breakpoints::new(&vm.fd, vm.ram.clone()),
+            breakpoints: Breakpoints::new(&vm.fd, vm.all_memory()),
+            loans: vcpus.iter().map(|_| Default::default()).collect(),
+            recorders: vcpus.iter().map(|_| Default::default()).collect(),
             exits: 0.into(),
             trap_at_first_device: config.trap_at_first_device.into(),
             model: CpuModel::new(&host.kvm, cpuid, &vcpus[0])?,

@@ -36,6 +36,9 @@ impl VcpuThreads {
 
     pub fn save(&self) -> Result<MachineState, DebugError> {
         let (shared, fds) = (&self.shared, self.all_stopped()?);
+        if shared.loans.iter().any(|loan| loan.lock().is_some()) {
+            return Err(SnapshotError::Lent.into());
+        }
         let board = shared.board.save()?;
         let vcpus = fds.iter().map(|fd| VcpuState::save(fd, &shared.model));
         Ok(MachineState {
@@ -87,6 +90,7 @@ impl VcpuThreads {
         }
         self.restore(state)?;
         self.shared.run_control.forget_traps();
+        self.shared.loans.iter().for_each(|loan| *loan.lock() = None);
         Ok(pages)
     }
 }

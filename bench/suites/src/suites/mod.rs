@@ -9,6 +9,7 @@ mod devices;
 mod exit;
 mod faults;
 mod files;
+mod fuzz;
 mod isolation;
 mod kernel_loop;
 mod probe;
@@ -43,6 +44,7 @@ pub const PARTS: &[&Part] = &[
     &start_up::SOAK,
     &start_up::WARM_SOAK,
     &reset::PART,
+    &fuzz::PART,
     &files::PART,
     &trace::PART,
     &probe::PART,

@@ -137,6 +137,7 @@ struct fastcall_region {
 	void *mem;
 	unsigned long user_addr;
 	/* private: */
+	size_t length;	/* the bytes that were asked for */
 	struct file *view;
 	struct list_head node;
 };
@@ -218,7 +219,8 @@ int fastcall_unregister(struct mm_struct *mm, unsigned long addr);
  * @size: bytes, rounded up to pages
  *
  * The regions of one instance share 16 MiB of addresses. Memory is physically
- * contiguous, so one region has at most 4 MiB and small ones are surer.
+ * contiguous, so one region has at most 4 MiB and small ones are surer. Ask for
+ * what the function uses: a checker takes an access beyond @size for a bug.
  *
  * Context: &fastcall_provider.setup only, as for all that take an instance.
  * Return: the region, or an ERR_PTR(): -EINVAL if @size is 0, -E2BIG if the

@@ -14,6 +14,7 @@ pub mod kernel;
 pub mod package;
 pub mod provider;
 pub mod run;
+pub mod search;
 pub mod selftest;
 pub mod snapshot;
 pub mod trace;

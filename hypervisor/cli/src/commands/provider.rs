@@ -39,7 +39,10 @@ The provider {name} is in {dir}:
 
 Build the program, and run it in a guest with the module:
   make -C {dir}
-  fclab run --module {dir} -- {test}"
+  fclab run --module {dir} -- {test}
+
+Run the test, and check each memory access of its fastcalls:
+  make -C {dir} check"
     ));
     Ok(status::OK)
 }

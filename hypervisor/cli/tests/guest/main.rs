@@ -39,6 +39,7 @@ mod packages;
 mod provider;
 mod reports;
 mod resets;
+mod search;
 mod selftests;
 mod signals;
 mod snapshots;

@@ -123,5 +123,5 @@ fn the_readme_works_as_written() {
 #[test]
 fn the_tutorial_works_as_written() {
     let reader = follow("docs/guides/tutorial.md");
-    assert_contains(&reader.read("device.c"), "*(struct registration *)arg = reply;");
+    assert_contains(&reader.read("functions.fc.c"), "return -EAGAIN;");
 }

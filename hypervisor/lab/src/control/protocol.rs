@@ -16,7 +16,7 @@ use crate::{Engine, Failure, KernelEvent, KernelEvents, SnapshotSummary};
 
 /// The server's first message, as a bare `u32`. A detached VM can outlive the binary that started
 /// it, so raise this with any change here or in the agent's and the VMM's messages.
-pub const VERSION: u32 = 6;
+pub const VERSION: u32 = 7;
 
 /// What a VM is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

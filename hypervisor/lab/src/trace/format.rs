@@ -46,6 +46,16 @@ impl Recorder {
         Ok(Self { format, sink: Box::new(sink), descriptor, is_empty: true })
     }
 
+    /// How it writes calls.
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// Adds a line that is no call, such as one of a summary.
+    pub fn write_line(&mut self, line: &str) -> io::Result<()> {
+        writeln!(self.sink, "{line}")
+    }
+
     /// Opens the Perfetto document, and says whether that was still to do.
     fn begin_events(&mut self) -> io::Result<bool> {
         let was_empty = std::mem::take(&mut self.is_empty);

@@ -105,6 +105,11 @@ impl Elf {
         &self.storage
     }
 
+    /// `None` if they are mapped from a file.
+    pub fn shared_bytes(&self) -> Option<Arc<[u8]>> {
+        if let Storage::Owned(bytes) = &self.storage { Some(Arc::clone(bytes)) } else { None }
+    }
+
     fn parsed(&self) -> Option<Parsed<'_>> {
         Parsed::parse(self.bytes()).ok()
     }

@@ -3,6 +3,7 @@
 //! A module's file, and the blobs that `scripts/Makefile.fastcall` embeds in it.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -92,6 +93,11 @@ impl Blob {
     /// The whole ELF file, with its symbols and DWARF.
     pub fn elf(&self) -> &[u8] {
         self.file.bytes()
+    }
+
+    /// The same without a copy. A blob from a core has no file.
+    pub fn shared_elf(&self) -> Option<Arc<[u8]>> {
+        self.file.shared_bytes().filter(|bytes| !bytes.is_empty())
     }
 
     /// The name and offset of each of its symbols, static ones included.

@@ -89,6 +89,11 @@ impl EntryPath {
         Ok(Self { syscall_entry, branch, dispatcher, exit, exception })
     }
 
+    pub fn require_branch(&self) -> Result<SyscallBranch> {
+        let is_off = "fastcalls are off in this guest; boot it with fastcall=on";
+        self.branch.ok_or_else(|| Error::NotFound(is_off.into()))
+    }
+
     /// Whether a vCPU at the system call entry is making a fastcall.
     pub fn is_fastcall(&self, registers: &Registers) -> bool {
         self.branch.is_some_and(|branch| branch.number == Some(registers.syscall_number()))

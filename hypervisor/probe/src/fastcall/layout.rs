@@ -19,6 +19,8 @@ pub const DISPATCHER_END: &str = "fastcall_dispatch_end";
 pub const EXCEPTION_HANDLER: &str = "fastcall_exception";
 /// Registers a fastcall. Its first two arguments are the provider and the function.
 pub const REGISTER_FUNCTION: &str = "fastcall_register";
+/// What `munmap` takes as the length of a handle.
+pub const HANDLE_LENGTH: u64 = 4096;
 /// The page tables of the space that all processes without fastcalls share.
 pub const EMPTY_TREE: &str = "fastcall_empty_tree";
 /// The page that this space has for a table.
@@ -46,6 +48,7 @@ pub const REGION_SIZE_LIMIT: u64 = 1 << 32;
 
 pub const ROLE_ENUM: &str = "fastcall_role";
 pub const ROLE_PREFIX: &str = "FASTCALL_ROLE_";
+pub const REGION_LENGTH: &str = "fastcall_region.length";
 pub const TREE_ROOT: &str = "fastcall_tree.root";
 /// The owners of the mutexes for creating a space and for changing one. PREEMPT_RT has none.
 pub const LOCK_OWNERS: [&str; 2] = ["mm_struct.context.lock.owner", "fastcall_space.lock.owner"];

@@ -61,8 +61,15 @@ impl<'a> Snapshot<'a> {
         snapshot.area = snapshot.base().map(|base| base.0 & !(size - 1)..=base.0 | (size - 1));
         if let Some(start) = snapshot.start() {
             let (index, user_address, view) = (None, None, None);
-            let header =
-                Region { start, size: PAGE_SIZE, role: Role::Table, index, user_address, view };
+            let header = Region {
+                start,
+                size: PAGE_SIZE,
+                length: PAGE_SIZE,
+                role: Role::Table,
+                index,
+                user_address,
+                view,
+            };
             for process in snapshot.processes.iter_mut().filter(|process| !process.own_space) {
                 process.space.regions.push(header.clone());
             }

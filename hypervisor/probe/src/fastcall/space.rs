@@ -64,6 +64,8 @@ pub struct Region {
     pub start: VirtAddr,
     /// Its bytes, in whole pages.
     pub size: u64,
+    /// The bytes that were asked for. A kernel that does not record them gives `size`.
+    pub length: u64,
     /// What it is for.
     pub role: Role,
     /// The fastcall that it belongs to, if it belongs to one.
@@ -163,7 +165,8 @@ impl Kernel<'_> {
     fn region(&self, address: VirtAddr, index: Option<u64>) -> Result<Region> {
         let fields = RegionLayout::resolve(self.debug())?;
         let RegionLayout { start, size, role, user_address, view, .. } = fields;
-        let record = self.record(address, &[start, size, role, user_address, view])?;
+        let length = self.debug().field(layout::REGION_LENGTH).unwrap_or(size);
+        let record = self.record(address, &[start, size, length, role, user_address, view])?;
         let (start, size, role) = (record.address(start), record.number(size), record.number(role));
         if (start.0 | size) % PAGE_SIZE != 0 || !(1..=REGION_SIZE_LIMIT).contains(&size) {
             return Err(Error::Damaged(format!("it claims {size:#x} bytes at {start}")));
@@ -174,7 +177,8 @@ impl Kernel<'_> {
         let name = name.trim_start_matches(layout::ROLE_PREFIX).to_lowercase().replace('_', "-");
         let role = name.parse().unwrap_or(Role::Other(name));
         let (user_address, view) = (record.pointer(user_address), record.pointer(view));
-        Ok(Region { start, size, role, index, user_address, view })
+        let length = record.number(length).min(size);
+        Ok(Region { start, size, length, role, index, user_address, view })
     }
 }
 

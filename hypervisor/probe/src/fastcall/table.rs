@@ -51,6 +51,12 @@ impl Kernel<'_> {
         Ok(space.with_role(&Role::Table).next().map(|table| table.start.plus(offset)))
     }
 
+    /// What the dispatcher gives a fastcall as its first argument. `None` if the space has no table.
+    pub fn constants(&self, space: &Space, of: &Fastcall) -> Result<Option<VirtAddr>> {
+        let offset = TableLayout::resolve(self.fastcall_types()?)?.constants.offset;
+        Ok(self.table_entry(space, of)?.map(|entry| entry.plus(offset)))
+    }
+
     /// Whether the byte at `offset` in a table entry is part of its function pointer.
     pub(crate) fn is_in_function_pointer(&self, offset: u64) -> Result<bool> {
         let function = TableLayout::resolve(self.fastcall_types()?)?.function;

@@ -169,13 +169,31 @@ impl<'a> Debugger<'a> {
         if !is_starting && !BELOW_IMAGE.contains(&registers.pc()) {
             return Ok(None);
         }
-        let Some(mm) = self.kernel.current_task(cpu)?.mm else { return Ok(None) };
+        let Some(mm) = self.kernel.current_task(cpu)?.mm else {
+            return self.borrowed_call(registers);
+        };
         let index = match is_starting {
             true => Some(registers.get(INDEX_REGISTER)),
             false => self.kernel.called_index(mm, cpu)?,
         };
-        let fastcall = index.map_or(Ok(None), |index| self.kernel.fastcall(mm, index))?;
-        Ok(fastcall.map(|fastcall| (mm, fastcall)))
+        let own = index.map_or(Ok(None), |index| self.kernel.fastcall(mm, index))?;
+        match own.map(|fastcall| (mm, fastcall)) {
+            Some(own) if is_starting || own.1.contains(registers.pc()) => Ok(Some(own)),
+            own => Ok(self.borrowed_call(registers)?.or(own)),
+        }
+    }
+
+    /// A replay runs a function on any vCPU, while its process waits on one of them.
+    fn borrowed_call(&self, registers: &Registers) -> Result<Option<(VirtAddr, Fastcall)>> {
+        for cpu in 0..self.cpus.len() {
+            if let Some(mm) = self.kernel.current_task(cpu)?.mm
+                && let Some(space) = self.kernel.space(mm, &mut Damage::default())?
+                && let Some(fastcall) = space.fastcall(registers.pc())
+            {
+                return Ok(Some((mm, fastcall.clone())));
+            }
+        }
+        Ok(None)
     }
 }
 

@@ -58,8 +58,8 @@ impl Session<'_> {
         let has_threads = self.kernel.record(mm, &[users])?.number(users) > 1;
 
         let (end, registers) = self.step_to_end(vcpu, &space, is_over)?;
-        for page in &mut pages {
-            let after = self.control.read_bytes(page.frame, PAGE_SIZE)?;
+        let contents = self.read_pages(&pages)?;
+        for (page, after) in pages.iter_mut().zip(contents) {
             if after != page.bytes {
                 self.control.write(page.frame, &std::mem::replace(&mut page.bytes, after))?;
             }
@@ -85,11 +85,18 @@ impl Session<'_> {
                     Err(Error::Unmapped(_)) => continue,
                     other => other?,
                 };
-                let bytes = self.control.read_bytes(frame, PAGE_SIZE)?;
-                pages.push(SavedPage { address, frame, region: region.clone(), bytes });
+                pages.push(SavedPage { address, frame, region: region.clone(), bytes: Vec::new() });
             }
         }
+        let contents = self.read_pages(&pages)?;
+        pages.iter_mut().zip(contents).for_each(|(page, bytes)| page.bytes = bytes);
         Ok(Some(pages))
+    }
+
+    /// In one round trip.
+    fn read_pages(&self, pages: &[SavedPage]) -> Result<Vec<Vec<u8>>> {
+        self.control.prefetch(&Vec::from_iter(pages.iter().map(|page| page.frame)));
+        pages.iter().map(|page| Ok(self.control.read_bytes(page.frame, PAGE_SIZE)?)).collect()
     }
 
     /// Stops early, and gives no end, before anything that registers and pages do not cover.
@@ -149,8 +156,7 @@ impl Session<'_> {
         flip: Option<Flip>,
         found: &mut Comparison,
     ) -> Result<()> {
-        let read = |page: &SavedPage| self.control.read_bytes(page.frame, PAGE_SIZE);
-        let read_all = || dry_run.pages.iter().map(read).collect::<Result<Vec<_>, _>>();
+        let read_all = || self.read_pages(&dry_run.pages);
         let (contents, mut places) = (read_all()?, Vec::new());
         for (SavedPage { address, region, bytes, .. }, now) in dry_run.pages.iter().zip(&contents) {
             let bits = bytes.iter().zip(now).map(|(old, new)| old ^ new);

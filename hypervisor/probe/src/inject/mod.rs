@@ -229,10 +229,11 @@ impl<'a> Injector<'a> {
         if !self.is_wanted(&vcpu)? || !counts_arrivals && !self.count.is_due() {
             return Ok(None);
         }
-        let Some(is_there) = self.trigger.test(&self.session, &vcpu) else { return Ok(None) };
+        let Some(goal) = self.trigger.goal(&self.session, &vcpu) else { return Ok(None) };
         let mut has_arrived = false;
-        let end = self.session.step_through(&mut vcpu, |vcpu| {
-            has_arrived = is_there(vcpu) && (!counts_arrivals || self.count.is_due());
+        let end = self.session.step_through(&mut vcpu, goal, |vcpu| {
+            let is_there = vcpu.step == goal.step || Some(vcpu.pc()) == goal.address;
+            has_arrived = is_there && (!counts_arrivals || self.count.is_due());
             has_arrived || is_over()
         })?;
         let step = vcpu.step.unwrap_or_default();

@@ -2,7 +2,7 @@
 
 //! Watches calls without a fault, to learn where one could land and what they should return.
 
-use super::session::{Session, StepEnd, Vcpu};
+use super::session::{Goal, Session, StepEnd, Vcpu};
 use super::{CallLog, Fault};
 use crate::{CallEnd, Control, Kernel, Result, Role};
 
@@ -105,8 +105,11 @@ fn record(
         });
         steps.len() == limit || is_over()
     };
-    let is_complete =
-        limit > 0 && matches!(session.step_through(&mut vcpu, &mut note)?, StepEnd::Returning);
+    let is_complete = limit > 0
+        && matches!(
+            session.step_through(&mut vcpu, Goal::default(), &mut note)?,
+            StepEnd::Returning
+        );
     let end = session.await_end(&vcpu, is_over)?;
     Ok(ProfiledCall { name: vcpu.name(), regions: regions.collect(), steps, is_complete, end })
 }

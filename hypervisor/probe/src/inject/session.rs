@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::{CallLog, Fault, FaultSite};
 use crate::arch::instruction;
 use crate::fastcall::{EntryPath, Symbolizer, SyscallBranch};
+use crate::solo::{Pace, Solo, SoloEnd, Watch};
 use crate::{
     CallEnd, Control, Damage, Error, Fastcall, Kernel, PageTables, PhysAddr, Region, Registers,
     Result, Role, STEPS_MAX, Space, Task, Trap, VirtAddr,
@@ -50,6 +51,13 @@ impl Vcpu {
     }
 }
 
+/// The only places at which steps need to be looked at. With neither, that is all of them.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Goal {
+    pub step: Option<usize>,
+    pub address: Option<VirtAddr>,
+}
+
 /// Why the steps end.
 pub enum StepEnd {
     /// The caller wanted that.
@@ -81,9 +89,7 @@ impl<'a> Session<'a> {
         excluded: &'a [u32],
     ) -> Result<Self> {
         let path = EntryPath::of(kernel)?;
-        let branch = path.branch.ok_or_else(|| {
-            Error::NotFound("fastcalls are off in this guest; boot it with fastcall=on".into())
-        })?;
+        let branch = path.require_branch()?;
         let (call_log, breakpoints, stopped) = Default::default();
         Ok(Self { kernel, control, excluded, call_log, path, branch, breakpoints, stopped })
     }
@@ -194,26 +200,56 @@ impl<'a> Session<'a> {
     pub fn step_through(
         &mut self,
         vcpu: &mut Vcpu,
+        goal: Goal,
         mut stop: impl FnMut(&Vcpu) -> bool,
     ) -> Result<StepEnd> {
         if self.branch.can_rewind {
             self.path.rewind(&mut vcpu.registers);
             self.set_registers(vcpu.cpu, vcpu.registers)?;
         }
-        for step in 1..=STEPS_MAX {
+        let mut step = 1;
+        while step <= STEPS_MAX {
             vcpu.step = Some(step);
             if stop(vcpu) {
                 return Ok(StepEnd::Stopped);
             } else if vcpu.pc() == self.path.exit {
                 return Ok(StepEnd::Returning);
             }
-            vcpu.has_entered |= vcpu.is_in_function();
-            let after = self.control.step(vcpu.cpu)?;
-            vcpu.registers = after.registers;
-            self.stopped = Some(Trap { cpu: vcpu.cpu, registers: after.registers });
-            if after.overran {
+            // The way to the dispatcher has a breakpoint.
+            let is_free = !self.is_in_entry(vcpu.pc()) && goal != Goal::default();
+            let limit =
+                if is_free { goal.step.unwrap_or(STEPS_MAX).saturating_sub(step) } else { 0 };
+            let (passed, has_overrun) = match limit {
+                0 | 1 => {
+                    let (from, after) = (vcpu.pc(), self.control.step(vcpu.cpu)?);
+                    vcpu.registers = after.registers;
+                    (vec![from], after.overran)
+                }
+                _ => {
+                    let until =
+                        goal.address.into_iter().chain([self.path.exit]).map(|it| it.0).collect();
+                    let pace = Pace::Steps(Watch { operands: Vec::new(), until, limit });
+                    let run = self.control.solo(Solo {
+                        cpu: vcpu.cpu,
+                        writes: Vec::new(),
+                        start: None,
+                        pace,
+                    })?;
+                    vcpu.registers = run.registers;
+                    (
+                        run.steps.iter().map(|it| VirtAddr(it.rip)).collect(),
+                        run.end == SoloEnd::Trapped,
+                    )
+                }
+            };
+            vcpu.has_entered |=
+                vcpu.fastcall.iter().any(|it| passed.iter().any(|&at| it.contains(at)));
+            self.stopped = Some(Trap { cpu: vcpu.cpu, registers: vcpu.registers });
+            if has_overrun || passed.is_empty() {
+                vcpu.step = Some(step + passed.len().saturating_sub(1));
                 break;
             }
+            step += passed.len();
         }
         Ok(StepEnd::Lost)
     }

@@ -2,7 +2,7 @@
 
 //! From a trigger to an instruction.
 
-use super::session::{Session, Vcpu};
+use super::session::{Goal, Session, Vcpu};
 use super::{Fault, Kind};
 use crate::arch::instruction::{INSTRUCTION_MAX, decode_all};
 use crate::bytes::length;
@@ -64,8 +64,8 @@ impl Trigger {
         }
     }
 
-    /// Tests for the instruction in the call that begins at `call`. `None` if it is out of reach.
-    pub fn test(&self, session: &Session, call: &Vcpu) -> Option<impl Fn(&Vcpu) -> bool + use<>> {
+    /// The instruction in the call that begins at `call`. `None` if it is out of reach.
+    pub fn goal(&self, session: &Session, call: &Vcpu) -> Option<Goal> {
         let fastcall = call.fastcall.as_ref();
         let (step, address) = match self {
             Self::Step(step) => (Some(*step), None),
@@ -77,7 +77,7 @@ impl Trigger {
             }
             Self::Dispatcher(at) | Self::Kernel(at) | Self::Registration(at) => (None, Some(*at)),
         };
-        Some(move |vcpu: &Vcpu| vcpu.step == step || Some(vcpu.pc()) == address)
+        Some(Goal { step, address })
     }
 }
 

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 pub use self::filter::{Condition, Filter};
-pub use self::record::{Call, CallKind, Instruction};
+pub use self::record::{Call, CallKind, CodePath, Instruction};
 
 use crate::fastcall::EntryPath;
 use crate::fastcall::layout::{ARGUMENT_REGISTERS, INDEX_REGISTER};
@@ -25,6 +25,8 @@ use crate::{CallEnd, Control, Kernel, Register, Registers, Result, Trap, VirtAdd
 pub struct TraceOptions {
     /// Whether to record each instruction of a fastcall.
     pub steps: bool,
+    /// Whether to fill [`Call::path`]. That is much faster than `steps`.
+    pub paths: bool,
     /// System calls to record too, each with its instructions.
     pub syscalls: Vec<String>,
     /// Which calls to keep.
@@ -135,6 +137,10 @@ impl<'a> Tracer<'a> {
                     return Ok(Some(self.end(call, result.unwrap_or(CallEnd::Unknown))));
                 }
             }
+            if self.options.paths {
+                registers =
+                    steps::add_path(self.kernel, self.control, &self.path, &mut call, registers)?;
+            }
             self.in_flight.insert(cpu, call);
         }
         let Some(end) = self.path.end_at(&registers) else { return Ok(None) };
@@ -168,6 +174,7 @@ impl<'a> Tracer<'a> {
             duration: Duration::ZERO,
             steps: Vec::new(),
             steps_complete: false,
+            path: None,
         }))
     }
 

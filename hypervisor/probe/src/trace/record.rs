@@ -2,6 +2,7 @@
 
 //! What a trace consists of.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -29,6 +30,18 @@ pub struct Instruction {
     pub text: String,
     /// The registers that it changed, with their new values.
     pub changed: Vec<(Register, u64)>,
+}
+
+/// The instructions that a call ran in its fastcall's code.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CodePath {
+    /// The [ELF file](crate::Blob::elf) of that code. Generated code has none.
+    pub elf: Option<Arc<[u8]>>,
+    /// Each instruction in turn, by its offset in the code.
+    pub offsets: Vec<u64>,
+    /// Whether they go as far as the end of the call.
+    pub is_complete: bool,
 }
 
 /// One call. Its names are as the guest has them: clean them before they reach a terminal.
@@ -59,6 +72,8 @@ pub struct Call {
     pub steps: Vec<Instruction>,
     /// Whether `steps` has all of them.
     pub steps_complete: bool,
+    /// The way that it took through its fastcall's code, if that was asked for.
+    pub path: Option<CodePath>,
 }
 
 impl Call {

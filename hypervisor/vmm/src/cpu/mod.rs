@@ -2,6 +2,8 @@
 
 //! The threads that run vCPUs, and how they are paused and stepped.
 
+mod recorder;
 pub mod run_control;
+mod solo;
 mod step;
 pub mod thread;

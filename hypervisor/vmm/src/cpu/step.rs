@@ -4,15 +4,13 @@
 
 use std::time::Duration;
 
-use kvm_bindings::{
-    KVM_GUESTDBG_BLOCKIRQ, KVM_GUESTDBG_ENABLE, KVM_GUESTDBG_SINGLESTEP, KVM_MP_STATE_HALTED,
-    KVM_MP_STATE_RUNNABLE, kvm_guest_debug, kvm_mp_state,
-};
+use kvm_bindings::{KVM_MP_STATE_HALTED, KVM_MP_STATE_RUNNABLE, kvm_mp_state};
 use kvm_ioctls::VcpuFd;
 
 use super::run_control::ParkReason;
 use super::thread::VcpuThreads;
-use crate::{DebugError, KvmError, arch};
+use crate::arch::{self, debug_control, set_debug};
+use crate::{DebugError, KvmError};
 
 /// How long a vCPU that has lost its trap flag runs on.
 const OVERRUN: Duration = Duration::from_millis(200);
@@ -73,17 +71,23 @@ impl VcpuThreads {
         Ok(())
     }
 
-    fn single_step(&self, cpu: usize, pc: u64, control: u32) -> Result<bool, DebugError> {
+    /// Lets a stopped vCPU run until it parks again, or for `time`.
+    pub fn run_alone(&self, cpu: usize, time: Duration) -> Option<ParkReason> {
         let run_control = &self.shared.run_control;
+        run_control.update(|state| state.vcpus[cpu].wants_step = true);
+        if !run_control.await_parked(cpu, time) {
+            self.kick(cpu);
+        }
+        run_control.status(cpu).park_reason
+    }
+
+    fn single_step(&self, cpu: usize, pc: u64, control: u32) -> Result<bool, DebugError> {
         for _ in 0..ATTEMPTS {
             set_debug(&*self.stopped(cpu)?, control)?;
-            run_control.update(|state| state.vcpus[cpu].wants_step = true);
-            if !run_control.await_parked(cpu, OVERRUN) {
-                self.kick(cpu);
-            }
+            let reason = self.run_alone(cpu, OVERRUN);
             let fd = self.stopped(cpu)?;
             set_debug(&fd, 0)?;
-            match run_control.status(cpu).park_reason {
+            match reason {
                 Some(ParkReason::Stepped) => return Ok(false),
                 Some(ParkReason::Kicked)
                     if arch::program_counter(&fd).is_ok_and(|now| now == pc) => {}
@@ -94,38 +98,13 @@ impl VcpuThreads {
     }
 }
 
-/// KVM turns APICv off while `KVM_GUESTDBG_BLOCKIRQ` is set. If an interrupt is in service when it is
-/// turned on again, Intel hosts before Linux 6.12.94 and 6.19 lose the EOI: see Linux's commit
-/// b2849bec936b, "KVM: VMX: Update SVI during runtime APICv activation". Linux keeps interrupts off
-/// until its EOI, and then the flag is needed only to hold back an NMI.
-fn debug_control(may_be_interrupted: bool) -> u32 {
-    let block = if may_be_interrupted { KVM_GUESTDBG_BLOCKIRQ } else { 0 };
-    KVM_GUESTDBG_ENABLE | KVM_GUESTDBG_SINGLESTEP | block
-}
-
-fn set_debug(fd: &VcpuFd, control: u32) -> Result<(), KvmError> {
-    let debug = kvm_guest_debug { control, ..Default::default() };
-    fd.set_guest_debug(&debug).map_err(KvmError::of("KVM_SET_GUEST_DEBUG"))
-}
-
 /// Ends a `hlt`, and says whether the vCPU can run.
-fn wake(fd: &VcpuFd) -> Result<bool, KvmError> {
+pub fn wake(fd: &VcpuFd) -> Result<bool, KvmError> {
     match fd.get_mp_state().map_err(KvmError::of("KVM_GET_MP_STATE"))?.mp_state {
         KVM_MP_STATE_HALTED => {
             let runnable = kvm_mp_state { mp_state: KVM_MP_STATE_RUNNABLE };
             fd.set_mp_state(runnable).map(|()| true).map_err(KvmError::of("KVM_SET_MP_STATE"))
         }
         state => Ok(state == KVM_MP_STATE_RUNNABLE),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn interrupts_are_blocked_only_if_one_may_come() {
-        let blocks = [false, true].map(|is_on| debug_control(is_on) & KVM_GUESTDBG_BLOCKIRQ != 0);
-        assert_eq!(blocks, [false, true]);
     }
 }

@@ -16,11 +16,12 @@ use nix::time::ClockId;
 use parking_lot::{Mutex, MutexGuard};
 use vmm_sys_util::signal::{Killable, SIGRTMIN, register_signal_handler};
 
+use super::recorder::Recorder;
 use super::run_control::{Command, ParkReason, RunControl};
-use crate::arch::{self, Breakpoints, CpuModel};
+use crate::arch::{self, Breakpoints, CpuModel, Loan};
 use crate::devices::Board;
 use crate::memory::Vm;
-use crate::{DebugError, Event, Stop};
+use crate::{DebugError, Event, KvmError, Stop};
 
 const KICK_INTERVAL: Duration = Duration::from_millis(2);
 
@@ -31,6 +32,10 @@ pub struct Shared {
     pub board: Board,
     pub run_control: RunControl,
     pub breakpoints: Breakpoints,
+    /// By vCPU: the guest's own state, while the host uses the vCPU.
+    pub loans: Vec<Mutex<Option<Loan>>>,
+    /// By vCPU: what its thread is to record when it is next asked for a step.
+    pub recorders: Vec<Mutex<Option<Recorder>>>,
     /// How often `KVM_RUN` has returned with work for the VMM.
     pub exits: AtomicU64,
     pub trap_at_first_device: AtomicBool,
@@ -130,6 +135,8 @@ enum Exit {
     MaybeBreakpoint,
     /// The access that [`Shared::trap_at_first_device`] waited for.
     FirstDevice,
+    /// A lent vCPU has used an I/O port.
+    LoanOver,
     Stop(Stop),
     Failed(String),
 }
@@ -143,7 +150,10 @@ impl Shared {
                 Command::Step => true,
             };
             let mut fd = self.vcpus[cpu].lock();
-            let end = self.run(cpu, &mut fd, is_step);
+            let end = match self.recorders[cpu].lock().as_mut() {
+                Some(recorder) => self.record(cpu, &mut fd, recorder),
+                None => self.run(cpu, &mut fd, is_step),
+            };
             // Whoever asked for a step learns where it ended.
             let is_new_trap = end == ParkReason::Trapped && !is_step;
             let state = is_new_trap.then(|| arch::read_state(&fd));
@@ -170,24 +180,47 @@ impl Shared {
         }
     }
 
+    fn record(&self, cpu: usize, fd: &mut VcpuFd, recorder: &mut Recorder) -> ParkReason {
+        // KVM drops the trap flag when it emulates an instruction, so each step sets it again.
+        let step = |fd: &mut VcpuFd| {
+            arch::set_debug(fd, arch::debug_control(false)).map(|()| self.run(cpu, fd, true))
+        };
+        let end = recorder.record(fd, &self.breakpoints, step);
+        recorder.end = arch::set_debug(fd, 0).and(end);
+        ParkReason::Stepped
+    }
+
+    /// Gives the guest its vCPU back, if that is lent.
+    pub fn end_loan(&self, cpu: usize, fd: &VcpuFd) -> Result<(), KvmError> {
+        self.loans[cpu].lock().take().map_or(Ok(()), |loan| loan.restore(fd))
+    }
+
     fn run(&self, cpu: usize, fd: &mut VcpuFd, is_step: bool) -> ParkReason {
         while !self.run_control.is_kicked(cpu) && !self.board.is_halted() {
-            let failure = match self.run_once(fd) {
+            let failure = match self.run_once(cpu, fd) {
                 // KVM is past the instruction already. It reports no step, and drops the trap flag.
                 Exit::MmioWrite if is_step => {
-                    self.complete_exit(fd);
+                    self.complete_exit(cpu, fd);
                     return ParkReason::Stepped;
                 }
                 Exit::Handled | Exit::MmioWrite | Exit::Interrupted => continue,
                 Exit::Stepped => return ParkReason::Stepped,
+                Exit::LoanOver => {
+                    self.complete_exit(cpu, fd);
+                    match (!is_step).then(|| self.end_loan(cpu, fd)) {
+                        None => return ParkReason::Trapped,
+                        Some(Ok(())) => continue,
+                        Some(Err(error)) => error.to_string(),
+                    }
+                }
                 Exit::FirstDevice => {
-                    self.complete_exit(fd);
+                    self.complete_exit(cpu, fd);
                     return ParkReason::Trapped;
                 }
                 Exit::MaybeBreakpoint => {
                     let stepped_to = self.run_control.status(cpu).stepped_to;
                     let Some(before) = self.breakpoints.hit(fd, stepped_to) else { continue };
-                    self.complete_exit(fd);
+                    self.complete_exit(cpu, fd);
                     match arch::set_regs(fd, &before) {
                         Ok(()) => return ParkReason::Trapped,
                         Err(error) => error.to_string(),
@@ -203,17 +236,18 @@ impl Shared {
                 arch::program_counter(fd).map(|pc| format!(" at {pc:#x}")).unwrap_or_default();
             self.board.stop(Stop::KvmFailed(format!("vCPU {cpu}{place}: {failure}")));
         }
-        self.complete_exit(fd)
+        self.complete_exit(cpu, fd)
     }
 
     /// Lets KVM finish the instruction of the last exit, without entering the guest. Until then the
     /// registers are neither those before it nor those after.
-    fn complete_exit(&self, fd: &mut VcpuFd) -> ParkReason {
+    fn complete_exit(&self, cpu: usize, fd: &mut VcpuFd) -> ParkReason {
         let mut end = ParkReason::Kicked;
         fd.set_kvm_immediate_exit(1);
         loop {
-            match self.run_once(fd) {
-                Exit::Handled | Exit::MmioWrite | Exit::MaybeBreakpoint | Exit::FirstDevice => {}
+            match self.run_once(cpu, fd) {
+                Exit::Handled | Exit::MmioWrite | Exit::MaybeBreakpoint => {}
+                Exit::FirstDevice | Exit::LoanOver => {}
                 Exit::Stepped => end = ParkReason::Stepped,
                 Exit::Stop(stop) => self.board.stop(stop),
                 Exit::Interrupted | Exit::Failed(_) => break,
@@ -223,7 +257,7 @@ impl Shared {
         end
     }
 
-    fn run_once(&self, fd: &mut VcpuFd) -> Exit {
+    fn run_once(&self, cpu: usize, fd: &mut VcpuFd) -> Exit {
         let exit = match fd.run() {
             Ok(VcpuExit::Intr) => return Exit::Interrupted,
             // EAGAIN follows the INIT that wakes a secondary CPU.
@@ -237,6 +271,9 @@ impl Shared {
         match exit {
             VcpuExit::IoOut(_, data) if data.len() == Breakpoints::IO_SIZE => {
                 return Exit::MaybeBreakpoint;
+            }
+            VcpuExit::IoOut(..) | VcpuExit::IoIn(..) if self.loans[cpu].lock().is_some() => {
+                return Exit::LoanOver;
             }
             VcpuExit::IoOut(port, data) => {
                 return self.board.port_out(port, data).map_or(Exit::Handled, Exit::Stop);

@@ -11,6 +11,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use fclab_arch::solo::SCRATCH;
 use kvm_bindings::kvm_userspace_memory_region;
 use kvm_ioctls::VmFd;
 use vm_memory::bitmap::AtomicBitmap;
@@ -24,13 +25,18 @@ use crate::{KvmError, MIB, MachineError};
 
 type Region = GuestRegionMmap<AtomicBitmap>;
 
+/// After those of low RAM, high RAM and persistent memory.
+const SCRATCH_SLOT: u32 = 3;
+
 /// A KVM VM together with the memory that it points into.
 pub struct Vm {
     // Declared first, so that it closes before the memory is unmapped.
     pub fd: VmFd,
     pub ram: Ram,
-    /// Only vCPUs reach it. To devices and debuggers it is not RAM.
-    pub pmem: Option<Region>,
+    /// To devices it is not RAM.
+    pub pmem: Option<Arc<Region>>,
+    /// KVM does not have it until a vCPU is lent.
+    scratch: Arc<Region>,
     /// The parts of RAM that are mapped from a snapshot.
     from_image: Vec<Range<u64>>,
 }
@@ -43,8 +49,8 @@ impl Vm {
         pmem: Option<&Path>,
         image: Option<&MemoryImage>,
     ) -> Result<Arc<Self>, MachineError> {
-        let ram = Ram::from_ranges(&ram_regions(size))
-            .map_err(|cause| MachineError::Ram { mib: size / MIB, cause: cause.to_string() })?;
+        let no_room = |cause: String| MachineError::Ram { mib: size / MIB, cause };
+        let ram = Ram::from_ranges(&ram_regions(size)).map_err(|it| no_room(it.to_string()))?;
         for region in ram.iter() {
             // Huge pages spare the guest most of its nested page faults. The advice is optional.
             // SAFETY: the range is exactly one live mapping, whose contents this does not change.
@@ -55,12 +61,30 @@ impl Vm {
         let map = |path: &Path| {
             map_pmem(path).map_err(|cause| MachineError::Pmem { path: path.into(), cause })
         };
-        let pmem = pmem.map(map).transpose()?;
-        let vm = Self { fd, ram, pmem, from_image: from_image.unwrap_or_default() };
-        for (slot, region) in (0..).zip(vm.ram.iter().chain(&vm.pmem)) {
+        let pmem = pmem.map(map).transpose()?.map(Arc::new);
+        let scratch = map_scratch().map_err(no_room)?.into();
+        let vm = Self { fd, ram, pmem, scratch, from_image: from_image.unwrap_or_default() };
+        for (slot, region) in (0..).zip(vm.ram.iter().chain(vm.pmem.as_deref())) {
             vm.set_slot(slot, region, Some(0))?;
         }
         Ok(Arc::new(vm))
+    }
+
+    /// All the memory that a debugger can read and write.
+    pub fn all_memory(&self) -> Ram {
+        let add = |all: Ram, region| all.insert_region(Arc::clone(region));
+        let all = self.pmem.iter().chain([&self.scratch]).try_fold(self.ram.clone(), add);
+        all.expect("the layout keeps the regions apart")
+    }
+
+    /// Lets vCPUs reach the scratch memory.
+    pub fn add_scratch(&self) -> Result<(), KvmError> {
+        self.set_slot(SCRATCH_SLOT, &self.scratch, Some(0))
+    }
+
+    /// KVM does not see the host write to a page table, and drops its shadows only with their slot.
+    pub fn drop_scratch_shadows(&self) -> Result<(), KvmError> {
+        self.set_slot(SCRATCH_SLOT, &self.scratch, None).and_then(|()| self.add_scratch())
     }
 
     /// Gives KVM one of this VM's own regions with these flags, or with `None` takes it away.
@@ -77,6 +101,11 @@ impl Vm {
         unsafe { self.fd.set_user_memory_region(slot) }
             .map_err(KvmError::of("KVM_SET_USER_MEMORY_REGION"))
     }
+}
+
+fn map_scratch() -> Result<Region, String> {
+    let size = usize::try_from(SCRATCH.end - SCRATCH.start).map_err(|it| it.to_string())?;
+    Region::from_range(GuestAddress(SCRATCH.start), size, None).map_err(|it| it.to_string())
 }
 
 /// The mapping is shared, so each of the guest's stores is in the file at once.

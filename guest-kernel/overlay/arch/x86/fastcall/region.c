@@ -76,6 +76,7 @@ static struct fastcall_region *create_region(struct fastcall_space *space,
 
 	region->addr = (void *)addr;
 	region->size = PAGE_ALIGN(size);
+	region->length = size;
 	region->role = role;
 	region->phys = phys;
 

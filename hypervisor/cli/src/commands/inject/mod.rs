@@ -2,7 +2,6 @@
 
 //! `fclab inject`.
 
-mod files;
 mod list;
 mod progress;
 mod text;
@@ -20,12 +19,12 @@ use fclab_lab::{Failure, Vm, exit_status};
 use fclab_probe::{Fault, Kind};
 use fclab_util::text::printable;
 
-use self::files::Files;
 use self::progress::Progress;
 use crate::commands::run;
 use crate::error::status_of;
 use crate::log::{notice, stderr_line};
 use crate::output::{self, status};
+use crate::result_files::Files;
 use crate::vm_args::VmArgs;
 use crate::{interrupt, session};
 
@@ -96,7 +95,7 @@ pub fn main(args: &Args) -> u8 {
         output::line(if args.json { list::json() } else { list::text() });
         return status::OK;
     }
-    let mut session = match Files::claim(args) {
+    let mut session = match Files::claim(&args.vm, args.junit.as_deref()) {
         Ok(files) => Session { args, files, progress: Progress::default(), is_shown: false },
         Err(error) => return args.refuse(error.into()),
     };
@@ -114,6 +113,21 @@ pub fn seems_to_pass_status_on(arguments: impl Iterator<Item = OsString>) -> boo
     has("--fault") && !["--attach", "--sweep", "--campaign"].into_iter().any(has)
 }
 
+/// Shows why a command under test could not be run, and gives the status.
+pub fn refuse(error: Error, command: &[OsString], usage: u8) -> u8 {
+    let status = match &error {
+        Error::Guest(failure) => return output::show(failure),
+        Error::Command(exit) => {
+            let exit = run::explain(&run::command(command, &[]), exit.clone());
+            return exit.map_or_else(|failure| output::show(&failure), |it| exit_status(&it));
+        }
+        Error::Lab(error) => status_of(error, usage),
+        _ => usage,
+    };
+    notice(printable(error.to_string()));
+    status
+}
+
 impl Args {
     /// Whether the status is the guest command's, as that of `run` is.
     fn passes_status_on(&self) -> bool {
@@ -122,17 +136,7 @@ impl Args {
 
     fn refuse(&self, error: Error) -> u8 {
         let usage = if self.passes_status_on() { status::FAILED } else { status::USAGE };
-        let status = match &error {
-            Error::Guest(failure) => return output::show(failure),
-            Error::Command(exit) => {
-                let exit = run::explain(&run::command(&self.command, &[]), exit.clone());
-                return exit.map_or_else(|failure| output::show(&failure), |it| exit_status(&it));
-            }
-            Error::Lab(error) => status_of(error, usage),
-            _ => usage,
-        };
-        notice(printable(error.to_string()));
-        status
+        refuse(error, &self.command, usage)
     }
 
     fn cases(&self) -> Result<Cases, Error> {

@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
 
+use fclab_probe::solo::{Recording, Solo};
 use fclab_probe::{
     Control, Interruption, PhysAddr, PhysicalMemory, Registers, Step, Target, TargetError, Trap,
 };
@@ -122,7 +123,7 @@ impl PhysicalMemory for Connection {
     /// An error shows again in the reads that follow.
     fn prefetch(&self, pages: &[PhysAddr]) {
         let mut own = self.own.lock();
-        let pages = if own.is_paused { pages } else { &[] };
+        let pages = if own.is_paused || !own.trapped.is_empty() { pages } else { &[] };
         for batch in pages.chunks(READ_MAX / PAGE_BYTES) {
             let fetched = self.fetch(batch.iter().map(|page| (page.0, PAGE_BYTES)).collect());
             for (page, bytes) in batch.iter().zip(fetched.unwrap_or_default()) {
@@ -188,6 +189,21 @@ impl Control for Connection {
             DebugReply::Step { state, overran } => Ok(Step { registers: *state, overran }),
             _ => Err(out_of_turn()),
         }
+    }
+
+    fn solo(&self, solo: Solo) -> Result<Recording, TargetError> {
+        match self.change(DebugRequest::Solo(solo.into()), |_| {})? {
+            DebugReply::Solo(recording) => Ok(*recording),
+            _ => Err(out_of_turn()),
+        }
+    }
+
+    fn lend(&self, cpu: usize, root: PhysAddr) -> Result<(), TargetError> {
+        self.debug(DebugRequest::Lend(cpu, root.0)).map(drop)
+    }
+
+    fn give_back(&self, cpu: usize) -> Result<(), TargetError> {
+        self.debug(DebugRequest::GiveBack(cpu)).map(drop)
     }
 
     fn release(&self, cpu: usize) -> Result<(), TargetError> {

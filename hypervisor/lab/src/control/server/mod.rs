@@ -45,7 +45,7 @@ pub enum PausedBy {
 struct State {
     /// The first command that the VM was given.
     command: Vec<String>,
-    /// The vCPU that last reached a breakpoint.
+    /// The vCPU that last reached a breakpoint, or ran by itself.
     trapped_cpu: Option<usize>,
     debug_port: Option<Arc<dyn DebugPort>>,
     /// Whether anybody has used it.
@@ -220,7 +220,7 @@ impl Server {
     }
 
     pub fn debug(&self, id: ClientId, request: DebugRequest) -> Result<DebugReply, String> {
-        use DebugRequest::{ClearBreakpoint, Detach, Pause, Release, Resume, SetBreakpoint, Step};
+        use DebugRequest::*;
         match request {
             Pause | Resume => self.set_paused(PausedBy::Client(id), matches!(request, Pause)),
             Detach => {
@@ -234,7 +234,8 @@ impl Server {
                 state.last_paused = Some(Instant::now());
                 reply
             }
-            SetBreakpoint(_) | ClearBreakpoint(_) | Step(_) | Release(_) => {
+            SetBreakpoint(_) | ClearBreakpoint(_) | Step(_) | Release(_) | Solo(_) | Lend(..)
+            | GiveBack(_) => {
                 let _changing = self.changing.lock();
                 let mut state = self.state.lock();
                 if *state.debugger.get_or_insert(id) != id {
@@ -244,13 +245,18 @@ impl Server {
                             .into(),
                     );
                 }
-                if let Step(cpu) | Release(cpu) = request
-                    && cpu < self.info.cpus.into()
-                {
+                let moved = match &request {
+                    Step(cpu) | Release(cpu) => Some(*cpu),
+                    Solo(solo) => Some(solo.cpu),
+                    _ => None,
+                };
+                if let Some(cpu) = moved.filter(|&cpu| cpu < self.info.cpus.into()) {
                     state.last_stepped.insert(cpu, Instant::now());
-                }
-                if let Release(cpu) = request {
-                    state.trapped.remove(&cpu);
+                    match request {
+                        Release(_) => _ = state.trapped.remove(&cpu),
+                        Solo(_) => state.trapped_cpu = Some(cpu),
+                        _ => {}
+                    }
                 }
                 drop(state);
                 self.ask(request)

@@ -23,6 +23,7 @@ pub const HIGH_RAM: GuestAddress = GuestAddress(0x10_0000);
 // RAM that does not fit below the device hole continues above it.
 pub const HOLE_START: GuestAddress = GuestAddress(0xc000_0000);
 pub const HOLE_END: GuestAddress = GuestAddress(0x1_0000_0000);
+// `fclab_arch::solo::SCRATCH` ends where the devices begin.
 pub const VIRTIO_BASE: u32 = 0xd000_0000;
 pub const VIRTIO_STRIDE: u32 = 0x1000;
 pub const PMEM_BASE: u32 = 0xe000_0000;

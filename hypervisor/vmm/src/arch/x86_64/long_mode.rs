@@ -69,6 +69,11 @@ fn special_registers(reset: kvm_sregs) -> kvm_sregs {
     }
 }
 
+/// The same registers with flat 64-bit segments for code and stack, in ring 0.
+pub fn with_kernel_segments(sregs: kvm_sregs) -> kvm_sregs {
+    kvm_sregs { cs: segment(CODE_SELECTOR), ss: segment(DATA_SELECTOR), ..sregs }
+}
+
 /// Makes a vCPU start at `entry` in long mode.
 pub fn set_entry_point(fd: &VcpuFd, entry: GuestAddress) -> Result<(), KvmError> {
     fd.set_sregs(&special_registers(get_sregs(fd)?)).map_err(KvmError::of("KVM_SET_SREGS"))?;

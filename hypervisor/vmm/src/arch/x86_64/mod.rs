@@ -12,6 +12,7 @@ mod host;
 mod image;
 mod inject;
 pub mod layout;
+mod loan;
 mod long_mode;
 pub mod ports;
 mod registers;
@@ -31,9 +32,12 @@ pub use self::host::{
 };
 pub use self::image::{ImageError, KernelFormat, KernelImage};
 pub use self::inject::{flush_tlb, inject_exception, inject_nmi};
+pub use self::loan::Loan;
 pub use self::long_mode::set_entry_point;
-pub use self::registers::{program_counter, read_state, set_regs, translate, write_state};
-pub use self::state::{CpuModel, Platform, VcpuState};
-pub use self::step::{fetch, finish_step, may_be_interrupted};
+pub use self::registers::{
+    program_counter, read_general, read_state, set_regs, translate, write_state,
+};
+pub use self::state::{CpuModel, Platform, VcpuState, is_in_nested_guest};
+pub use self::step::{debug_control, fetch, finish_step, may_be_interrupted, set_debug};
 pub use self::vcpu::create_vcpus;
 pub use self::vm::configure_vm;

@@ -39,6 +39,12 @@ pub fn program_counter(fd: &VcpuFd) -> Result<u64, KvmError> {
     Ok(get_regs(fd)?.rip)
 }
 
+/// RIP, RFLAGS and the general registers, in one request.
+pub fn read_general(fd: &VcpuFd) -> Result<(u64, u64, [u64; 16]), KvmError> {
+    let mut regs = get_regs(fd)?;
+    Ok((regs.rip, regs.rflags, general(&mut regs).map(|register| *register)))
+}
+
 pub fn read_state(fd: &VcpuFd) -> Result<Registers, KvmError> {
     let mut regs = get_regs(fd)?;
     let it = get_sregs(fd)?;

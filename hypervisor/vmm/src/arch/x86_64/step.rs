@@ -2,6 +2,9 @@
 
 //! What a single step needs beyond KVM's support for it.
 
+use kvm_bindings::{
+    KVM_GUESTDBG_BLOCKIRQ, KVM_GUESTDBG_ENABLE, KVM_GUESTDBG_SINGLESTEP, kvm_guest_debug,
+};
 use kvm_ioctls::VcpuFd;
 
 use super::breakpoints::Breakpoints;
@@ -15,6 +18,20 @@ const EFER_LMA: u64 = 1 << 10;
 const PRESENT: u64 = 1;
 const LARGE: u64 = 1 << 7;
 const FRAME: u64 = 0x000f_ffff_ffff_f000;
+
+/// KVM turns APICv off while `KVM_GUESTDBG_BLOCKIRQ` is set. If an interrupt is in service when it is
+/// turned on again, Intel hosts before Linux 6.12.94 and 6.19 lose the EOI: see Linux's commit
+/// b2849bec936b, "KVM: VMX: Update SVI during runtime APICv activation". Linux keeps interrupts off
+/// until its EOI, and then the flag is needed only to hold back an NMI.
+pub fn debug_control(may_be_interrupted: bool) -> u32 {
+    let block = if may_be_interrupted { KVM_GUESTDBG_BLOCKIRQ } else { 0 };
+    KVM_GUESTDBG_ENABLE | KVM_GUESTDBG_SINGLESTEP | block
+}
+
+pub fn set_debug(fd: &VcpuFd, control: u32) -> Result<(), KvmError> {
+    let debug = kvm_guest_debug { control, ..Default::default() };
+    fd.set_guest_debug(&debug).map_err(KvmError::of("KVM_SET_GUEST_DEBUG"))
+}
 
 /// Whether the vCPU has interrupts on, or an NMI waits.
 pub fn may_be_interrupted(fd: &VcpuFd) -> Result<bool, KvmError> {
@@ -67,5 +84,16 @@ pub fn finish_step(fd: &VcpuFd, memory: &Breakpoints, code: &[u8]) {
     let mut bits_8_to_15 = [0];
     if let Some(place) = place.filter(|&place| memory.read(place, &mut bits_8_to_15).is_ok()) {
         let _ = memory.write(place, &[bits_8_to_15[0] & !1]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn interrupts_are_blocked_only_if_one_may_come() {
+        let blocks = [false, true].map(|is_on| debug_control(is_on) & KVM_GUESTDBG_BLOCKIRQ != 0);
+        assert_eq!(blocks, [false, true]);
     }
 }

@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use self::msrs::Msr;
 use self::nested::NestedState;
+pub use self::nested::is_in_nested_guest;
 pub use self::platform::Platform;
 use super::Cpuid;
 use super::inject::set_sregs_and_flush;

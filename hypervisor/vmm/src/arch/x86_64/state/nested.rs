@@ -2,7 +2,7 @@
 
 //! What KVM keeps for a guest that runs guests of its own, such as virtines.
 
-use kvm_bindings::{KVMIO, kvm_nested_state, kvm_sregs};
+use kvm_bindings::{KVM_STATE_NESTED_GUEST_MODE, KVMIO, kvm_nested_state, kvm_sregs};
 use kvm_ioctls::VcpuFd;
 use serde::{Deserialize, Serialize};
 use vmm_sys_util::ioctl::{ioctl_with_mut_ptr, ioctl_with_ptr};
@@ -23,6 +23,11 @@ const EFER_SVME: u64 = 1 << 12;
 
 pub fn is_enabled(sregs: &kvm_sregs) -> bool {
     sregs.cr4 & CR4_VMXE != 0 || sregs.efer & EFER_SVME != 0
+}
+
+/// Whether the vCPU has stopped in such a guest. A KVM that refuses the question has none.
+pub fn is_in_nested_guest(fd: &VcpuFd) -> bool {
+    NestedState::get(fd).is_ok_and(|it| u32::from(it.0[0]) & KVM_STATE_NESTED_GUEST_MODE != 0)
 }
 
 /// A `kvm_nested_state` with its data.

@@ -2,6 +2,8 @@
 
 //! `fclab trace`.
 
+mod counts;
+
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
@@ -15,6 +17,7 @@ use fclab_lab::{Connection, Exit, Failure, LabError, Vm};
 use fclab_probe::Condition;
 use fclab_util::output::Output;
 
+use self::counts::Counter;
 use super::run;
 use crate::error::status_of;
 use crate::interrupt;
@@ -22,6 +25,9 @@ use crate::log::{notice, try_stderr_line};
 use crate::output::{self, status};
 use crate::session::Session;
 use crate::vm_args::VmArgs;
+
+/// That of `--output`, and that of `--coverage`.
+type Files<'a> = [Option<&'a Output>; 2];
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Then {
@@ -62,6 +68,12 @@ pub struct Args {
     /// What to do after the first recorded call, or after the Nth with --count N
     #[arg(long, value_name = "ACTION")]
     then: Option<Then>,
+    /// Write which source lines and branches the calls have run to a file, for lcov
+    #[arg(long, value_name = "FILE")]
+    coverage: Option<PathBuf>,
+    /// In place of the calls, write how many instructions each source line has run
+    #[arg(long, conflicts_with = "steps")]
+    profile: bool,
     /// How to write the records
     #[arg(long, default_value = "text", value_parser = [
         PossibleValue::new("text").help("A line for each call"),
@@ -85,17 +97,22 @@ pub fn main(args: &Args) -> u8 {
         notice(&error);
         status_of(&error, usage)
     };
-    let output = match args.output.as_ref().map(Output::claim).transpose() {
-        Ok(output) => output,
+    if args.profile && args.format == "perfetto" {
+        notice("a profile is text or jsonl; leave --format perfetto out");
+        return usage;
+    }
+    let claim = |path: &Option<PathBuf>| path.as_ref().map(Output::claim).transpose();
+    let files = match claim(&args.output).and_then(|first| Ok([first, claim(&args.coverage)?])) {
+        Ok(files) => files,
         Err(error) => return refuse(error.into()),
     };
-    let output = output.as_ref();
+    let files = files.each_ref().map(Option::as_ref);
     match &args.attach {
-        Some(name) => Connection::open(name).map_or_else(refuse, |vm| args.attach(&vm, output)),
+        Some(name) => Connection::open(name).map_or_else(refuse, |vm| args.attach(&vm, files)),
         None => {
             let mut session = Session::new(&args.vm, usage);
-            (session.needs_vmm, session.output) = (Some("trace"), output);
-            session.run(|vm| args.run(vm, output)).status
+            (session.needs_vmm, session.output) = (Some("trace"), files[0]);
+            session.run(|vm| args.run(vm, files)).status
         }
     }
 }
@@ -105,6 +122,7 @@ impl Args {
         let mut request = Request::default();
         let options = &mut request.options;
         (options.steps, options.syscalls) = (self.steps, self.syscall.clone());
+        options.paths = self.profile || self.coverage.is_some();
         let filter = &mut options.filter;
         (filter.pids, filter.names) = (self.pid.clone(), self.function.clone());
         filter.conditions = self.when.clone();
@@ -114,36 +132,38 @@ impl Args {
         request
     }
 
-    fn recorder(&self, output: Option<&Output>) -> Result<Recorder, Failure> {
+    fn recorder<'a>(&self, [output, lcov]: Files<'a>) -> Result<Counter<'a>, Failure> {
         let format = match self.format.as_str() {
             "perfetto" => Format::Perfetto,
             "text" if !self.json => Format::Text,
             _ => Format::Jsonl,
         };
+        lcov.into_iter().try_for_each(Output::set_aside).map_err(Failure::engine)?;
         match output.map(Output::stream).transpose().map_err(Failure::engine)? {
             Some(file) => {
                 file.try_clone().and_then(|it| Recorder::new(format, BufWriter::new(it), file))
             }
             None => Recorder::new(format, Stderr::default(), io::stderr()),
         }
+        .map(|recorder| Counter::new(recorder, self.profile, lcov))
         .map_err(Failure::engine)
     }
 
-    fn attach(&self, machine: &Connection, output: Option<&Output>) -> u8 {
+    fn attach(&self, machine: &Connection, files: Files) -> u8 {
         let is_over = Arc::<AtomicBool>::default();
         let flag = Arc::clone(&is_over);
         let _stoppable = interrupt::stop_with(move |_| flag.store(true, Ordering::Relaxed));
         interrupt::watch_signals_and_interrupt();
         let name = &machine.info().name;
         let begun = |_: &_| notice(format_args!("tracing {name}; Ctrl-C leaves it running"));
-        let open = || self.recorder(output).inspect(begun);
+        let open = || self.recorder(files).inspect(begun);
         let traced = trace::record(machine, &self.request(), &is_over, open);
         traced.map_or_else(|failure| output::show(&failure), |_| status::OK)
     }
 
-    fn run(&self, vm: &Vm, output: Option<&Output>) -> Result<Exit, Failure> {
+    fn run(&self, vm: &Vm, files: Files) -> Result<Exit, Failure> {
         let work = || run::execute(vm, &run::command(&self.command, &self.vm.env));
-        vm.trace_during(&self.request(), || self.recorder(output), work).map(|(exit, _)| exit)
+        vm.trace_during(&self.request(), || self.recorder(files), work).map(|(exit, _)| exit)
     }
 }
 
