@@ -113,7 +113,8 @@ impl<'a> Subject<'a> {
         self.visits += 1;
         let (types, position) = (self.types, anchor + total(indexes));
         let end = if types.is_flexible(id) { i128::MAX } else { types.size(id).into() };
-        self.is_doubtful |= anchor == 0 && position >= 0 && position + self.size <= end;
+        let exists = way.outer.as_ref().is_none_or(|outer| outer.is_inside);
+        self.is_doubtful |= exists && anchor == 0 && position >= 0 && position + self.size <= end;
         match types.get(id) {
             _ if self.visits > VISITS_MAX => self.is_doubtful = true,
             Some(Type::Record { members, .. }) => self.members(members, anchor, indexes, way),
@@ -265,7 +266,7 @@ mod tests {
             ("stack[top - 1]", 0, &[(8, 0)], "index -1 of `stack`, which has 4 elements"),
             ("text[i + 1]", 41, &[(1, 63)], "index 64 of `text`, which has 64 elements"),
             ("text[i] = digits[j]", 40, &[(1, 65)], "index 65 of `text`, which has 64 elements"),
-            ("", 114, &[(3, 0), (1, 3)], "index 3 of `grid`, which has 3 elements"),
+            ("grid[i][j]", 114, &[(3, 0), (1, 3)], "index 3 of `grid`, which has 3 elements"),
             ("", 114, &[(3, 2), (1, 0)], "index 2 of `grid`, which has 2 elements"),
             ("", 8, &[(120, 5), (8, 4)], "index 4 of `stack`, which has 4 elements"),
             ("stack[i - 12]", -88, &[(8, 16)], "index 4 of `stack`, which has 4 elements"),
@@ -289,6 +290,7 @@ mod tests {
             ("to[i] = from[i]", 0, &[(8, 14)], true),
             ("to[i] = 0", 0, &[(1, 300)], true),
             ("grid", 114, &[(1, 5)], true),
+            ("bytes[3 * i + j]", 114, &[(3, 0), (1, 3)], false),
             ("", 120, &[(1, 500)], false),
         ] {
             assert_eq!(judge(line, anchor, indexes, is_walk), None, "{line} {anchor}");
