@@ -49,11 +49,14 @@ impl Engine {
 
     /// What the guest's Linux needs to run well on it.
     pub fn kernel_arguments(self, cpu: QemuCpu, icount: bool) -> String {
+        // KVM saves and restores the TSC and kvmclock in separate calls. On a busy host they then
+        // differ by a millisecond, for which the watchdog would declare the TSC unstable.
+        const RESTORABLE: &str = "tsc=nowatchdog";
         match self {
             // CPUs that start together spin until their turn, all on the one emulated CPU.
-            Self::EmulatedKvm => "cpuhp.parallel=0".into(),
+            Self::EmulatedKvm => format!("{RESTORABLE} cpuhp.parallel=0"),
             Self::Qemu if cpu != QemuCpu::Host => qemu::kernel_arguments(icount),
-            Self::Kvm | Self::Qemu => String::new(),
+            Self::Kvm | Self::Qemu => RESTORABLE.into(),
         }
     }
 

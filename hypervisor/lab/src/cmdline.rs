@@ -210,7 +210,7 @@ mod tests {
         assert!(plain.is_quiet && plain.text.starts_with("loglevel=5 "));
         assert!(plain.text.ends_with("fastcall=on fastcall.nr=442"));
         let own = with("fastcall=off\nquiet").unwrap();
-        assert!(!own.is_quiet && own.text.ends_with("fclab-agent fastcall=off quiet"));
+        assert!(!own.is_quiet && own.text.ends_with("tsc=nowatchdog fastcall=off quiet"));
     }
 
     #[test]

@@ -4,6 +4,7 @@
 
 use std::fs;
 use std::sync::LazyLock;
+use std::time::Instant;
 
 use fclab_lab::{Disk, Exit, GuestCommand, Outcome, Pmem, Vm, VmOptions, tools};
 use fclab_probe::{Control, PhysAddr, PhysicalMemory};
@@ -73,12 +74,14 @@ fn a_dead_guest_comes_back_with_its_devices_clocks_and_commands() {
         .unwrap();
     counter.send(b"\n");
     assert_eq!(counter.wait_for_line().unwrap().trim_ascii(), b"1");
-    let (read_note, uptime) = (format!("cat {}", note.display()), "cut -d. -f1 /proc/uptime");
+    let read_note = format!("cat {}", note.display());
+    let uptime = || sh(&vm, "cut -d' ' -f1 /proc/uptime").trim().parse::<f64>().unwrap();
     fs::write(&note, "first").unwrap();
     assert_eq!(sh(&vm, &read_note), "first");
+    let (start, first) = (Instant::now(), uptime());
     vm.checkpoint().unwrap();
+    let until_checkpoint = start.elapsed();
 
-    let mut times = Vec::new();
     for (round, death) in ["echo c >/proc/sysrq-trigger", "echo o >/proc/sysrq-trigger; sleep 99"]
         .into_iter()
         .enumerate()
@@ -87,22 +90,24 @@ fn a_dead_guest_comes_back_with_its_devices_clocks_and_commands() {
         assert_eq!(sh(&vm, &read_note), format!("round {round}"));
         counter.send(b"\n");
         assert_eq!(counter.wait_for_line().unwrap().trim_ascii(), b"2");
-        times.push(sh(&vm, uptime).trim().parse::<u64>().unwrap());
-        sh(&vm, "mkdir /once; head -c 5000 /dev/zero >/dev/vda; sleep 6");
+        sh(&vm, "mkdir /once; head -c 5000 /dev/zero >/dev/vda; sleep 3");
         fs::write(&pmem, [0; 8192]).unwrap();
         let failure = vm.output(&GuestCommand::new(["sh", "-c", death])).unwrap_err();
         assert_eq!(failure.outcome, Outcome::GuestCrashed);
 
         machine.pause().unwrap();
+        let start = Instant::now();
         vm.reset().unwrap();
         counter = vm.connect().unwrap().rejoin(&counter).unwrap();
         machine.resume().unwrap();
+        // The guest has seen none of the time between its checkpoint and the reset.
+        let (seen, most) = (uptime() - first, (until_checkpoint + start.elapsed()).as_secs_f64());
+        assert!((0.0..most + 0.1).contains(&seen), "{seen} s of at most {most} s");
         assert!([&disk, &pmem].iter().all(|path| fs::read(path).unwrap() == [b'.'; 8192]));
         assert_eq!(
             sh(&vm, &format!("{read_note}; head -c 3 /dev/vda; ! ls /once")),
             format!("round {round}...")
         );
     }
-    assert!(times[1] < times[0] + 6, "{times:?}");
-    assert_eq!(sh(&vm, "dmesg | grep -c -e unstable -e stall -e WARNING: || true"), "0\n");
+    assert_eq!(sh(&vm, "dmesg | grep -C 6 -e unstable -e stall -e WARNING: || true"), "");
 }
