@@ -214,7 +214,7 @@ fn a_kill_during_the_save_leaves_nothing() {
 fn full_a_full_disk_leaves_nothing() {
     let script = r#"export FCLAB_CACHE=/dev/shm/cache; mkdir -p $FCLAB_CACHE/snapshots; cd $FCLAB_CACHE
         ln -s "$2" images; mount -t tmpfs -o size=300m none snapshots
-        start() { "$1" run --engine kvm --cpus 1 --result r.json -- true && grep -ow -e cold -e warm r.json; }
+        start() { env -C / "$1" run --engine kvm --cpus 1 --result "$PWD/r.json" -- true && grep -ow -e cold -e warm r.json; }
         start "$1" &
         until [ "$(df --output=iused snapshots | tail -n 1)" -gt 1 ]; do sleep 0.05; done
         mount -o remount,size=4m snapshots; wait $!; ls -A snapshots; start "$1"; ls -A snapshots
