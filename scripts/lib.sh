@@ -141,6 +141,13 @@ require_packages() {
     ((${#missing[@]} == 0)) || die "still missing: ${missing[*]}; install that and try again"
 }
 
+# The verifier reads clang's IR, which differs between versions.
+set_up_second_clang() {
+    local missing
+    try_packages clang-19:clang-19
+    ((${#missing[@]} == 0))
+}
+
 # A /dev/kvm without either flag is a software hypervisor's, which cannot boot Linux.
 has_kvm() {
     [[ -r /dev/kvm && -w /dev/kvm && $(</proc/cpuinfo) =~ \ (vmx|svm)\  ]]

@@ -17,6 +17,9 @@ pub struct Catalog {
     /// The policies and source files that they came from.
     #[serde(skip)]
     pub files: Vec<PathBuf>,
+    /// Their symbols and source lines, as an ELF file for the host's tools.
+    #[serde(skip)]
+    pub symbols: Vec<u8>,
     /// A client gets the first one that has the name and admits its user.
     pub functions: Vec<Function>,
 }

@@ -45,7 +45,7 @@ pub struct VmArgs {
     /// A module to load, or a directory to build one from
     #[arg(long, value_name = "KO|DIR")]
     module: Vec<PathBuf>,
-    /// Offer the verified fastcalls in this policy, C file or eBPF object
+    /// Offer the verified fastcalls in this policy, C file or object file
     #[arg(long, value_name = "FILE", conflicts_with = "no_providers")]
     verified: Vec<PathBuf>,
     /// Do not load the bundled providers

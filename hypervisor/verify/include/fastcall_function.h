@@ -24,7 +24,7 @@
  * An integer, or an array of them, that the policy can set. The initial value is the default.
  * Were it const, clang would fold that default into any read that has lost the volatile.
  */
-#ifdef __bpf__
+#if defined(__fclab__) || defined(__bpf__)
 #define FASTCALL_CONSTANT volatile __attribute__((section(".rodata.fastcall"), used))
 #else
 #define FASTCALL_CONSTANT const volatile

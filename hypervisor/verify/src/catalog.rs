@@ -9,12 +9,18 @@ use fclab_protocol::verified::{Catalog, Function, Region};
 use tracing::warn;
 
 use crate::policy::Shadowed;
-use crate::{Error, Kind, Offer};
+use crate::{Error, Kind, Offer, Verified, symbols};
 
-/// Checks and compiles every function in these policies, C files and eBPF objects.
+/// Checks and compiles every function in these policies, C files and objects.
 pub fn compile(files: &[PathBuf]) -> Result<Catalog, Error> {
-    let functions = read_offers(files)?.iter().map(function).collect::<Result<_, _>>()?;
-    Ok(Catalog { files: files.into(), functions })
+    let (mut functions, mut named) = (Vec::new(), Vec::new());
+    for offer in read_offers(files)? {
+        let verified = offer.verify()?;
+        let function = function(&offer, &verified)?;
+        named.push((function.name.clone(), verified));
+        functions.push(function);
+    }
+    Ok(Catalog { files: files.into(), symbols: symbols::module(&named), functions })
 }
 
 /// The offers of all the files, in order. A file whose function another file hides is an error.
@@ -45,8 +51,7 @@ pub fn read_offers(files: &[PathBuf]) -> Result<Vec<Offer>, Error> {
     Ok(offers)
 }
 
-fn function(offer: &Offer) -> Result<Function, Error> {
-    let verified = offer.verify()?;
+fn function(offer: &Offer, verified: &Verified) -> Result<Function, Error> {
     let regions = verified.regions.iter().map(|region| {
         let role = match region.kind {
             Kind::Stack | Kind::Private => abi::FASTCALL_VERIFIED_PRIVATE,

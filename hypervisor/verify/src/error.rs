@@ -48,9 +48,9 @@ pub enum Rule {
     Language,
     /// It takes up to four integers and returns a `long`.
     Signature,
-    /// It has only the instructions of eBPF v3, and jumps only to its own.
+    /// It has no assembly. An eBPF object has only the instructions of v3, and jumps to its own.
     Instruction,
-    /// It calls nothing but the clock.
+    /// It calls only what can be inlined, and the clock.
     Call,
     /// Each access is inside its variable.
     Bounds,
@@ -66,7 +66,7 @@ pub enum Rule {
     LeakedPointer,
     /// Each access goes to one region.
     AmbiguousPointer,
-    /// Its stack has 512 bytes.
+    /// Its local variables fit the stack.
     Stack,
     /// MMIO accesses are to declared registers.
     Mmio,
@@ -76,7 +76,7 @@ pub enum Rule {
     Termination,
     /// It is small.
     Size,
-    /// prevail must accept it too.
+    /// Its machine code must pass a second check.
     Unproven,
 }
 
@@ -113,7 +113,7 @@ impl fmt::Display for Rejection {
 }
 
 /// A rejection that has no place yet.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Flaw(pub Rule, pub String);
 
 impl Flaw {

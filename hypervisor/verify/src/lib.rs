@@ -2,36 +2,43 @@
 
 //! Fastcalls that take a C file and no kernel module.
 //!
-//! An [`Offer`] is an eBPF object with its [`Terms`]. To become [`Verified`] it passes, in order:
+//! An [`Offer`] is a function with its [`Terms`]. To become [`Verified`] it passes, in order:
 //!
 //! | module | does |
 //! | --- | --- |
-//! | `object` | reads the instructions, and lays the variables out in regions |
+//! | `clang` | parses the C, and gives LLVM IR that is not optimised |
+//! | `llvm`, `ebpf` | translate that or an eBPF object to `ir`, and lay the variables out in regions |
+//! | `optimise` | makes it shorter, and keeps what the rules are about |
 //! | `explore` | follows every path, and applies the rules |
-//! | `lower` | folds constants in, and leaves no pointer |
 //! | `x86` | compiles, with masks, and counts the longest path |
-//! | `proof` | has prevail check the lowered program again |
+//! | `confine` | checks the machine code by itself |
 //!
 //! [`compile`] gives the result in the form that the guest's daemon takes.
 
 mod catalog;
 mod clang;
+mod confine;
+mod ebpf;
 mod error;
 mod explore;
 mod file;
+mod function;
+mod ir;
 mod limits;
-mod lower;
+mod llvm;
+mod memory;
 mod object;
-mod op;
+mod optimise;
 mod policy;
-mod proof;
+mod source;
+mod symbols;
 mod terms;
 mod verified;
 mod x86;
 
 pub use self::catalog::{compile, read_offers};
 pub use self::error::{Error, Place, Rejection, Rule};
-pub use self::object::memory::Kind;
+pub use self::memory::Kind;
 pub use self::policy::{Offer, Shadowed};
 pub use self::terms::{DEFAULT_LIMIT, LIMIT_MAX, Terms, Window};
 pub use self::verified::{Region, Verified};

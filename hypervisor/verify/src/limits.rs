@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! What clang and prevail may take of the host. Neither has a bound of its own.
+//! What clang may take of the host. It has no bound of its own.
 
 use std::env;
 use std::path::Path;
@@ -12,7 +12,7 @@ pub const MEMORY_MAX: u64 = 1 << 30;
 const TIMEOUT: &str = "FCLAB_VERIFY_TIMEOUT";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// How long each run of clang may take, and prevail on each function.
+/// How long each run of clang may take.
 pub fn timeout() -> Result<Duration, Error> {
     let Some(text) = env::var_os(TIMEOUT).filter(|it| !it.is_empty()) else {
         return Ok(DEFAULT_TIMEOUT);

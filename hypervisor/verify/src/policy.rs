@@ -10,10 +10,10 @@ use nix::unistd::User;
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::object::Function;
-use crate::object::memory::check_name;
+use crate::memory::check_name;
+use crate::object::Object;
 use crate::terms::Window;
-use crate::{Error, Terms, Verified, clang, file};
+use crate::{Error, Terms, Verified, file};
 
 const VERSION: u32 = 1;
 const FILE_MAX: usize = 256 << 10;
@@ -32,7 +32,7 @@ pub struct Offer {
     pub terms: Terms,
     /// Names the object in messages.
     pub label: String,
-    object: Vec<u8>,
+    object: Object,
 }
 
 /// An offer that nobody can get.
@@ -89,7 +89,7 @@ enum Values {
 
 impl Offer {
     /// The offers of a policy, whose name ends in `.toml`. Any other file is one function, in C or as
-    /// an eBPF object, which is offered to everybody with its default constants.
+    /// an object, which is offered to everybody with its default constants.
     pub fn read(path: &Path) -> Result<Vec<Self>, Error> {
         if !path.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml")) {
             return Ok(vec![Self::of_file(path)?]);
@@ -115,32 +115,25 @@ impl Offer {
     }
 
     fn of_file(path: &Path) -> Result<Self, Error> {
-        let (label, object) = (path.to_string_lossy().into(), clang::object_of(path)?);
+        let (label, object) = (path.to_string_lossy().into(), Object::open(path)?);
         Ok(Self { name: None, users: None, terms: Terms::default(), label, object })
     }
 
     /// Checks and compiles it.
     pub fn verify(&self) -> Result<Verified, Error> {
-        Verified::new(&self.object, Path::new(&self.label), &self.terms)
+        Verified::of(&self.object, Path::new(&self.label), &self.terms)
     }
 
-    /// Its eBPF object.
-    pub fn object(&self) -> &[u8] {
-        &self.object
-    }
-
-    /// Its eBPF object, with the constants of its terms as the defaults.
-    pub fn object_with_constants(&self) -> Result<Vec<u8>, Error> {
-        let (path, mut object) = (Path::new(&self.label), self.object.clone());
-        let mut memory = Function::read(&object, path)?.memory;
-        memory.apply(&self.terms).map_err(Error::input(path))?;
-        memory.save_constants(&mut object);
-        Ok(object)
+    /// Its object file, with the constants of its terms as the defaults.
+    pub fn object(&self) -> Vec<u8> {
+        let mut object = self.object.clone();
+        object.constants.extend(self.terms.constants.clone());
+        object.encode()
     }
 
     /// What clients ask for, unless its object cannot be read.
     fn public_name(&self) -> Option<String> {
-        let own = || Function::read(&self.object, Path::new(&self.label)).ok().map(|it| it.name);
+        let own = || self.object.function(Path::new(&self.label)).ok().map(|it| it.name);
         self.name.clone().or_else(own)
     }
 

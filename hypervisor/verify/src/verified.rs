@@ -8,15 +8,16 @@ use std::{io, thread};
 use iced_x86::{Decoder, Formatter, GasFormatter};
 use serde::Serialize;
 
-use crate::error::flaw;
-use crate::object::Function;
-use crate::object::memory::Kind;
+use crate::error::{Place, flaw};
+use crate::function::Function;
+use crate::memory::Kind;
+use crate::object::Object;
 use crate::terms::{DEFAULT_LIMIT, LIMIT_MAX};
-use crate::x86::PAGE_SIZE;
-use crate::{Error, Terms, explore, limits, lower, proof, x86};
+use crate::x86::{Compiled, PAGE_SIZE};
+use crate::{Error, Terms, confine, explore, optimise, source, x86};
 
 /// The searches of the graph recurse.
-const THREAD_STACK: usize = 64 << 20;
+const THREAD_STACK: usize = 256 << 20;
 
 /// A function that passed every check, compiled.
 #[derive(Clone, Debug, Serialize)]
@@ -29,8 +30,14 @@ pub struct Verified {
     pub stack_bytes: u32,
     /// Its memory.
     pub regions: Vec<Region>,
+    /// Whether it leaves RCX, R9 and R11 alone, so that the dispatcher can take its shorter way.
+    #[serde(skip)]
+    pub is_light: bool,
     #[serde(skip)]
     code: Vec<u8>,
+    /// Each holds from its offset on.
+    #[serde(skip)]
+    pub(crate) lines: Vec<(u32, Place)>,
 }
 
 /// Memory that must be mapped for a [`Verified`] function.
@@ -57,69 +64,61 @@ pub struct Region {
 }
 
 impl Verified {
-    /// Checks and compiles the eBPF `object`. `path` only names it in messages.
+    /// Checks and compiles the contents of an object file. `path` only names it in messages.
     pub fn new(object: &[u8], path: &Path, terms: &Terms) -> Result<Self, Error> {
+        Self::of(&Object::decode(object, path)?, path, terms)
+    }
+
+    pub(crate) fn of(object: &Object, path: &Path, terms: &Terms) -> Result<Self, Error> {
         let doing = format!("check {}", path.display());
         thread::scope(|scope| {
             let checker = thread::Builder::new().stack_size(THREAD_STACK);
             let checker = checker.spawn_scoped(scope, || Self::check(object, path, terms));
-            let failed = || io::Error::other("a checker failed, so the function is not accepted");
+            let failed = || {
+                io::Error::other(
+                    "fclab has a bug, so the function is not accepted; please report it",
+                )
+            };
             checker.and_then(|it| it.join().map_err(|_| failed())).map_err(Error::system(doing))?
         })
     }
 
-    fn check(object: &[u8], path: &Path, terms: &Terms) -> Result<Self, Error> {
+    fn check(object: &Object, path: &Path, terms: &Terms) -> Result<Self, Error> {
         let limit = terms.max_instructions.unwrap_or(DEFAULT_LIMIT);
         if limit > LIMIT_MAX {
             return Err(Error::input(path)(format!("max_instructions can be at most {LIMIT_MAX}")));
         }
-        let timeout = limits::timeout()?;
-        let mut function = Function::read(object, path)?;
+        let mut function = object.function(path)?;
         function.memory.apply(terms).map_err(Error::input(path))?;
-        let reject = |flaw| function.lines.reject(flaw);
-
-        let found = explore::explore(&function).map_err(reject)?;
-        let mut program = lower::lower(&function.ops, &found, &function.memory).map_err(reject)?;
-        let budget = proof::Budget::new(timeout);
-        let (compiled, bound) = loop {
-            let compiled = x86::compile(&program, &function.memory);
-            let bound = compiled.bound(&program, &found);
-            if bound > limit as usize {
-                let cost = format!("it may take {bound} instructions, over the limit of {limit}");
-                let flaw =
-                    flaw!(Termination, "{cost}; shorten its loops, or raise max_instructions");
-                return Err(reject((found.longest_loop.1, flaw)).into());
-            }
-            match proof::prove(&program, &compiled, budget) {
-                Ok(()) => break (compiled, bound),
-                // prevail bounds only simple loops. The others get a guard that it can follow.
-                Err(_) if program.has_loop() && program.rounds.is_none() => {
-                    let rounds = found.longest(&program.ops, |pc| program.is_head[pc].into());
-                    program.rounds = Some(rounds.try_into().expect("visits are few"));
-                }
-                Err(flaw) => return Err(reject(flaw).into()),
-            }
-        };
+        let (compiled, is_light) =
+            compile(&mut function, limit as usize).map_err(|it| function.lines.reject(it))?;
 
         let regions = function.memory.regions.into_iter().zip(compiled.mappings);
-        let regions = regions.filter(|(_, mapping)| mapping.size > 0).map(|(it, mapping)| {
-            let used = it.bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
-            Region {
-                name: it.name,
-                kind: it.kind,
-                size_bytes: it.bytes.len(),
-                offset: mapping.offset,
-                mapped_bytes: mapping.size,
-                contents: it.bytes[..used].into(),
-                address: it.address.map(|address| address - address % PAGE_SIZE),
-            }
-        });
+        let regions =
+            regions.filter(|(_, mapping)| !mapping.pages.is_empty()).map(|(it, mapping)| {
+                let used = it.bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+                Region {
+                    name: it.name,
+                    kind: it.kind,
+                    size_bytes: it.bytes.len(),
+                    offset: mapping.pages.start,
+                    mapped_bytes: mapping.pages.end - mapping.pages.start,
+                    contents: it.bytes[..used].into(),
+                    address: it.address.map(|address| address - address % PAGE_SIZE),
+                }
+            });
+        let lines = compiled
+            .lines
+            .into_iter()
+            .map(|(offset, line)| (offset, function.lines.place(line).clone()));
         Ok(Self {
             function: function.name,
-            max_instructions: bound,
+            max_instructions: compiled.bound,
             stack_bytes: compiled.stack_size,
             regions: regions.collect(),
+            is_light,
             code: compiled.code,
+            lines: lines.filter(|it| it.1.line.is_some()).collect(),
         })
     }
 
@@ -140,4 +139,26 @@ impl Verified {
         });
         lines.collect()
     }
+}
+
+/// Also says whether the code is light.
+fn compile(function: &mut Function, limit: usize) -> source::Result<(Compiled, bool)> {
+    optimise::prepare(&mut function.code, &mut function.memory)?;
+    let found = explore::explore(function, limit)?;
+    optimise::finish(&mut function.code, &function.memory, &found)?;
+    let compiled = x86::compile(&function.code, &function.memory, &found, limit)?;
+    if compiled.bound > limit {
+        let cost =
+            format!("it may take {} instructions, over the limit of {limit}", compiled.bound);
+        let flaw = flaw!(Termination, "{cost}; shorten its loops, or raise max_instructions");
+        return Err((found.longest_loop.1, flaw));
+    }
+    let is_light = confine::check(&compiled.code, &compiled.mappings, compiled.stack_size)
+        .map_err(|(offset, problem)| {
+            let line =
+                compiled.lines.iter().rfind(|it| u64::from(it.0) <= offset).map_or(0, |it| it.1);
+            let fix = "that is a bug in fclab, so please report it, and write this in another way";
+            (line, flaw!(Unproven, "its machine code fails the second check, as {problem}; {fix}"))
+        })?;
+    Ok((compiled, is_light))
 }

@@ -22,7 +22,7 @@ The status is 1 if a function is rejected, and 2 if a file cannot be read.";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A function in C or as an eBPF object, or a policy (.toml) with any number of them
+    /// A function in C or as an object file, or a policy (.toml) with any number of them
     file: PathBuf,
     /// Set a FASTCALL_CONSTANT
     #[arg(long, value_name = "NAME=N[,N...]", value_parser = constant)]
@@ -33,7 +33,7 @@ pub struct Args {
     /// Show the x86 code
     #[arg(long)]
     asm: bool,
-    /// Save the eBPF object of an accepted function, with its constants, for use where there is no clang
+    /// Save an accepted function as an object file, with its constants, for use where there is no clang
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Print JSON
@@ -143,6 +143,5 @@ fn save(offer: &Offer, path: &Path) -> Result<(), Error> {
     if path.extension().is_none_or(|it| it != "o") {
         return Err(refuse("the name of an object must end in .o".into()));
     }
-    let object = offer.object_with_constants()?;
-    fclab_util::output::write(path, object).map_err(|error| refuse(error.cause.to_string()))
+    fclab_util::output::write(path, offer.object()).map_err(|error| refuse(error.cause.to_string()))
 }

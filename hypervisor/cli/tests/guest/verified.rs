@@ -60,19 +60,19 @@ impl Folder {
 fn verify_gives_a_bound_or_a_line_and_a_status() {
     let folder = Folder::new();
     folder.write("add.c", "\u{feff}long add(long a, long b)\r\n{\r\n\treturn a + b;\r\n}\r\n");
-    folder.write("-peek.c", "long peek(long *p)\n{\n\treturn *p; /* \x1b[2J */\n}\n");
+    folder.write("-peek.c", "long peek(long p)\n{\n\treturn *(long *)p; /* \x1b[2J */\n}\n");
     let verify = |arguments: &str| folder.fclab(&format!("verify {arguments}")).finish();
     assert_contains(
         &verify("add.c -o add.o").expect(0),
         "add.c: accepted: add takes at most 3 instructions",
     );
-    assert_contains(&verify("add.o --asm").expect(0), "lea (%rdx,%rsi),%rax");
+    assert_contains(&verify("add.o --asm").expect(0), "lea (%rsi,%rdx),%rax");
     assert_contains(&verify("add.c -o add.c").stderr(), "must end in .o");
     assert_contains(&verify("add.c --max-instructions 2").expect(1), "over the limit of 2");
 
     let text = verify("-- -peek.c").expect(1);
-    assert_contains(&text, "-peek.c:3: rejected: it uses a number as a pointer");
-    assert_contains(&text, "    3 | return *p; /* \\u{1b}[2J */");
+    assert_contains(&text, "-peek.c:3: rejected: it may use a number as a pointer");
+    assert_contains(&text, "    3 | return *(long *)p; /* \\u{1b}[2J */");
     let rejection = &verify("--json -- -peek.c").json(1)["rejections"][0];
     assert_eq!(json!([rejection["line"], rejection["rule"]]), json!([3, "forged-pointer"]));
     let report = verify("policy.toml --json").json(0);
@@ -142,14 +142,6 @@ fn a_clang_that_blocks_is_ended_and_leaves_nothing_behind() {
     fclab.wait().unwrap();
     eventually("clang to end", || open().is_err());
     assert_eq!(fs::read_dir(&temporary).unwrap().count(), 0);
-}
-
-#[test]
-fn prevail_keeps_to_the_time_limit() {
-    let folder = Folder::new();
-    folder.fclab("verify net_policy.c -o f.o").finish().expect(0);
-    let hasty = folder.fclab("verify f.o").env("FCLAB_VERIFY_TIMEOUT", "0.000001").finish();
-    assert_contains(&hasty.expect(1), "prevail takes over 0.000001 s");
 }
 
 #[test]
@@ -287,7 +279,9 @@ fn inspect_audit_trace_and_inject_work_on_the_examples() {
         let found: Vec<_> = fastcalls.map(|it| [&it["provider"], &it["name"]]).collect();
         json!(found) == json!(names.map(|name| ["verified", name]))
     });
-    assert_contains(&vm.output("inspect vm --disassemble 1").expect(0), "lock xadd");
+    let listing = vm.output("inspect vm --disassemble 1").expect(0);
+    assert_contains(&listing, "lock xadd");
+    assert_contains(&listing, "counter.c:13");
     assert_eq!(vm.output("audit vm --json").json(0)["verdict"], "passed");
     let trace = vm.output("trace --attach vm --count 3");
     trace.expect(0);

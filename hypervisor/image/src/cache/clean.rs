@@ -13,7 +13,7 @@ use crate::lock::Lock;
 use crate::{Error, Recipe, files};
 
 /// The folders whose entries can be deleted, and what each entry holds.
-const FOLDERS: [(&str, &str); 10] = [
+const FOLDERS: [(&str, &str); 11] = [
     ("images", "kernel image"),
     (KERNEL_TREES, "kernel work tree"),
     ("custom", "custom kernel image"),
@@ -23,6 +23,7 @@ const FOLDERS: [(&str, &str); 10] = [
     ("work/modules", "module objects"),
     ("work/headers", "module headers"),
     ("programs", "guest programs"),
+    ("verified", "verified symbols"),
     (SNAPSHOTS, "booted guest"),
 ];
 

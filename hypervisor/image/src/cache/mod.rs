@@ -18,6 +18,7 @@ use crate::bundled::Plan;
 use crate::custom::{self, Build, CustomKernel};
 use crate::download::Download;
 use crate::kconfig::Options;
+use crate::key::Key;
 use crate::location::{self, CUSTOM_TREES, KERNEL_TREES, SNAPSHOTS};
 use crate::module::{Module, Target};
 use crate::store::Store;
@@ -223,6 +224,14 @@ impl Cache {
     pub fn programs(&self, folder: &str) -> Result<Vec<PathBuf>, Error> {
         let shipped = self.prebuilt(&Recipe::default()).and_then(|it| it.programs(folder));
         shipped.map_or_else(|| programs::get(&self.root, &self.sources, folder), Ok)
+    }
+
+    /// A file with these contents, which are the debug information of some verified fastcalls.
+    pub fn verified_symbols(&self, contents: &[u8]) -> Result<PathBuf, Error> {
+        const NAME: &str = "verified.debug";
+        let (store, key) = (Store(self.root.join("verified")), Key::new().with(contents).finish());
+        let publish = || store.publish(&key, |dir| files::write(&dir.join(NAME), contents));
+        Ok(store.get(&key).map_or_else(publish, Ok)?.dir.join(NAME))
     }
 
     fn plan(&self, recipe: &Recipe) -> Result<Plan<'_>, Error> {

@@ -11,6 +11,7 @@ use fclab_probe::ModuleFile;
 use fclab_protocol::agent::LOG_OVERFLOW;
 use fclab_util::text::printable;
 use itertools::Itertools;
+use itertools::Itertools;
 
 use super::{KERNEL_EVENTS_MAX, KernelEvent, KernelEventKind as Kind, SourcePlace};
 use crate::cmdline::{Arguments, unknown_arguments};
@@ -118,11 +119,11 @@ impl Classifier {
         let key = (module.into(), function.into(), offset);
         if !self.sources.contains_key(&key) && self.sources.len() < KERNEL_EVENTS_MAX {
             let unchanged = self.modules.iter().filter(|(path, then)| modified(path) == *then);
-            let mut files = unchanged.filter_map(|(path, _)| ModuleFile::open(path).ok());
-            let source = files.find(|file| file.name == module).and_then(|file| {
-                let mut blobs = file.blobs.iter();
-                blobs.find(|blob| blob.symbols().any(|(name, _)| name == function))?.line(offset)
-            });
+            let files = unchanged.filter_map(|(path, _)| ModuleFile::open(path).ok());
+            let blobs = files.filter(|file| file.name == module).flat_map(|file| file.blobs);
+            let blobs = blobs.filter(|blob| blob.symbols().any(|(name, _)| name == function));
+            // A policy can give different users different functions of one name.
+            let source = blobs.filter_map(|blob| blob.line(offset)).all_equal_value().ok();
             let place = source.map(|it| SourcePlace { file: printable(it.file), line: it.line });
             self.sources.insert(key.clone(), place);
         }

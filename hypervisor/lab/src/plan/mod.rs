@@ -168,6 +168,9 @@ impl Plan {
             }
             None => Origin::Boot(checked.boot(options, &bundled, &mut info)?.into()),
         };
+        if let Some(catalog) = options.verified.as_ref().filter(|it| !it.functions.is_empty()) {
+            info.modules.push(cache.verified_symbols(&catalog.symbols)?);
+        }
         let backend = engine::backend(info.engine, options, checked.cpus, &bundled)?;
         let spec = VmSpec { machine, takes_checkpoints: options.checkpoints, export, devices };
         if let Origin::Boot(boot) = &mut origin {

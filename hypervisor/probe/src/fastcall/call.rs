@@ -164,7 +164,7 @@ impl Kernel<'_> {
         Ok(saved.pointer(caller_ip).map(|_| saved.number(caller_index)))
     }
 
-    /// The symbols and DWARF of a fastcall of `mm`. Generated code has none.
+    /// The symbols and DWARF of a fastcall of `mm`. Code that the guest has generated has none.
     pub fn blob(&self, mm: VirtAddr, fastcall: &Fastcall) -> Option<&Blob> {
         let entry = fastcall.function.offset_in(fastcall.text, fastcall.text_size)?;
         let blobs = self.debug().blobs();

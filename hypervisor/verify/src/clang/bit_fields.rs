@@ -9,7 +9,7 @@ use std::collections::HashSet;
 
 use crate::error::{Flaw, flaw};
 
-pub fn is_wide(bits: u32) -> bool {
+pub fn is_wide(bits: u64) -> bool {
     (33..64).contains(&bits)
 }
 

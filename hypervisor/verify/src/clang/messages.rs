@@ -8,10 +8,8 @@ use std::path::Path;
 
 use fclab_util::input::decode_lossy;
 
-use super::ir;
 use super::process::Failure;
 use crate::error::{Flaw, Place, flaw};
-use crate::op::STACK_SIZE;
 use crate::{Error, Rule, limits};
 
 const OUT_OF_MEMORY: [&str; 3] = ["out of memory", "bad_alloc", "Cannot allocate memory"];
@@ -28,8 +26,7 @@ pub struct Source<'a> {
 type Location<'a> = (&'a str, u32);
 
 impl Source<'_> {
-    /// `ir` is what the back end was given, if it is the one that failed.
-    pub fn diagnose(&self, failure: Failure, ir: &str) -> Error {
+    pub fn diagnose(&self, failure: Failure) -> Error {
         let excess = |what: String| {
             let fix = "simplify it, and have it include only regular files";
             self.reject(None, flaw!(Size, "on this file clang {what}; {fix}"))
@@ -42,7 +39,7 @@ impl Source<'_> {
         };
         if OUT_OF_MEMORY.iter().any(|it| messages.contains(it)) {
             excess(limits::too_large())
-        } else if let Some((location, text)) = messages.lines().find_map(|it| error(it, ir)) {
+        } else if let Some((location, text)) = messages.lines().find_map(error) {
             self.reject(location, explain(text))
         } else if messages.contains("frontend command failed")
             || status.signal().is_some_and(|it| CRASHES.contains(&it))
@@ -68,18 +65,8 @@ impl Source<'_> {
 }
 
 /// The parts of a line of clang's messages, if that is an error in the source.
-fn error<'a>(message: &'a str, ir: &str) -> Option<(Option<Location<'a>>, &'a str)> {
-    if let Some(rest) = message.strip_prefix("Error at line ") {
-        let (line, text) = rest.split_once(": ")?;
-        return Some((line.parse().ok().map(|line| ("", line)), text));
-    }
+fn error(message: &str) -> Option<(Option<Location<'_>>, &str)> {
     let (place, text) = message.split_once("error: ")?;
-    // The back end's have the form `error: FILE:LINE:COLUMN: in function NAME TYPE: TEXT`.
-    if let Some((place, rest)) = text.split_once(" in function ").filter(|_| place.is_empty()) {
-        let (function, text) = rest.split_once(": ")?;
-        let start = || ir::line_of(ir, function.split(' ').next()?).map(|line| ("", line));
-        return Some((location(place).filter(|it| it.1 > 0).or_else(start), text));
-    }
     let location = location(place);
     (location.is_some() || !place.starts_with("clang")).then_some((location, text))
 }
@@ -94,21 +81,15 @@ fn location(place: &str) -> Option<Location<'_>> {
 fn explain(text: &str) -> Flaw {
     let has = |part| text.contains(part);
     let plain = text.split(" [-W").next().unwrap_or(text);
-    if has("stack limit") || has("dynamic stack") || has("dynamic_stackalloc") {
-        flaw!(Stack, "the stack is fixed, and has {STACK_SIZE} bytes; make large arrays static")
-    } else if has("signed division") {
-        flaw!(Language, "eBPF has no signed division; cast the operands to unsigned")
-    } else if has("poisoned identifier") {
+    if has("poisoned identifier") {
         flaw!(Language, "clang has no scalar_storage_order; swap bytes with __builtin_bswap32")
-    } else if has("built-in function") {
-        flaw!(Call, "this needs a library function, as floating point and large copies do: {plain}")
+    } else if has("function-declaration]") {
+        flaw!(Call, "{plain}; define it, or include <string.h> if it is from there")
     } else {
         let rules = [
             ("uninitialized]", Rule::Uninitialised),
             ("return-type]", Rule::Uninitialised),
             ("array-bounds]", Rule::Bounds),
-            ("function-declaration]", Rule::Call),
-            ("too many args", Rule::Signature),
             ("const-qualified", Rule::ReadOnly),
         ];
         let rule = rules.into_iter().find(|(part, _)| has(part));

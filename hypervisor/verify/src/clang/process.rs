@@ -52,12 +52,12 @@ impl Clang {
         })
     }
 
-    /// What it writes to stdout, given `input` on stdin.
-    pub fn run(&self, arguments: &[&OsStr], input: &[u8], most: usize) -> Result<Vec<u8>, Failure> {
+    /// What it writes to stdout.
+    pub fn run(&self, arguments: &[&OsStr], most: usize) -> Result<Vec<u8>, Failure> {
         let attempt = || {
             let (stdout, stderr) = (in_memory(b"")?, in_memory(b"")?);
             let mut command = self.command(most as u64 + 1);
-            command.args(arguments).stdin(in_memory(input)?);
+            command.args(arguments).stdin(in_memory(b"")?);
             let child = command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).spawn();
             let child = child.map_err(|cause| {
                 let fix = "install Debian's package clang, or name one in FCLAB_CLANG";

@@ -2,219 +2,370 @@
 
 //! The rules for memory.
 
-use std::ops::Range;
 use std::rc::Rc;
 
-use super::Explorer;
+use num_integer::Integer;
+
+use super::contents::Place;
+use super::form::{Form, Span};
 use super::number::Number;
-use super::state::{Sort, State, Value, mixed, number, read};
+use super::state::{Pointer, State, Value};
+use super::{Explorer, Target};
 use crate::error::{Flaw, flaw};
-use crate::object::memory::{Kind, STACK, Variable};
-use crate::op::{Access, Alu, ORIGIN, STACK_SIZE};
+use crate::ir::{Access, Alu, Atomic, Operand, Var};
+use crate::memory::Kind;
 use crate::terms::Permission;
 
+/// The most pointers that a load from a table is followed for.
+const CHOICES_MAX: usize = 64;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Intent {
+enum Intent {
     Read,
     Write,
     Atomic,
 }
 
-/// Where an access goes. All offsets are into the region.
-#[derive(Clone, Copy, Debug)]
-pub struct Target {
-    pub region: usize,
-    /// The least and the greatest offset at which it starts.
-    pub first: u32,
-    pub last: u32,
-    pub size: u32,
-}
-
-impl Target {
-    pub fn is_fixed(self) -> bool {
-        self.first == self.last
-    }
-
-    fn bytes(self) -> Range<u32> {
-        self.first..self.last + self.size
-    }
-
-    pub(super) fn join(self, other: Self) -> Result<Self, Flaw> {
-        if self.region != other.region {
-            return Err(ambiguous());
-        }
-        let (first, last) = (self.first.min(other.first), self.last.max(other.last));
-        Ok(Self { first, last, ..self })
-    }
-}
-
-fn ambiguous() -> Flaw {
+pub fn ambiguous() -> Flaw {
     flaw!(AmbiguousPointer, "it mixes pointers into different regions; treat each region by itself")
 }
 
-impl<'a> Explorer<'a> {
-    fn variables(&self, set: u64) -> impl Iterator<Item = &'a Variable> + Clone + use<'a> {
-        let all = self.function.memory.variables.iter().enumerate();
-        all.filter(move |(number, _)| set >> number & 1 != 0).map(|(_, variable)| variable)
-    }
+/// An access that is in bounds.
+struct Found {
+    pointer: Rc<Pointer>,
+    offset: Form,
+    place: Place,
+}
 
-    /// The one region of this set of variables.
-    pub(super) fn region_of(&self, set: u64) -> Result<usize, Flaw> {
-        let mut regions = self.variables(set).map(|it| it.region);
-        regions.next().filter(|&first| regions.all(|it| it == first)).ok_or_else(ambiguous)
-    }
-
-    pub(super) fn target(&self, state: &State, at: Access, how: Intent) -> Result<Target, Flaw> {
-        let base = read(state, at.base.expect("only lowering fixes an access"))?;
-        let set = match base.sort {
-            Sort::Pointer(set) => set,
-            Sort::Mixed => return Err(mixed()),
-            _ => {
-                let rule = "only the function's own variables have addresses";
-                return Err(flaw!(ForgedPointer, "it uses a number as a pointer; {rule}"));
-            }
-        };
-        let (region, variables) = (self.region_of(set)?, self.variables(set));
-        if let Some(it) = variables.clone().find(|it| how != Intent::Read && !it.is_writable) {
-            return Err(flaw!(ReadOnly, "it writes to {}, which it may only read", it.title));
+impl Explorer<'_> {
+    /// Demands that `size` bytes at the pointer be within its object and its arrays. Gives its offset.
+    /// `operand` is what it was computed from.
+    fn bound(
+        &self,
+        state: &mut State,
+        pointer: &Pointer,
+        size: &Form,
+        writes: bool,
+        operand: Operand,
+    ) -> Result<Form, Flaw> {
+        let object = &self.memory.objects[pointer.object];
+        if writes && !object.is_writable {
+            return Err(flaw!(
+                ReadOnly,
+                "it writes to {}, which it may only read; write to a copy",
+                object.title
+            ));
         }
-        let limits = (variables.clone()).fold((u32::MAX, 0), |(start, end), it| {
-            (it.extent.start.min(start), it.extent.end.max(end))
-        });
-        let shift = i64::from(at.offset).cast_unsigned().wrapping_sub(ORIGIN);
-        let offset = base.number.apply(Alu::Add, 64, Number::exactly(shift));
-        let (least, greatest) = offset.range(64).signed_bounds();
-        let inside =
-            |it| u32::try_from(it).ok().filter(|_| it + i128::from(at.size) <= limits.1.into());
-        let (Some(first), Some(last)) =
-            (inside(least).filter(|&it| it >= limits.0), inside(greatest))
-        else {
-            let names: Vec<_> = variables.map(|it| &*it.title).collect();
-            let reach = [least, greatest + i128::from(at.size) - 1];
-            return Err(self.out_of_bounds(base, how, &names.join(" or "), limits, reach));
-        };
-        let target = Target { region, first, last, size: at.size };
-        match self.function.memory.regions[region].kind {
-            Kind::Mmio => self.check_register(target, how)?,
-            Kind::Stack if how == Intent::Atomic => {
-                return Err(flaw!(Atomic, "nothing else sees the stack; use a plain operation"));
+        let whole = (Form::default(), object.size);
+        let mut offset = Form::default();
+        for ((start, room), part) in
+            pointer.arrays.iter().rev().map(|it| (it, "an array in ")).chain([(&whole, "")])
+        {
+            offset = state.system.read(&Number::exact(pointer.offset.minus(start)), 64, true);
+            let (end, system) = (offset.plus(size), &state.system);
+            let fits = |reach: Span| Span::new(0, (*room).into()).covers(reach);
+            if fits(system.rough(&offset).hull(system.rough(&end))) {
+                continue;
             }
-            // A locked access across cache lines stalls every CPU, or traps.
-            _ if how == Intent::Atomic && offset.zeros < at.size.ilog2() => {
-                return Err(flaw!(Atomic, "it may not be aligned to its {} bytes", at.size));
+            let reach = Span::new(system.bounds(&offset).low, system.bounds(&end).high);
+            if !fits(reach) {
+                let name = format!("{part}{}", object.title);
+                return Err(self.out_of_bounds(
+                    if writes { "write" } else { "read" },
+                    &name,
+                    *room,
+                    reach,
+                    operand,
+                ));
             }
-            _ => {}
         }
-        Ok(target)
+        Ok(offset)
     }
 
     fn out_of_bounds(
         &self,
-        base: Value,
-        how: Intent,
+        verb: &str,
         name: &str,
-        (start, end): (u32, u32),
-        reach: [i128; 2],
+        size: u32,
+        reach: Span,
+        operand: Operand,
     ) -> Flaw {
-        let verb = if how == Intent::Read { "read" } else { "write" };
-        let [first, last] = reach.map(|it| it - i128::from(start));
-        if let Some(line) = base.loaded_at.and_then(|pc| self.tested_reload(pc)) {
+        if let Some(line) = self.survey.tested_reload(operand) {
+            let line =
+                self.lines.place(line).line.map(|it| format!(" on line {it}")).unwrap_or_default();
             return flaw!(
                 SecondRead,
                 "it may {verb} outside {name}: the index was read{line} and checked, but is read \
                  again, and may have changed; read it once, into a local variable"
             );
-        } else if base.sort == Sort::Pointer(1 << STACK) && first < 0 && last - first < 8 {
-            return flaw!(Stack, "it needs more than the {STACK_SIZE} bytes of its stack");
         }
-        let bytes = match last - first {
-            0 => format!("byte {first}"),
-            ..0x8000_0000 => format!("bytes {first} to {last}"),
+        let bytes = match reach.width() {
+            1 => format!("byte {} of", reach.low),
+            ..0x4000_0000 => format!("bytes {} to {} of", reach.low, reach.high - 1),
             _ => "far outside".into(),
         };
-        let (of, size) = (if bytes.starts_with("byte") { " of" } else { "" }, end - start);
         flaw!(
             Bounds,
-            "it may {verb} {bytes}{of} {name}, which has {size} bytes; check the index first"
+            "it may {verb} {bytes} {name}, which has {size} bytes; check the index or the length first"
         )
     }
 
-    /// Says where another load of the same place as that at `pc` is, if its value was tested.
-    fn tested_reload(&self, pc: usize) -> Option<String> {
-        let place = |pc: usize| self.found.facts[pc]?.target.map(|it| (it.region, it.bytes()));
-        let is_same_load =
-            |&other: &usize| other != pc && self.is_tested[other] && place(other) == place(pc);
-        let other = (0..self.is_tested.len()).find(is_same_load).filter(|_| !self.is_tested[pc])?;
-        let line = self.function.lines.of(other).line;
-        Some(line.map(|line| format!(" on line {line}")).unwrap_or_default())
+    pub(super) fn probe(
+        &self,
+        state: &mut State,
+        pointer: Operand,
+        size: Operand,
+        writes: bool,
+    ) -> Result<(), Flaw> {
+        let length = state.number(size)?;
+        let length = state.system.read(&length, 64, false);
+        if state.system.rough(&length).high > 0 {
+            let suspect = if self.survey.tested_reload(size).is_some() { size } else { pointer };
+            self.bound(state, &*state.pointer(pointer)?, &length, writes, suspect)?;
+        }
+        Ok(())
     }
 
-    fn check_register(&self, target: Target, how: Intent) -> Result<(), Flaw> {
-        let region = &self.function.memory.regions[target.region];
-        let (name, Target { first: offset, size, .. }) = (&region.name, target);
-        let (verb, needed) = match how {
+    fn find(
+        &mut self,
+        state: &mut State,
+        var: Var,
+        access: &Access,
+        intent: Intent,
+    ) -> Result<Found, Flaw> {
+        let mut pointer = match access.object {
+            Some(object) => {
+                let index = state.number(access.index)?;
+                let index = state.system.read(&index, 64, true);
+                Pointer::to(object, index.times(access.scale.into()).expect("it is tame"))
+            }
+            None => Rc::unwrap_or_clone(state.pointer(access.index)?),
+        };
+        pointer.offset = pointer.offset.shifted(access.offset.into());
+        let size = access.size;
+        let offset = self.bound(
+            state,
+            &pointer,
+            &i128::from(size).into(),
+            intent != Intent::Read,
+            access.index,
+        )?;
+        let (object, offset) =
+            (&self.memory.objects[pointer.object], state.system.simplified(&offset));
+        // The compiled code takes the index to be as small as the offset makes it look.
+        if access.object.is_some() && offset != state.system.simplified(&pointer.offset) {
+            return Err(self.out_of_bounds(
+                "reach",
+                &object.title,
+                object.size,
+                Span::ALL,
+                access.index,
+            ));
+        }
+        let (stride, all) = (offset.stride().max(1), Span::new(0, (object.size - size).into()));
+        let span = state.system.bounds(&offset).meet(all).unwrap_or(all);
+        let steps = span.plus(Span::at(-offset.constant)).over(stride);
+        let ends = steps
+            .map_or([span.low; 2], |it| [it.low, it.high].map(|it| it * stride + offset.constant));
+        let [first, last] = ends.map(|it| u32::try_from(it).expect("it is in the object"));
+        let stride = if first == last { 0 } else { u32::try_from(stride).expect("so is a step") };
+        let place = Place { object: pointer.object, first, last, stride, size };
+
+        if self.memory.kind(place.object) == Kind::Mmio {
+            self.check_register(place, intent)?;
+        } else if intent == Intent::Atomic && !first.gcd(&stride).is_multiple_of(size) {
+            // A locked access across cache lines stalls every CPU, or traps.
+            return Err(flaw!(
+                Atomic,
+                "it may not be aligned to its {size} bytes; use a variable that is not packed"
+            ));
+        }
+        let (region, first, last) = (object.region, object.start + first, object.start + last);
+        let target = self.found.targets.entry(var).or_insert(Target { region, first, last });
+        if target.region != region {
+            return Err(ambiguous());
+        }
+        (target.first, target.last) = (target.first.min(first), target.last.max(last));
+        Ok(Found { pointer: pointer.into(), offset, place })
+    }
+
+    fn check_register(&self, place: Place, intent: Intent) -> Result<(), Flaw> {
+        let region = &self.memory.regions[self.memory.objects[place.object].region];
+        let (name, Place { first: offset, size, .. }) = (&region.name, place);
+        let (verb, needed) = match intent {
             Intent::Read => ("reads", Permission::Read),
             Intent::Write => ("writes", Permission::Write),
             Intent::Atomic => {
-                return Err(flaw!(Mmio, "`{name}` is MMIO, which has no atomic operations"));
+                return Err(flaw!(
+                    Mmio,
+                    "`{name}` is MMIO, which has no atomic operations; read and write it"
+                ));
             }
         };
-        if !target.is_fixed() {
-            return Err(flaw!(
+        let allows = |offset| {
+            let mut registers =
+                region.registers.iter().filter(|it| (it.offset, it.width) == (offset, size));
+            registers.any(|it| it.access == needed || it.access == Permission::Both)
+        };
+        if (offset..=place.last).step_by(place.stride.max(1) as usize).all(allows) {
+            Ok(())
+        } else if offset != place.last {
+            Err(flaw!(
                 Mmio,
-                "`{name}` is MMIO, so each access must be to a known register"
-            ));
+                "`{name}` is MMIO, so each access must be to a known register; check the index first"
+            ))
+        } else {
+            let access = format!("it {verb} {size} bytes at {offset:#x} of `{name}`");
+            Err(flaw!(Mmio, "{access}, and no register of the policy allows that; list it there"))
         }
-        let mut registers =
-            region.registers.iter().filter(|it| (it.offset, it.width) == (offset, size));
-        if registers.any(|it| it.access == needed || it.access == Permission::Both) {
-            return Ok(());
-        }
-        Err(flaw!(
-            Mmio,
-            "it {verb} {size} bytes at {offset:#x} of `{name}`, and no register of the policy allows that"
-        ))
     }
 
-    pub(super) fn load(&mut self, pc: usize, state: &State, target: Target) -> Result<Value, Flaw> {
-        let Target { region, first, size, .. } = target;
-        let any = self.number(Number::any(8 * size));
-        if region != STACK {
-            // Whatever is not constant can be changed by another thread, between any two reads.
-            let constant = self.function.memory.constant(region, first, size);
-            return Ok(match constant.filter(|_| target.is_fixed()) {
-                Some(value) => self.number(Number::exactly(value)),
-                None => Value { loaded_at: Some(pc), ..any },
-            });
-        }
-        match state.stack.cell(first, size).filter(|_| target.is_fixed()) {
-            Some(value) => Ok(value),
-            None if state.stack.holds_numbers(target.bytes()) => Ok(any),
-            None if state.stack.holds_pointer(target.bytes()) => Err(flaw!(
-                LeakedPointer,
-                "it reads the bytes of a pointer on the stack as a number"
-            )),
-            None => Err(flaw!(Uninitialised, "it may read a local variable that has not been set")),
-        }
+    /// The states after it, each with the value that it has given.
+    pub(super) fn load(
+        &mut self,
+        mut state: State,
+        var: Var,
+        access: &Access,
+    ) -> Result<Vec<(State, Value)>, Flaw> {
+        let Found { offset, place, .. } = self.find(&mut state, var, access, Intent::Read)?;
+        let (object, Place { first, last, stride, .. }) =
+            (&self.memory.objects[place.object], place);
+        let starts = (first..=last).step_by(stride.max(1) as usize);
+        let parts = if starts.size_hint().0 <= CHOICES_MAX
+            && starts.clone().any(|it| object.pointers.contains_key(&it))
+        {
+            starts.map(|it| [it, it]).collect()
+        } else if self.is_thorough
+            && first != last
+            && self.survey.matters[var]
+            && (object.is_constant() || object.is_local())
+        {
+            // The last element is often a sentinel, such as the 0 that ends a string.
+            vec![[first, last - stride], [last, last]]
+        } else {
+            return Ok(vec![self.read(state, var, place, &offset)?]);
+        };
+        let parts = parts.into_iter().filter_map(|[first, last]| {
+            let mut state = state.clone();
+            state.system.assume(&offset, Span::new(first.into(), last.into()))?;
+            Some(self.read(state, var, Place { first, last, ..place }, &offset))
+        });
+        parts.collect()
+    }
+
+    fn read(
+        &mut self,
+        mut state: State,
+        var: Var,
+        place: Place,
+        offset: &Form,
+    ) -> Result<(State, Value), Flaw> {
+        let object = &self.memory.objects[place.object];
+        let known = match object.pointers.get(&place.first) {
+            Some(&(to, offset)) if (place.last, place.size) == (place.first, 8) => {
+                Some(Pointer::to(to, i128::from(offset).into()).into())
+            }
+            _ if object.is_local() => state.load_local(object, place, offset)?,
+            _ => None,
+        };
+        let value = known.unwrap_or_else(|| match self.survey.matters[var] {
+            true => Value::Number(self.contents.load(self.memory, &mut state.system, place)),
+            false => Value::Unknown,
+        });
+        Ok((state, value))
     }
 
     pub(super) fn store(
         &mut self,
         state: &mut State,
-        target: Target,
-        value: Value,
+        var: Var,
+        access: &Access,
+        value: Operand,
     ) -> Result<(), Flaw> {
-        let is_tracked = target.region == STACK && target.is_fixed();
-        if !is_tracked || target.size < 8 {
-            number(value, "puts a pointer in memory")?;
+        let found = self.find(state, var, access, Intent::Write)?;
+        if !self.memory.objects[found.place.object].is_local() || access.size < 8 {
+            state.demand_number(value, "puts a pointer in memory")?;
         }
-        if is_tracked {
-            let value =
-                if target.size == 4 { self.compute(Alu::Mov, 32, value, value)? } else { value };
-            Rc::make_mut(&mut state.stack).store(target.first, target.size, value);
-        } else if target.region == STACK {
-            Rc::make_mut(&mut state.stack).forget(target.bytes());
-        }
+        let value = state.value(value)?;
+        self.note_store(state, var, access, &found, value);
         Ok(())
+    }
+
+    fn note_store(
+        &mut self,
+        state: &mut State,
+        var: Var,
+        access: &Access,
+        found: &Found,
+        value: Value,
+    ) {
+        let (place, object) = (found.place, &self.memory.objects[found.place.object]);
+        if self.contents.follows_stores && object.is_private() {
+            let array = found.pointer.arrays.iter().find_map(|(start, size)| {
+                let start = i64::try_from(start.single()?).ok()?;
+                Some(start..start.saturating_add((*size).into()))
+            });
+            let extent = array.unwrap_or(access.extent.clone());
+            let extent = extent.start.max(0)..extent.end.min(object.size.into());
+            let number = if let Value::Number(it) = &value {
+                Some(it).filter(|_| self.survey.matters[var])
+            } else {
+                None
+            };
+            self.contents.store(&state.system, var, place, extent, number);
+        }
+        if object.is_local() {
+            let is_kept = self.survey.matters[var] || matches!(value, Value::Pointer(_));
+            state.store_local(
+                object,
+                place,
+                &found.offset,
+                if is_kept { value } else { Value::Unknown },
+            );
+        }
+    }
+
+    pub(super) fn atomic(
+        &mut self,
+        state: &mut State,
+        var: Var,
+        atomic: Atomic,
+        access: &Access,
+        value: Operand,
+    ) -> Result<Value, Flaw> {
+        let found = self.find(state, var, access, Intent::Atomic)?;
+        let object = &self.memory.objects[found.place.object];
+        state.demand_number(value, "puts a pointer in memory")?;
+        if object.is_local() {
+            state.load_local(object, found.place, &found.offset)?;
+        }
+        let mut old = self.contents.load(self.memory, &mut state.system, found.place);
+        let new = match atomic {
+            Atomic::Apply(Alu::And | Alu::Or | Alu::Xor) if self.survey.uses[var] > 0 => {
+                return Err(flaw!(
+                    Atomic,
+                    "x86 gives the old value of an atomic AND, OR or XOR only for one bit, as in \
+                     `__sync_fetch_and_or(p, 1ul << n) & 1ul << n`; otherwise use a compare-and-swap"
+                ));
+            }
+            Atomic::Apply(_) => Value::Unknown,
+            Atomic::Bit(_) => {
+                old = state.system.any(1);
+                Value::Unknown
+            }
+            Atomic::ExchangeIf(expected) => state
+                .demand_number(expected, "compares a pointer with memory")
+                .map(|()| state.get(value))?,
+            Atomic::Exchange => state.get(value),
+        };
+        // What a local variable holds now is one of two values.
+        self.note_store(
+            state,
+            var,
+            access,
+            &found,
+            if object.is_local() { Value::Unknown } else { new },
+        );
+        Ok(Value::Number(old))
     }
 }

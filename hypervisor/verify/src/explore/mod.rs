@@ -1,130 +1,276 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Runs a function on all inputs at once, by abstract interpretation.
+//! Follows every path through a function, and applies the rules.
 //!
-//! Paths are joined where they meet, but each round of a loop is followed by itself. The result is a
-//! graph without cycles, in which every real call is a path. So the function ends, and the longest
-//! path bounds it.
+//! This is abstract interpretation without widening. Paths are merged where they meet, but each round
+//! of a loop is followed by itself, until no path is left in it. So the visits to blocks form an
+//! acyclic graph, whose longest path bounds a call.
 
 mod access;
+mod contents;
+mod form;
+mod frame;
+mod merge;
 mod number;
-mod order;
-mod range;
 mod state;
 mod step;
+mod survey;
+mod system;
 
+use std::collections::BTreeMap;
+use std::mem;
+use std::ops::Range;
 use std::rc::Rc;
 
-pub use self::access::Target;
-use self::number::Number;
-use self::order::Element;
-pub use self::order::loop_heads;
-use self::state::{Sort, Stack, State, Unknowns};
-use crate::error::{Flaw, flaw};
-use crate::object::Function;
-use crate::object::memory::STACK;
-use crate::op::{FRAME, ORIGIN, Op, STACK_SIZE};
+use fixedbitset::FixedBitSet;
+use itertools::Itertools;
+use smallvec::SmallVec;
 
-const VISITS_MAX: usize = 150_000;
-const NESTING_MAX: usize = 6;
+use self::contents::Contents;
+use self::merge::merge;
+use self::state::{Slot, State, Value};
+use self::survey::Survey;
+use self::system::Counters;
+use crate::error::{Flaw, Rule, flaw};
+use crate::function::Function;
+use crate::ir::arithmetic::word;
+use crate::ir::graph::Graph;
+use crate::ir::live::live_in;
+use crate::ir::{Code, Edge, End, Label, Operand, Var};
+use crate::memory::{Memory, STACK};
+use crate::source::{Line, Lines, Result};
 
-/// One instruction, in one round of each loop around it.
-struct Visit {
-    pc: usize,
-    /// The visits that can follow, as in [`Op::successors`]. They come later in the list.
-    next: [Option<usize>; 2],
+/// For each attempt. A million takes about 0.1 s.
+const WORK_MAX: usize = 6_000_000;
+/// If the work runs out, a loop of so many rounds gets the blame.
+const MANY_ROUNDS: usize = 500;
+/// The most states that a block is followed with.
+const STATES_MAX: usize = 32;
+/// So many are not merged at all in the last attempt.
+const APART_MAX: usize = 8;
+
+/// Where an access goes: the least and the greatest offset into its region at which it starts.
+#[derive(Clone, Copy, Debug)]
+pub struct Target {
+    pub region: usize,
+    pub first: u32,
+    pub last: u32,
 }
 
-/// What holds at every visit of an instruction.
-#[derive(Clone, Copy, Default)]
-pub struct Facts {
-    /// Whether it ever goes on, and whether it ever jumps.
-    pub takes_edge: [bool; 2],
-    /// Its result, if that is always the same.
-    pub result: Option<u64>,
-    /// The same for its first and its second operand.
-    pub operands: [Option<u64>; 2],
-    /// Whether its operands and result are from 0 to `i32::MAX`, where widths and signs agree.
-    pub is_small: bool,
-    /// For a comparison, whether the left is never above the right, and whether never below it.
-    pub order: [bool; 2],
-    pub target: Option<Target>,
+/// What holds in every call.
+#[derive(Default)]
+pub struct Findings {
+    /// For each variable, the constant that it always is, and the operand that it always equals.
+    values: Vec<Option<(Option<u64>, Option<Operand>)>>,
+    /// For each block, which of its edges can be taken.
+    pub taken: Vec<[bool; 2]>,
+    pub targets: BTreeMap<Var, Target>,
+    /// A block, and the earlier visits that lead to it.
+    visits: Vec<(Label, SmallVec<[usize; 2]>)>,
+    /// The most rounds of any one loop, and its line.
+    pub longest_loop: (usize, Line),
 }
-
-pub struct Exploration {
-    visits: Vec<Visit>,
-    /// `None` for an instruction that nothing reaches.
-    pub facts: Vec<Option<Facts>>,
-    /// The most rounds that a loop has made, and the instruction that closes it.
-    pub longest_loop: (usize, usize),
-}
-
-/// The paths that have got as far as an instruction, with the visit and the edge that each came by.
-type Arrivals = (State, Vec<(usize, usize)>);
 
 struct Explorer<'a> {
-    function: &'a Function,
-    found: Exploration,
-    waiting: Vec<Option<Box<Arrivals>>>,
-    unknowns: Unknowns,
-    /// The loads whose values were tested.
-    is_tested: Vec<bool>,
+    code: &'a Code,
+    memory: &'a Memory,
+    lines: &'a Lines,
+    graph: Graph,
+    live: Vec<Vec<Var>>,
+    survey: Survey<'a>,
+    /// Of instructions.
+    limit: usize,
+    /// Whether it keeps more paths apart than it must.
+    is_thorough: bool,
+    counters: Rc<Counters>,
+    contents: Contents,
+    /// The states that have got to each block.
+    waiting: Vec<Vec<State>>,
+    found: Findings,
 }
 
-/// Fails with the first instruction that may break a rule.
-pub fn explore(function: &Function) -> Result<Exploration, (usize, Flaw)> {
-    let order = order::of(&function.ops);
-    if order::depth(&order) > NESTING_MAX {
-        return Err((0, flaw!(Size, "its loops nest more than {NESTING_MAX} deep")));
+impl Findings {
+    fn note(&mut self, var: Var, constant: Option<u64>, same: Option<Operand>) {
+        let known = self.values[var].get_or_insert((constant, same));
+        *known = (known.0.filter(|_| known.0 == constant), known.1.filter(|_| known.1 == same));
     }
-    let mut unknowns = Unknowns::default();
-    let mut regs = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10].map(|reg| {
-        let sort = if (1..=4).contains(&reg) { Sort::Number } else { Sort::Unset };
-        unknowns.value(sort, Number::any(64))
-    });
-    let top = Number::exactly(ORIGIN + u64::from(STACK_SIZE));
-    regs[usize::from(FRAME)] = unknowns.value(Sort::Pointer(1 << STACK), top);
 
-    let count = function.ops.len();
-    let mut explorer = Explorer {
-        function,
-        found: Exploration { visits: Vec::new(), facts: vec![None; count], longest_loop: (0, 0) },
-        waiting: vec![None; count],
-        unknowns,
-        is_tested: vec![false; count],
-    };
-    explorer.waiting[0] =
-        Some(Box::new((State { regs, stack: Rc::new(Stack::new()) }, Vec::new())));
-    explorer.run(&order)?;
-    assert!(explorer.waiting.iter().all(Option::is_none), "a path was not followed");
-    Ok(explorer.found)
-}
+    /// The variables that something simpler can stand for.
+    pub fn equals(&self) -> impl Iterator<Item = (Var, Operand)> {
+        let known = self.values.iter().enumerate();
+        known.filter_map(|(var, it)| {
+            Some((var, it.and_then(|it| it.0.map(Operand::Const).or(it.1))?))
+        })
+    }
 
-impl Exploration {
-    /// The greatest sum of `cost` on any path. A path ends early at an exit of `ops`.
-    pub fn longest(&self, ops: &[Op], cost: impl Fn(usize) -> usize) -> usize {
-        let mut longest = vec![0; self.visits.len()];
-        for (number, visit) in self.visits.iter().enumerate().rev() {
-            let next = visit.next.iter().flatten().filter(|_| ops[visit.pc] != Op::Exit);
-            longest[number] = cost(visit.pc) + next.map(|&it| longest[it]).max().unwrap_or(0);
+    /// The greatest cost of any path. A block's cost depends on the block that follows it, if any.
+    pub fn longest(&self, cost: impl Fn(Label, Option<Label>) -> usize) -> usize {
+        let (mut before, mut most) = (Vec::<usize>::with_capacity(self.visits.len()), 0);
+        for (label, from) in &self.visits {
+            let costs = from.iter().map(|&it| before[it] + cost(self.visits[it].0, Some(*label)));
+            before.push(costs.max().unwrap_or(0));
+            if self.taken[*label] == [false; 2] {
+                most = most.max(before[before.len() - 1] + cost(*label, None));
+            }
         }
-        longest[0]
+        most
     }
+}
+
+/// Most functions pass the first attempt. The second follows values through the function's own
+/// memory, and the third also keeps paths apart. Any one is a proof.
+pub fn explore(Function { code, memory, lines, .. }: &Function, limit: usize) -> Result<Findings> {
+    let graph = Graph::new(code)?;
+    let mut explorer = Explorer {
+        live: live_in(code, &graph, |_| true),
+        survey: Survey::new(code, memory),
+        code,
+        memory,
+        lines,
+        graph,
+        limit,
+        is_thorough: false,
+        counters: Rc::default(),
+        contents: Contents::default(),
+        waiting: Vec::new(),
+        found: Findings::default(),
+    };
+    let mut outcome = explorer.attempt(false, false);
+    let follows_stores = explorer.contents.is_wanted;
+    for is_thorough in [false, true].into_iter().filter(|&it| it || follows_stores) {
+        let Err(earlier) = outcome else { break };
+        let prefer = |later: (Line, Flaw)| if later.1.0 == Rule::Size { earlier } else { later };
+        outcome = explorer.attempt(is_thorough || follows_stores, is_thorough).map_err(prefer);
+    }
+    outcome.map(|()| explorer.found)
 }
 
 impl Explorer<'_> {
-    fn run(&mut self, order: &[Element]) -> Result<(), (usize, Flaw)> {
-        for element in order {
-            match element {
-                Element::Single(pc) => self.visit(*pc)?,
-                Element::Loop(head, body) => {
-                    for round in 1.. {
-                        self.visit(*head)?;
-                        self.run(body)?;
-                        let again = self.waiting[*head].as_ref().and_then(|it| it.1.last());
-                        let Some(&(from, _)) = again else { break };
-                        let this = (round, self.found.visits[from].pc);
-                        self.found.longest_loop = self.found.longest_loop.max(this);
+    fn attempt(&mut self, follows_stores: bool, is_thorough: bool) -> Result<()> {
+        (self.contents, self.counters, self.is_thorough) =
+            (Contents::default(), Rc::default(), is_thorough);
+        self.contents.follows_stores = follows_stores;
+        loop {
+            let (values, taken) =
+                (vec![None; self.code.vars], vec![[false; 2]; self.code.blocks.len()]);
+            self.found = Findings { values, taken, ..Findings::default() };
+            self.waiting = vec![Vec::new(); self.code.blocks.len()];
+            self.waiting[0] = vec![self.start()];
+            self.counters.spend(self.code.blocks.len() + self.code.vars / 8);
+            self.follow(0..self.graph.order.len())?;
+            if self.contents.settle(&self.survey) {
+                return Ok(());
+            }
+        }
+    }
+
+    fn start(&self) -> State {
+        let is_set = FixedBitSet::with_capacity(self.memory.regions[STACK].bytes.len()).into();
+        let mut state = State { is_set, ..State::default() };
+        state.system.counters = self.counters.clone();
+        for id in self.code.objects().into_iter().filter(|&it| self.memory.objects[it].is_local()) {
+            state.forget(id, &self.memory.objects[id]);
+        }
+        state
+    }
+
+    /// Follows a part of the order of the blocks.
+    fn follow(&mut self, mut rest: Range<usize>) -> Result<()> {
+        while let Some(place) = rest.next() {
+            let label = self.graph.order[place];
+            let Some(inner) = self.graph.heads[label].clone() else {
+                self.block(label)?;
+                continue;
+            };
+            let line = self.line_of_loop(&inner);
+            for round in 1.. {
+                self.found.longest_loop = self.found.longest_loop.max((round, line));
+                self.waiting[label].iter_mut().for_each(|it| it.rounds += 1);
+                if self.waiting[label].iter().any(|it| it.rounds > self.limit) {
+                    return Err(self.give_up());
+                }
+                self.counters.spend(inner.len() / 8);
+                self.block(label)?;
+                self.follow(place + 1..inner.end)?;
+                if self.waiting[label].is_empty() {
+                    break;
+                }
+            }
+            rest.start = inner.end;
+        }
+        Ok(())
+    }
+
+    fn give_up(&self) -> (Line, Flaw) {
+        let (rounds, line) = self.found.longest_loop;
+        if rounds < MANY_ROUNDS && self.counters.work.get() > WORK_MAX {
+            return (
+                line,
+                flaw!(Size, "it is too intricate to check; shorten its loops, or split it"),
+            );
+        }
+        let fix = "give it a constant limit, or check its count first";
+        (line, flaw!(Termination, "this loop may still go on after {} rounds; {fix}", rounds - 1))
+    }
+
+    /// That of the test that decides whether it repeats.
+    fn line_of_loop(&self, span: &Range<usize>) -> Line {
+        let head = self.graph.order[span.start];
+        let blocks = self.graph.order[span.clone()].iter().map(|&it| &self.code.blocks[it]);
+        let tests = blocks.filter(|it| it.successors().any(|to| !self.graph.is_in(span, to)));
+        let lines = tests.map(|it| it.line).min_by_key(|&it| self.lines.place(it).line);
+        lines.unwrap_or(self.code.blocks[head].line)
+    }
+
+    fn block(&mut self, label: Label) -> Result<()> {
+        if self.waiting[label].is_empty() {
+            return Ok(());
+        }
+        let (block, states) = (&self.code.blocks[label], mem::take(&mut self.waiting[label]));
+        for mut state in self.gather(states, self.graph.heads[label].is_some()) {
+            if self.counters.work.get() > WORK_MAX {
+                return Err(self.give_up());
+            }
+            let from = mem::replace(&mut state.from, [self.found.visits.len()][..].into());
+            self.found.visits.push((label, from));
+            for &var in &block.parameters {
+                let constant = if let Value::Number(it) = state.get(Operand::Var(var)) {
+                    state.system.constant(&it)
+                } else {
+                    None
+                };
+                self.found.note(var, constant, None);
+            }
+            let mut states = vec![state];
+            for inst in &block.insts {
+                self.counters.spend(2 * states.len());
+                let next = states.into_iter().map(|it| self.step(it, inst)).flatten_ok();
+                states = next
+                    .collect::<std::result::Result<_, _>>()
+                    .map_err(|flaw| (inst.line, flaw))?;
+                if states.len() > 2 * STATES_MAX {
+                    states = self.gather(states, false);
+                }
+            }
+            states
+                .into_iter()
+                .try_for_each(|it| self.leave(label, it))
+                .map_err(|flaw| (block.line, flaw))?;
+        }
+        Ok(())
+    }
+
+    fn leave(&mut self, label: Label, mut state: State) -> std::result::Result<(), Flaw> {
+        match &self.code.blocks[label].end {
+            End::Refuse(flaw) => return Err(flaw.clone()),
+            End::Return(result) => state.demand_number(*result, "returns a pointer")?,
+            End::Jump(edge) => self.take(label, 0, edge, state),
+            End::Branch(condition, edges) => {
+                let difference = self.difference(&mut state, *condition)?;
+                let tests = [condition.test, condition.test.negated()];
+                for (number, mut state) in itertools::repeat_n(state, 2).enumerate() {
+                    if state.system.assume_test(tests[number], &difference).is_some() {
+                        self.take(label, number, &edges[number], state);
                     }
                 }
             }
@@ -132,50 +278,79 @@ impl Explorer<'_> {
         Ok(())
     }
 
-    fn visit(&mut self, pc: usize) -> Result<(), (usize, Flaw)> {
-        let Some(arrivals) = self.waiting[pc].take() else { return Ok(()) };
-        let ((state, edges), number) = (*arrivals, self.found.visits.len());
-        if number == VISITS_MAX {
-            let (rounds, pc) = self.found.longest_loop;
-            let fix = "count its rounds, up to a constant or to a number that was checked";
-            let flaw = flaw!(Termination, "this loop may still go on after {rounds} rounds; {fix}");
-            return Err((pc, flaw));
+    fn take(
+        &mut self,
+        from: Label,
+        number: usize,
+        &Edge { to, ref arguments }: &Edge,
+        mut state: State,
+    ) {
+        self.found.taken[from][number] = true;
+        self.counters.spend(
+            2 + (state.values.len() + state.system.spans.len() + state.system.relations.len()) / 4,
+        );
+        let values: Vec<_> = arguments.iter().map(|&it| state.get(it)).collect();
+        state.values.retain(
+            |slot, _| !matches!(slot, Slot::Var(var) if self.live[to].binary_search(var).is_err()),
+        );
+        for (&var, value) in self.code.blocks[to].parameters.iter().zip(values) {
+            let is_dropped = matches!(value, Value::Number(_)) && !self.survey.matters[var];
+            state.values.insert(Slot::Var(var), if is_dropped { Value::Unknown } else { value });
         }
-        edges
-            .into_iter()
-            .for_each(|(from, edge)| self.found.visits[from].next[edge] = Some(number));
-
-        let op = self.function.ops[pc];
-        let mut facts = Facts::default();
-        let after = self.step(pc, state, &mut facts).map_err(|flaw| (pc, flaw))?;
-        self.found.visits.push(Visit { pc, next: [None; 2] });
-        for (edge, (next, state)) in op.successors(pc).into_iter().zip(after).enumerate() {
-            let (Some(next), Some(state)) = (next, state) else { continue };
-            facts.takes_edge[edge] = true;
-            match &mut self.waiting[next] {
-                Some(earlier) => {
-                    earlier.0.join(&state, &mut self.unknowns);
-                    earlier.1.push((number, edge));
-                }
-                empty => *empty = Some(Box::new((state, vec![(number, edge)]))),
-            }
+        self.waiting[to].push(state);
+        if self.waiting[to].len() > 2 * STATES_MAX {
+            let states = mem::take(&mut self.waiting[to]);
+            self.waiting[to] = self.gather(states, false);
         }
-        let known = &mut self.found.facts[pc];
-        *known = Some(known.map_or(Ok(facts), |it| it.join(facts)).map_err(|flaw| (pc, flaw))?);
-        Ok(())
     }
-}
 
-impl Facts {
-    fn join(self, other: Self) -> Result<Self, Flaw> {
-        let same = |a: Option<u64>, b| a.filter(|_| a == b);
-        Ok(Self {
-            takes_edge: [0, 1].map(|it| self.takes_edge[it] || other.takes_edge[it]),
-            result: same(self.result, other.result),
-            operands: [0, 1].map(|it| same(self.operands[it], other.operands[it])),
-            is_small: self.is_small && other.is_small,
-            order: [0, 1].map(|it| self.order[it] && other.order[it]),
-            target: self.target.zip(other.target).map(|(a, b)| a.join(b)).transpose()?,
-        })
+    /// Merges the states that are alike. At the head of a loop even a single one is merged, which
+    /// drops what it no longer needs.
+    fn gather(&self, states: Vec<State>, is_head: bool) -> Vec<State> {
+        let merged = |mut group: Vec<State>| {
+            if group.len() > 1 || is_head { merge(group) } else { group.remove(0) }
+        };
+        if states.len() == 1 || self.is_thorough && states.len() <= APART_MAX {
+            return states.into_iter().map(|it| merged(vec![it])).collect();
+        }
+        let keys = (0..=if self.is_thorough { 4 } else { 2 }).rev().find_map(|detail| {
+            let keys = states.iter().map(|it| self.likeness(it, detail)).collect_vec();
+            (keys.iter().unique().count() <= STATES_MAX).then_some(keys)
+        });
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        keys.into_iter()
+            .flatten()
+            .zip(states)
+            .for_each(|(key, state)| groups.entry(key).or_default().push(state));
+        groups.into_values().map(merged).collect()
+    }
+
+    /// Is the same for states that may be merged. With more `detail`, it tells them apart by their
+    /// pointers, then by what is unset, then by their flags, and last by the offsets of their
+    /// pointers and how much of each array is set.
+    fn likeness(&self, state: &State, detail: usize) -> Vec<(Slot, u64)> {
+        let parts = state.values.iter().filter_map(|(&slot, value)| match (slot, value) {
+            (_, Value::Pointer(it)) if detail > 3 && it.offset.terms.is_empty() => {
+                Some((slot, (it.object as u64) << 32 ^ word(it.offset.constant)))
+            }
+            (_, Value::Pointer(it)) if detail > 0 => Some((
+                slot,
+                it.arrays
+                    .iter()
+                    .fold(it.object as u64, |all, it| all.rotate_left(19) ^ u64::from(it.1)),
+            )),
+            (_, Value::Unset) if detail > 1 => Some((slot, u64::MAX)),
+            (Slot::Var(var), Value::Number(it)) if detail > 2 && self.survey.is_flag[var] => {
+                Some((slot, state.system.constant(it)?))
+            }
+            (Slot::Prefix(_), Value::Number(it)) if detail > 3 => {
+                Some((slot, state.system.constant(it)?))
+            }
+            (Slot::Prefix(_), Value::Number(it)) if detail > 2 => {
+                Some((slot, (it.form.single() == Some(0)).into()))
+            }
+            _ => None,
+        });
+        parts.collect()
     }
 }

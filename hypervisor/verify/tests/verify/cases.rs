@@ -18,7 +18,7 @@ regions.device.registers = [
 ]"#;
 
 /// The parts of each heading, and the source beneath it.
-fn cases(text: &str) -> Vec<(Vec<&str>, String)> {
+pub fn cases(text: &str) -> Vec<(Vec<&str>, String)> {
     let cases = text.split("\n== ").skip(1).map(|case| case.split_once('\n').unwrap());
     let source = |body| format!("#include <fastcall_function.h>\n{body}\n");
     cases.map(|(heading, body)| (heading.split(" | ").collect(), source(body))).collect()
@@ -153,7 +153,7 @@ fn a_saved_object_keeps_its_constants_and_a_bool_is_0_or_1() {
     let folder = tempfile::tempdir().unwrap();
     let mut offer = Offer::read(&write(folder.path(), "f.c", source)).unwrap().remove(0);
     offer.terms.constants.extend([("is_on".into(), vec![1]), ("table".into(), vec![7, 8])]);
-    let saved = write(folder.path(), "f.o", offer.object_with_constants().unwrap());
+    let saved = write(folder.path(), "f.o", offer.object());
     assert_eq!(Instance::new(&verify(&saved).unwrap()).call([0; 4]), 1780);
     offer.terms.constants.insert("is_on".into(), vec![2]);
     assert!(offer.verify().unwrap_err().to_string().contains("holds 0 to 1, not 2"));

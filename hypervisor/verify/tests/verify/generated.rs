@@ -11,6 +11,12 @@ use fclab_verify::{Error, Rule};
 use crate::random::Random;
 use crate::{gcc, verify, write};
 
+const SAFE: &str = include_str!("cases/grammar.txt");
+const DOUBTFUL: &str = include_str!("cases/indexes.txt");
+
+const DOUBTS: [Rule; 5] =
+    [Rule::Bounds, Rule::SecondRead, Rule::Uninitialised, Rule::Termination, Rule::Size];
+
 /// How deeply statements and expressions nest.
 const DEPTH_MAX: usize = 4;
 
@@ -21,8 +27,8 @@ struct Generator {
 }
 
 impl Generator {
-    fn program(seed: u64) -> String {
-        let parts = include_str!("cases/grammar.txt")
+    fn program(grammar: &'static str, seed: u64) -> String {
+        let parts = grammar
             .split("\n== ")
             .skip(1)
             .map(|part| (part.chars().next().unwrap(), part.lines().skip(1).collect::<Vec<_>>()));
@@ -64,40 +70,44 @@ impl Generator {
     }
 }
 
-fn agree(seeds: Range<u64>) {
-    let (folder, mut refusals) = (tempfile::tempdir().unwrap(), BTreeMap::<_, Vec<_>>::new());
+/// Gives the number of programs that are accepted.
+fn agree(grammar: &'static str, seeds: Range<u64>) -> usize {
+    let (folder, mut refusals) = (tempfile::tempdir().unwrap(), BTreeMap::<_, usize>::new());
     for seed in seeds.clone() {
-        let source = Generator::program(seed);
+        let source = Generator::program(grammar, seed);
         let file = write(folder.path(), &format!("{seed}.c"), &source);
         match verify(&file) {
             Ok(function) => drop(gcc::compare(&function, &file, &mut Random::new(!seed))),
-            // The checks may fail to see that it is safe, but it must compile.
-            Err(Error::Rejected(it)) if it.rule != Rule::Language => {
-                refusals.entry(format!("{:?}", it.rule)).or_default().push(seed);
+            Err(Error::Rejected(it)) if grammar == DOUBTFUL && DOUBTS.contains(&it.rule) => {
+                *refusals.entry(format!("{:?}", it.rule)).or_default() += 1;
             }
             Err(error) => panic!("seed {seed}: {error}\n{source}"),
         }
     }
-    let (all, refused) = (seeds.count(), refusals.values().map(Vec::len).sum::<usize>());
-    println!("{} of {all} agree; rejected were the seeds {refusals:?}", all - refused);
-    assert!(refused <= all / 5, "too few were compared");
+    let accepted = seeds.count() - refusals.values().sum::<usize>();
+    println!("{accepted} agree; rejected were {refusals:?}");
+    accepted
 }
 
 #[test]
 fn random_c_does_what_gcc_makes_of_it() {
-    agree(0..100);
+    agree(SAFE, 0..100);
+}
+
+#[test]
+fn random_indexes_are_accepted_only_if_they_are_in_bounds() {
+    assert!((40..160).contains(&agree(DOUBTFUL, 0..200)));
 }
 
 /// `FCLAB_TEST_SEEDS=FIRST..END` chooses others.
 #[test]
 #[ignore = "it is long"]
 fn full_much_random_c_does_what_gcc_makes_of_it() {
-    if let Ok(seeds) = env::var("FCLAB_TEST_SEEDS") {
-        let (first, end) = seeds.split_once("..").unwrap();
-        return agree(first.parse().unwrap()..end.parse().unwrap());
-    }
+    let seeds = env::var("FCLAB_TEST_SEEDS").unwrap_or("200..7700".into());
+    let (first, end) = seeds.split_once("..").unwrap();
+    let seeds = || first.parse().unwrap()..end.parse().unwrap();
     thread::scope(|scope| {
-        scope.spawn(|| agree(100..2600));
-        agree(2600..5100);
+        scope.spawn(|| agree(SAFE, seeds()));
+        assert!(agree(DOUBTFUL, seeds()) > seeds().count() / 5);
     });
 }

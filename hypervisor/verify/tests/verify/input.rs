@@ -9,7 +9,7 @@ use fclab_verify::{Error, Offer, Shadowed, Terms, Verified};
 
 use crate::native::Instance;
 use crate::random::{Program, Random, instruction};
-use crate::{example, verify, write};
+use crate::{verify, write};
 
 fn check(object: &[u8]) -> Result<Verified, Error> {
     Verified::new(object, Path::new("f.o"), &Terms::default())
@@ -17,19 +17,24 @@ fn check(object: &[u8]) -> Result<Verified, Error> {
 
 #[test]
 fn a_damaged_object_is_refused_or_is_still_safe() {
-    let object = Offer::read(&example("net_policy.c")).unwrap()[0].object().to_vec();
+    damage(include_bytes!("stored/ebpf.bin"), |_, random| random.value() as u8);
+    // Its text is damaged with other bytes of its own.
+    damage(include_bytes!("stored/clang-14.bin"), |object, random| random.pick(object));
+}
+
+fn damage(object: &[u8], other_byte: fn(&[u8], &mut Random) -> u8) {
     for length in (0..object.len()).step_by(7) {
         let error = check(&object[..length]).unwrap_err().to_string();
-        assert!(error.starts_with("f.o: it is not an intact eBPF object"), "{length}: {error}");
+        assert!(error.starts_with("f.o: it is not an intact object"), "{length}: {error}");
     }
     let (mut random, mut outcomes) = (Random::new(0), [0; 3]);
     for _ in 0..1500 {
-        let mut damaged = object.clone();
-        for _ in 0..=random.below(12) {
+        let mut damaged = object.to_vec();
+        for _ in 0..=random.below(6) {
             // The code is near the start, and the tables are at the end.
             let offset = random.below(1500);
             let place = [offset / 2, object.len() - 1 - offset, random.below(object.len())];
-            damaged[place[random.below(3)]] = random.value() as u8;
+            damaged[place[random.below(3)]] = other_byte(object, &mut random);
         }
         match check(&damaged) {
             Ok(function) => {
@@ -49,8 +54,8 @@ fn what_no_compiler_emits_is_rejected() {
     let (zero, exit) = (instruction(0xb7, 0, 0, 0, 0), instruction(0x95, 0, 0, 0, 0));
     let jump = |offset| instruction(0x05, 0, 0, offset, 0);
     let wide = instruction(0x18, 0, 0, 0, 0);
-    let nest = (0..8).map(|level| instruction(0x55, 1, 0, -2 * level - 2, 0));
-    let nest: Vec<_> = [zero; 8].into_iter().chain(nest).chain([exit]).collect();
+    let nest = (0..14).map(|level| instruction(0x55, 1, 0, -2 * level - 2, 0));
+    let nest: Vec<_> = [zero; 14].into_iter().chain(nest).chain([exit]).collect();
     let cases: [(&[_], _); 15] = [
         (&[zero], "runs off the end"),
         (&[jump(1), exit], "jumps to no instruction"),
@@ -60,12 +65,12 @@ fn what_no_compiler_emits_is_rejected() {
         (&[jump(-1)], "may still go on"),
         (&[instruction(0xb7, 11, 0, 0, 0), exit], "is not an instruction"),
         (&[instruction(0x07, 10, 0, 0, -8), zero, exit], "changes the frame pointer"),
-        (&[instruction(0x7a, 10, 0, -520, 0), zero, exit], "more than the 512 bytes"),
+        (&[instruction(0x7a, 10, 0, -520, 0), zero, exit], "bytes -8 to -1 of the stack"),
         (&[instruction(0x7a, 10, 0, 0, 0), zero, exit], "bytes 512 to 519 of the stack"),
-        (&[instruction(0xbf, 0, 5, 0, 0), exit], "may not have been set (r5)"),
+        (&[instruction(0xbf, 0, 5, 0, 0), exit], "a register (r5) before that is set"),
         (&[instruction(0xbc, 0, 10, 0, 0), exit], "bits of a pointer"),
         (&[instruction(0x3f, 1, 2, 1, 0), zero, exit], "is not an instruction"),
-        (&nest, "nest more than 6 deep"),
+        (&nest, "nest more than 12 deep"),
         (&[zero; 4097], "the limit is 4096"),
     ];
     for (code, words) in cases {
@@ -92,7 +97,7 @@ fn files_that_are_no_function_are_refused() {
     let x86 = write(folder.path(), "x86.o", fs::read("/bin/true").unwrap());
     for (path, words) in [
         (&*huge, "larger than the limit of 4 MiB"),
-        (&text, "not an intact eBPF object"),
+        (&text, "not an intact object"),
         (&x86, "for another machine"),
         (Path::new("/dev/zero"), "not a regular file"),
         (Path::new("/nowhere.c"), "No such file"),
@@ -168,26 +173,29 @@ fn an_entry_that_nobody_can_get_is_found() {
 }
 
 #[test]
-#[ignore = "it takes 1 GiB"]
-fn full_prevail_stays_within_its_memory() {
-    // prevail keeps the relations between all of these locals, for each instruction.
-    let locals: String = (0..60).map(|it| format!("v[{it}] = (a & 255) + {it};")).collect();
-    let test = |it: usize| {
-        let [a, b, c, d] = [7 * it, 3 * it + 1, it, it + 1].map(|it| it % 60);
-        format!("if (v[{a}] < v[{b}]) v[{c}] = v[{d}] + 1;")
-    };
-    let tests: String = (0..450).map(test).collect();
-    let source = format!(
-        "long f(long a) {{ volatile long v[60]; {locals}
-        #pragma nounroll
-        for (int i = 0; i < 2; i++) {{ {tests} }} return v[0]; }}"
-    );
+fn a_function_that_is_too_much_work_is_refused() {
     let folder = tempfile::tempdir().unwrap();
-    if let Err(error) = verify(&write(folder.path(), "f.c", source)) {
-        assert!(error.to_string().contains("rejected: on this function prevail "), "{error}");
+    let doubled: String = (1..40)
+        .map(|it| format!("static long f{it}(long x) {{ return f{0}(x) ^ f{0}(~x); }}", it - 1))
+        .collect();
+    let tests: String = (0..300)
+        .map(|it| format!("if (v[{}] < v[{}]) v[{}]++;", 7 * it % 30, it % 29, it % 28))
+        .collect();
+    for (source, words) in [
+        (
+            format!(
+                "static long f0(long x) {{ return x * x; }} {doubled} long f(long x) {{ return f39(x); }}"
+            ),
+            "too long once every call is inlined",
+        ),
+        (
+            format!(
+                "long f(long a) {{ long v[30] = {{ a & 255, a >> 56 }}; for (int i = 0; i < 400; i++) {{ {tests} }} return v[0]; }}"
+            ),
+            "too intricate",
+        ),
+    ] {
+        let error = verify(&write(folder.path(), "f.c", source)).unwrap_err().to_string();
+        assert!(error.contains("rejected: ") && error.contains(words), "{error}");
     }
-    let status = fs::read_to_string("/proc/self/status").unwrap();
-    let peak = status.split_whitespace().skip_while(|&it| it != "VmHWM:").nth(1).unwrap();
-    println!("the peak was {peak} KiB");
-    assert!(peak.parse::<u64>().unwrap() < 1400 << 10);
 }

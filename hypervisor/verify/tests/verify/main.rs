@@ -7,12 +7,13 @@
 
 mod agreement;
 mod cases;
-mod first_release;
+mod drivers;
 mod gcc;
 mod generated;
 mod input;
 mod native;
 mod random;
+mod stored;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -7,6 +7,9 @@ use std::cell::Cell;
 use std::{mem, ptr, slice};
 
 use fclab_verify::Verified;
+use iced_x86::{Decoder, Instruction, Mnemonic, Register};
+
+use crate::random::Random;
 
 const SLOT_SIZE: usize = 16 << 20;
 const TRAP_FLAG: u64 = 0x100;
@@ -34,7 +37,7 @@ impl<'a> Instance<'a> {
         Self::with_code(function, function.code())
     }
 
-    pub fn with_code(function: &'a Verified, code: &[u8]) -> Self {
+    fn with_code(function: &'a Verified, code: &[u8]) -> Self {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         // SAFETY: all of this is inside the new mapping. The handler touches only a `Cell`.
         unsafe {
@@ -104,5 +107,35 @@ impl Drop for Instance<'_> {
     fn drop(&mut self) {
         // SAFETY: this value owns the mapping.
         unsafe { libc::munmap(self.slot.cast(), SLOT_SIZE) };
+    }
+}
+
+/// Runs it with each branch going a fixed, random way. An access without a mask would fault.
+pub fn mispredict(function: &Verified, random: &mut Random) {
+    let all: Vec<Instruction> = Decoder::new(64, function.code(), 0).into_iter().collect();
+    let bytes = |it: &Instruction| it.ip() as usize..it.next_ip() as usize;
+    // Without its jumps back, it can run off its end.
+    let ret = all.iter().position(|it| it.mnemonic() == Mnemonic::Ret).unwrap();
+    let undoes =
+        |it: &&Instruction| it.mnemonic() == Mnemonic::Pop || it.op0_register() == Register::RSP;
+    let first = all[..ret].iter().rev().take_while(undoes).last().unwrap_or(&all[ret]);
+    let epilogue = &function.code()[bytes(first).start..bytes(&all[ret]).end];
+    for _ in 0..4 {
+        let mut code = [&function.code()[..function.code().len() - 1], epilogue].concat();
+        for it in &all {
+            let (is_branch, place) = (it.is_jcc_short_or_near(), bytes(it));
+            let goes_back = (1..=it.ip()).contains(&it.near_branch_target());
+            let divides = matches!(it.mnemonic(), Mnemonic::Div | Mnemonic::Idiv);
+            if goes_back || divides || is_branch && random.below(4) > 0 {
+                code[place].fill(0x90);
+            } else if is_branch {
+                let jump: &[u8] = if it.len() == 2 { &[0xeb] } else { &[0x90, 0xe9] };
+                code[place][..jump.len()].copy_from_slice(jump);
+            }
+        }
+        let mut wild = Instance::with_code(function, &code);
+        for _ in 0..4 {
+            wild.call(random.arguments());
+        }
     }
 }

@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! A function as it was read, before any check.
+
+use crate::error::{Flaw, Rejection};
+use crate::ir::Code;
+use crate::memory::Memory;
+use crate::source::Lines;
+
+pub struct Function {
+    pub name: String,
+    pub code: Code,
+    pub memory: Memory,
+    pub lines: Lines,
+}
+
+/// Why there is no [`Function`].
+pub enum ReadError {
+    Malformed(String),
+    /// It has no place yet.
+    Flaw(Flaw),
+    Rejection(Box<Rejection>),
+}
+
+impl From<Flaw> for ReadError {
+    fn from(flaw: Flaw) -> Self {
+        Self::Flaw(flaw)
+    }
+}
+
+pub fn malformed(what: impl ToString) -> ReadError {
+    ReadError::Malformed(what.to_string())
+}
+
+pub fn misfit(name: &str) -> Flaw {
+    let passing = "pass anything else in a FASTCALL_INPUT variable";
+    let rule = format!("`{name}` must return long, and take at most four longs or ints; {passing}");
+    Flaw(crate::error::Rule::Signature, rule)
+}
+
+/// The only one of the functions that are not static.
+pub fn entry<T>(mut all: Vec<T>) -> Result<T, Flaw> {
+    let rule = format!("it must have one function that is not static, and has {}", all.len());
+    all.pop().filter(|_| all.is_empty()).ok_or(Flaw(crate::error::Rule::Signature, rule))
+}
+
+/// The one function that a fastcall may call without defining it.
+pub const CLOCK: &str = "fastcall_clock";
