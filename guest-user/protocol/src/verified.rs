@@ -34,6 +34,8 @@ pub struct Function {
     /// Its machine code.
     #[serde(with = "serde_bytes")]
     pub code: Vec<u8>,
+    /// Whether the code leaves RCX, R9 and R11 alone. The kernel relies on that.
+    pub is_light: bool,
     /// Its memory.
     pub regions: Vec<Region>,
 }

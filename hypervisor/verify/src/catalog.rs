@@ -72,6 +72,7 @@ fn function(offer: &Offer, verified: &Verified) -> Result<Function, Error> {
         name: offer.name.clone().unwrap_or_else(|| verified.function.clone()),
         users: offer.users.clone(),
         code: verified.code().into(),
+        is_light: verified.is_light,
         regions: regions.collect::<Result<_, _>>()?,
     })
 }

@@ -6,7 +6,7 @@
 //!
 //! - has only instructions from a list, and jumps only to its own;
 //! - touches only its regions and its frame, and writes to no input;
-//! - never has an address as a value, or reads a register that it has not set;
+//! - never has an address as a value, or reads a register or a flag that it has not set;
 //! - returns to its caller, with the registers that the ABI preserves.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,7 +14,8 @@ use std::ops::Range;
 
 use iced_x86::Mnemonic::{self, *};
 use iced_x86::{
-    Code, Decoder, FlowControl, Instruction, InstructionInfoFactory, OpAccess, OpKind, Register,
+    Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, OpAccess,
+    OpKind, Register,
 };
 
 const ALLOWED: [Mnemonic; 44] = [
@@ -23,8 +24,8 @@ const ALLOWED: [Mnemonic; 44] = [
     Setne, Setb, Setbe, Seta, Setae, Setl, Setle, Setg, Setge, Rdtsc,
 ];
 
-/// A set of registers.
-type Regs = u16;
+/// A set of registers, with the flags in its upper half.
+type Regs = u32;
 
 const ARGUMENTS: [Register; 4] = [Register::RSI, Register::RDX, Register::RCX, Register::R8];
 const PRESERVED: [Register; 6] =
@@ -71,7 +72,8 @@ fn registers(instruction: &Instruction) -> (Regs, Regs) {
     let those = |is_wanted: fn(OpAccess) -> bool| {
         set(used.iter().filter(|it| is_wanted(it.access())).map(|it| it.register()))
     };
-    (those(|it| it != OpAccess::Write), those(writes))
+    let (reads, writes) = (those(|it| it != OpAccess::Write), those(writes));
+    (reads | instruction.rflags_read() << 16, writes | instruction.rflags_modified() << 16)
 }
 
 impl Default for Bounds {
@@ -217,6 +219,11 @@ struct Step {
 /// `stack_size` is what it may take beneath its return address. Says whether the code is light.
 pub fn check(code: &[u8], mappings: &[Mapping], stack_size: u32) -> Result<bool, Problem> {
     let all: Vec<_> = Decoder::new(64, code, 0).into_iter().collect();
+    // With some prefixes, a jump has 16 bits on AMD's CPUs.
+    let as_amd = Decoder::new(64, code, DecoderOptions::AMD).into_iter();
+    if let Some((it, _)) = all.iter().zip(as_amd).find(|(it, other)| it.code() != other.code()) {
+        return Err((it.ip(), "CPUs disagree on an instruction"));
+    }
     let (frame, mut rest) = Frame::read(&all).ok_or((0, "it has no prologue"))?;
     if frame.size.saturating_add(8 * frame.saved.len() as u64) > stack_size.into()
         || set(frame.saved.clone()) & !set(PRESERVED) != 0
@@ -338,6 +345,8 @@ mod tests {
             ("a result on one path", "85 f6 74 02 31 c0 c3", "may be unset"),
             ("the rest of a register", "85 f6 0f 94 c0 c3", "may be unset"),
             ("a push", "56 31 c0 c3", "not allowed"),
+            ("the dispatcher's flags", "b8 00 00 00 00 0f 94 c0 c3", "may be unset"),
+            ("a return of 16 bits", "31 c0 66 c3", "CPUs disagree"),
             ("sti", "fb 31 c0 c3", "not allowed"),
             ("an indirect jump", "ff e6", "not allowed"),
             ("a jump into an instruction", "eb 01 31 c0 c3", "no instruction of its own"),

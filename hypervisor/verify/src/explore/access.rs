@@ -14,6 +14,7 @@ use super::{Explorer, Target};
 use crate::error::{Flaw, flaw};
 use crate::ir::{Access, Alu, Atomic, Operand, Var};
 use crate::memory::Kind;
+use crate::source::Line;
 use crate::terms::Permission;
 
 /// The most pointers that a load from a table is followed for.
@@ -82,6 +83,10 @@ impl Explorer<'_> {
         Ok(offset)
     }
 
+    fn tested_reload(&self, operand: Operand) -> Option<Line> {
+        self.survey.tested_reload(operand, &self.graph.order[..self.graph.place[self.label]])
+    }
+
     fn out_of_bounds(
         &self,
         verb: &str,
@@ -90,7 +95,7 @@ impl Explorer<'_> {
         reach: Span,
         operand: Operand,
     ) -> Flaw {
-        if let Some(line) = self.survey.tested_reload(operand) {
+        if let Some(line) = self.tested_reload(operand) {
             let line =
                 self.lines.place(line).line.map(|it| format!(" on line {it}")).unwrap_or_default();
             return flaw!(
@@ -120,7 +125,7 @@ impl Explorer<'_> {
         let length = state.number(size)?;
         let length = state.system.read(&length, 64, false);
         if state.system.rough(&length).high > 0 {
-            let suspect = if self.survey.tested_reload(size).is_some() { size } else { pointer };
+            let suspect = if self.tested_reload(size).is_some() { size } else { pointer };
             self.bound(state, &*state.pointer(pointer)?, &length, writes, suspect)?;
         }
         Ok(())
@@ -283,7 +288,8 @@ impl Explorer<'_> {
         value: Operand,
     ) -> Result<(), Flaw> {
         let found = self.find(state, var, access, Intent::Write)?;
-        if !self.memory.objects[found.place.object].is_local() || access.size < 8 {
+        let Place { object, first, last, size, .. } = found.place;
+        if !self.memory.objects[object].is_local() || first != last || size < 8 {
             state.demand_number(value, "puts a pointer in memory")?;
         }
         let value = state.value(value)?;

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use super::contents::Place;
 use super::form::{Form, Span};
+use super::merge::stride;
 use super::number::Number;
 use super::state::{Slot, State, Value};
 use crate::error::{Flaw, flaw};
@@ -58,6 +59,20 @@ impl State {
         room.covers(self.system.rough(&excess)) || room.covers(self.system.bounds(&excess))
     }
 
+    fn greater(&mut self, first: Form, second: Form) -> Form {
+        if self.is_ordered(&first, &second) {
+            return second;
+        } else if self.is_ordered(&second, &first) {
+            return first;
+        }
+        let [one, other] = [&first, &second].map(|it| self.system.bounds(it));
+        let (span, both) =
+            (Span::new(one.low.max(other.low), one.high.max(other.high)), [first, second]);
+        let greater = self.system.fresh_strided(span, stride(&both), both[0].constant);
+        both.iter().for_each(|it| self.system.at_most(it, &greater));
+        greater
+    }
+
     pub fn forget(&mut self, id: ObjectId, object: &Object) {
         let whole = Place { object: id, first: 0, last: 0, stride: 0, size: object.size };
         Rc::make_mut(&mut self.is_set).remove_range(bytes(object, whole));
@@ -108,8 +123,8 @@ impl State {
         }
         let ([mut prefix, mut suffix], end) =
             (self.ends(place.object), offset.shifted(place.size.into()));
-        if self.is_ordered(offset, &prefix) && self.is_ordered(&prefix, &end) {
-            prefix = end.clone();
+        if self.is_ordered(offset, &prefix) {
+            prefix = self.greater(prefix, end.clone());
         }
         if self.is_ordered(offset, &suffix) && self.is_ordered(&suffix, &end) {
             suffix = offset.clone();

@@ -62,7 +62,7 @@ pub fn merge(mut states: Vec<State>) -> State {
 }
 
 /// The greatest number by multiples of which all values of all these forms differ.
-fn stride(forms: &[Form]) -> i128 {
+pub fn stride(forms: &[Form]) -> i128 {
     forms.iter().fold(0, |all, it| all.gcd(&it.stride()).gcd(&(it.constant - forms[0].constant)))
 }
 
@@ -173,7 +173,14 @@ impl Merger {
         let mut live: BTreeSet<_> = old.flat_map(|it| it.merged.symbols()).collect();
         for it in &self.systems[0].divisions {
             let is_everywhere = self.systems[1..].iter().all(|other| other.divisions.contains(it));
-            if is_everywhere && it.dividend.symbols().all(|it| live.contains(&it)) {
+            let is_used =
+                it.quotient.symbols().chain(it.remainder.symbols()).any(|it| live.contains(&it));
+            let is_tested = |system: &System| {
+                system.rough(&it.remainder).width() + it.remainder.stride() < it.divisor
+                    || system.touched(&it.remainder).count_ones() > 1
+            };
+            let is_open = it.dividend.symbols().all(|it| live.contains(&it));
+            if is_everywhere && is_open && (is_used || self.systems.iter().all(is_tested)) {
                 live.extend(it.quotient.symbols().chain(it.remainder.symbols()));
                 self.result.divisions.push(it.clone());
             }
@@ -287,7 +294,7 @@ impl Merger {
                     .meet(system.bounds(&forms[0].combine(factors[0], forms[1], factors[1])?))
                     .unwrap_or(own);
             }
-            system.counters.spend(1);
+            system.counters.spend(3);
             span = Some(Some(span.map_or(own, |it| it.hull(own))).filter(|it| !it.covers(plain))?);
         }
         Some((form, span?))

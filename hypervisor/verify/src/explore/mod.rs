@@ -41,7 +41,7 @@ use crate::memory::{Memory, STACK};
 use crate::source::{Line, Lines, Result};
 
 /// For each attempt. A million takes about 0.1 s.
-const WORK_MAX: usize = 6_000_000;
+const WORK_MAX: usize = 8_000_000;
 /// If the work runs out, a loop of so many rounds gets the blame.
 const MANY_ROUNDS: usize = 500;
 /// The most states that a block is followed with.
@@ -86,6 +86,8 @@ struct Explorer<'a> {
     contents: Contents,
     /// The states that have got to each block.
     waiting: Vec<Vec<State>>,
+    /// The block that is being followed.
+    label: Label,
     found: Findings,
 }
 
@@ -133,6 +135,7 @@ pub fn explore(Function { code, memory, lines, .. }: &Function, limit: usize) ->
         counters: Rc::default(),
         contents: Contents::default(),
         waiting: Vec::new(),
+        label: 0,
         found: Findings::default(),
     };
     let mut outcome = explorer.attempt(false, false);
@@ -226,6 +229,7 @@ impl Explorer<'_> {
         if self.waiting[label].is_empty() {
             return Ok(());
         }
+        self.label = label;
         let (block, states) = (&self.code.blocks[label], mem::take(&mut self.waiting[label]));
         for mut state in self.gather(states, self.graph.heads[label].is_some()) {
             if self.counters.work.get() > WORK_MAX {

@@ -54,19 +54,24 @@ impl System {
         let (is_signed, bits) = (is_signed && number.bits >= bits, bits.min(number.bits));
         let (modulus, lowest) = (1i128 << bits, Span::of_type(bits, is_signed).low);
         let remainder = |form: &Form| self.try_divide(form, modulus, lowest).ok().map(|it| it.1);
-        remainder(&number.form).or_else(|| {
-            // A test may have narrowed a symbol as another type reads it.
-            let mut form = number.form.clone();
-            for it in self.divisions.iter().filter(|it| it.divisor % modulus == 0) {
-                if let [(symbol, 1)] = it.dividend.terms[..]
-                    && let Some(factor) = form.factor(symbol)
-                    && self.rough(&it.remainder).width() < self.span(symbol).width()
-                {
-                    form = form.combine(1, &it.remainder.minus(&it.dividend), factor)?;
-                }
-            }
-            remainder(Some(&form).filter(|&it| *it != number.form && self.is_tame(it))?)
-        })
+        remainder(&number.form).or_else(|| remainder(&self.congruent(&number.form, bits)?))
+    }
+
+    /// A form with a narrower range that is the same modulo `2^bits`. A test may have narrowed a part
+    /// of it as some type reads that, as in `head - tail <= SIZE`.
+    fn congruent(&self, form: &Form, bits: u32) -> Option<Form> {
+        let mut best = form.clone();
+        for it in self.divisions.iter().filter(|it| it.divisor.trailing_zeros() >= bits) {
+            let Some(&(symbol, own)) = it.dividend.terms.first() else { continue };
+            let factor = best.factor(symbol).filter(|it| it % own == 0);
+            let other = factor.and_then(|factor| {
+                best.combine(1, &it.remainder.minus(&it.dividend), factor / own)
+            });
+            let is_better =
+                |it: &Form| self.is_tame(it) && self.rough(it).width() < self.rough(&best).width();
+            best = other.filter(is_better).unwrap_or(best);
+        }
+        (best != *form).then_some(best)
     }
 
     /// Its lowest `bits` bits as an integer.
@@ -191,7 +196,7 @@ impl System {
         remainder
     }
 
-    fn at_most(&mut self, lesser: &Form, greater: &Form) {
+    pub fn at_most(&mut self, lesser: &Form, greater: &Form) {
         let excess = self.simplified(&lesser.minus(greater));
         if excess.terms.len() > 1 && self.rough(&excess).high > 0 {
             self.relate(&excess, Span::new(Span::ALL.low, 0));
@@ -292,6 +297,7 @@ impl System {
         let mut is_signed = test.is_signed();
         if matches!(test, Test::Equal | Test::Unequal) {
             let difference = self.modular(left, bits).minus(&self.modular(right, bits));
+            let difference = self.congruent(&difference, bits).unwrap_or(difference);
             match self.rough(&difference).over(1 << bits).map(Span::single) {
                 None => return 1.into(),
                 Some(Some(wraps)) => return difference.shifted(-(wraps << bits)),

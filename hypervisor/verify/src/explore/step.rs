@@ -174,6 +174,17 @@ impl Explorer<'_> {
                     &self.as_number(&right),
                 )));
             }
+            // A test of its alignment. Every object starts at a multiple of 8.
+            (Alu::And, Value::Pointer(pointer), Value::Number(ones))
+                if matches!(right, Operand::Const(..8)) =>
+            {
+                return Ok(Value::Number(state.system.alu(
+                    alu,
+                    bits,
+                    &self.as_number(&pointer),
+                    &ones,
+                )));
+            }
             (Alu::Add | Alu::Sub | Alu::Or, Value::Pointer(pointer), _) if bits == 64 => {
                 (pointer, right)
             }

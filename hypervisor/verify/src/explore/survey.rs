@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::mem;
 
 use crate::ir::arithmetic::signed;
-use crate::ir::{Alu, Code, Condition, End, Inst, Op, Operand, Unary, Var, ZERO, mask};
+use crate::ir::{Alu, Code, Condition, End, Inst, Label, Op, Operand, Unary, Var, ZERO, mask};
 use crate::memory::Memory;
 use crate::source::Line;
 
@@ -64,7 +64,7 @@ impl<'a> Survey<'a> {
     }
 
     fn find_what_matters(&self, memory: &Memory) -> Vec<bool> {
-        let mut wanted: Vec<_> = self.branches().collect();
+        let mut wanted: Vec<_> = self.branches(0..self.code.blocks.len()).collect();
         let mut stores = Vec::new();
         for inst in self.code.insts() {
             wanted.extend(inst.op.access().and_then(|it| it.index.var()));
@@ -91,12 +91,9 @@ impl<'a> Survey<'a> {
         matters
     }
 
-    fn branches(&self) -> impl Iterator<Item = Var> {
-        self.code
-            .blocks
-            .iter()
-            .filter(|it| matches!(it.end, End::Branch(..)))
-            .flat_map(|it| it.end.tested())
+    fn branches(&self, blocks: impl Iterator<Item = Label>) -> impl Iterator<Item = Var> {
+        let ends = blocks.map(|it| &self.code.blocks[it].end);
+        ends.filter(|it| matches!(it, End::Branch(..))).flat_map(End::tested)
     }
 
     fn sources(&self, var: Var) -> impl Iterator<Item = Var> {
@@ -128,10 +125,11 @@ impl<'a> Survey<'a> {
         loads.iter().filter_map(|it| it.op.access()).any(|it| it.may_ever_overlap(access))
     }
 
-    /// If `operand` comes from a load that no branch tests, the line of a tested load of that place.
-    pub fn tested_reload(&self, operand: Operand) -> Option<Line> {
-        let (used, tested) =
-            (self.loads(vec![operand.var()?]), self.loads(self.branches().collect()));
+    /// If `operand` comes from a load that none of these blocks tests, the line of a load of that place
+    /// that one does test.
+    pub fn tested_reload(&self, operand: Operand, blocks: &[Label]) -> Option<Line> {
+        let tests = self.branches(blocks.iter().copied()).collect();
+        let (used, tested) = (self.loads(vec![operand.var()?]), self.loads(tests));
         let mut untested = used.iter().filter(|it| tested.iter().all(|other| other.var != it.var));
         untested.find_map(|load| {
             let is_same = |it: &&&Inst| {

@@ -164,7 +164,7 @@ impl System {
                     Some((high.div_euclid(scale), rest, scale, used | 1 << number))
                 };
                 for found in form.terms.iter().filter_map(cancel) {
-                    self.counters.spend(2);
+                    self.counters.spend(6);
                     best = best.min(found.0);
                     if open.iter().all(|it| it.1 != found.1) {
                         open.push(found);
@@ -183,6 +183,19 @@ impl System {
             return Some(());
         }
         self.relate(&form, span.meet(self.bounds(&form))?)?;
+        self.settle()?;
+        // A test such as `sum >= term` shows that the sum has not wrapped.
+        let sums = self.divisions.iter().filter(|it| it.dividend.terms.len() > 1);
+        let tested = sums.filter(|it| it.remainder.symbols().any(|it| form.factor(it).is_some()));
+        let open = tested.map(|it| it.quotient.clone()).filter(|it| self.rough(it).width() == 1);
+        for wraps in open.collect::<Vec<_>>() {
+            self.relate(&wraps, self.bounds(&wraps))?;
+            self.settle()?;
+        }
+        Some(())
+    }
+
+    fn settle(&mut self) -> Option<()> {
         for _ in 0..PASSES_MAX {
             if !self.propagate()? {
                 break;
@@ -230,7 +243,7 @@ impl System {
         for number in 0..self.relations.len() {
             let Relation { form, span } = self.relations[number].clone();
             let whole = self.rough(&form);
-            self.counters.spend(1);
+            self.counters.spend(2);
             if whole == Span::ALL || span.covers(whole) {
                 continue;
             }
@@ -263,6 +276,7 @@ impl System {
         lowest: i128,
     ) -> Result<(Form, Form), (Form, Form)> {
         let form = self.simplified(form);
+        self.counters.spend(3);
         if let Some(found) = self.divide_evenly(&form, divisor, lowest) {
             return Ok(found);
         }

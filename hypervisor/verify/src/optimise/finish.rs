@@ -8,7 +8,7 @@ use std::{iter, mem};
 use super::clean::{self, Replacements};
 use super::simplify::simplify;
 use crate::explore::Findings;
-use crate::ir::{Alu, Block, Code, Edge, End, Inst, Op, Operand, ZERO};
+use crate::ir::{Alu, Block, Code, End, Inst, Label, Op, Operand, Var, ZERO};
 use crate::memory::Memory;
 use crate::source::Result;
 
@@ -47,22 +47,53 @@ pub fn finish(code: &mut Code, memory: &Memory, found: &Findings) -> Result<()> 
     if drop_idle_branches(code)? {
         simplify(code, memory, true)?;
     }
-    hoist(code)
+    hoist(code)?;
+    code.blocks.iter_mut().for_each(delay);
+    Ok(())
 }
 
-/// Removes each branch whose edges meet before either has done anything.
+/// Computes each function of one variable as late as its block allows. After `*p++`, the new pointer
+/// can then have the register of the old.
+fn delay(block: &mut Block) {
+    fn flush(var: Var, waiting: &mut BTreeMap<Var, Inst>, insts: &mut Vec<Inst>) {
+        if let Some(inst) = waiting.remove(&var) {
+            inst.op.reads().into_iter().for_each(|it| flush(it, waiting, insts));
+            insts.push(inst);
+        }
+    }
+    let (mut waiting, insts) = (BTreeMap::new(), mem::take(&mut block.insts));
+    let is_loaded: HashSet<_> =
+        insts.iter().filter(|it| it.op.access().is_some()).map(|it| it.var).collect();
+    for inst in insts {
+        // One that reads a load may become part of it, or be the last to need its register.
+        if matches!(inst.op.reads()[..], [only] if inst.op.is_pure() && !is_loaded.contains(&only))
+        {
+            waiting.insert(inst.var, inst);
+        } else {
+            inst.op.reads().into_iter().for_each(|it| flush(it, &mut waiting, &mut block.insts));
+            block.insts.push(inst);
+        }
+    }
+    while let Some(&var) = waiting.keys().next() {
+        flush(var, &mut waiting, &mut block.insts);
+    }
+}
+
+/// Removes each branch whose edges meet before either has done anything. The blocks on the way must
+/// stay empty, as the bound counts either way.
 fn drop_idle_branches(code: &mut Code) -> Result<bool> {
-    let mut has_changed = false;
-    for label in clean::reachable(code)?.order.into_iter().rev() {
+    let (graph, mut has_changed) = (clean::reachable(code)?, false);
+    for &label in graph.order.iter().rev() {
         let End::Branch(_, edges) = &code.blocks[label].end else { continue };
-        let ends = edges.each_ref().map(|edge| {
-            let onward = |it: &&Edge| match &code.blocks[it.to] {
-                block @ Block { end: End::Jump(next), .. } if block.is_empty() => Some(next),
-                _ => None,
-            };
-            iter::successors(Some(edge), onward).take(code.blocks.len()).last()
-        });
-        if ends[0] == ends[1] {
+        let onward = |&it: &Label| match &code.blocks[it] {
+            block @ Block { end: End::Jump(next), .. } if block.is_empty() => {
+                (next.arguments.is_empty() && graph.heads[next.to].is_none()).then_some(next.to)
+            }
+            _ => None,
+        };
+        let [first, second] =
+            edges.each_ref().map(|it| iter::successors(Some(it.to), onward).last());
+        if first == second {
             (code.blocks[label].end, has_changed) = (End::Jump(edges[0].clone()), true);
         }
     }

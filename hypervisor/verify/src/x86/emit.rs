@@ -84,6 +84,15 @@ fn arrange(machine: &Machine, graph: &Graph) -> Vec<Label> {
     let (mut order, mut next) = (Vec::new(), None);
     while let Some(label) = next.or_else(|| left.first().map(|&it| graph.order[it])) {
         left.remove(&graph.place[label]);
+        // The copies for a loop's next round come before its head, so that they need no jump.
+        let only_copies = |&&it: &&Label| {
+            let Block { insts, end, .. } = &machine.blocks[it];
+            let is_edge = matches!(graph.predecessors[it][..], [from] if matches!(machine.blocks[from].end, End::Branch(..)));
+            is_edge && matches!(end, End::Jump(_)) && insts.iter().all(|it| it.copy().is_some())
+        };
+        let mut latches =
+            graph.predecessors[label].iter().filter(|&&it| graph.place[it] > graph.place[label]);
+        order.extend(latches.find(|it| only_copies(it) && left.remove(&graph.place[**it])));
         order.push(label);
         onward(label).for_each(|to| missing[to] -= 1);
         let ready = onward(label).filter(|&it| missing[it] == 0 && left.contains(&graph.place[it]));

@@ -69,6 +69,10 @@ impl<'a> Lowering<'a> {
                 value = vec![self.local(parameter.name, size)];
                 self.transfer("memcpy", [value[0], from, size.into()], false)?;
             }
+            // The library's `memset` takes a byte, and a cast can change any function's type.
+            if let [only] = &mut value[..] {
+                *only = self.out.truncate(*only, parameter.of.bits());
+            }
             self.frame.values.insert(parameter.name, value);
         }
         function.body.iter().try_for_each(|it| self.line(it))?;

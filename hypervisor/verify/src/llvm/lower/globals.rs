@@ -17,6 +17,17 @@ const FIRST_FUNCTION: u64 = 1 << 20;
 /// The most instructions that a constant pointer takes.
 const STEPS_MAX: usize = 64;
 
+/// Whether a line has `name.member` as a whole value, and no `&name`.
+fn is_meant(line: &str, name: &str, member: &str) -> bool {
+    let whole = format!("{name}.{member}");
+    let is_value = |(at, _): (usize, &str)| {
+        !line[..at].trim_end_matches(['(', ' ']).ends_with("sizeof")
+            && line[at + whole.len()..].starts_with([',', ')', ';'])
+    };
+    line.match_indices(&whole).any(is_value)
+        && line.matches(&format!("&{name}")).count() == line.matches(&format!("&{whole}")).count()
+}
+
 impl<'a> Lowering<'a> {
     pub(super) fn globals(&mut self) -> Result<()> {
         let mut values = Vec::new();
@@ -121,9 +132,7 @@ impl<'a> Lowering<'a> {
             && let Some((id, 0)) = self.constant_address(*pointer)
             && let Some((name, member, size)) = self.leading_arrays.get(&id)
             && let Some(text) = &self.lines.place(self.out.line).source
-            && text.contains(&format!("{name}.{member}"))
-            && text.matches(&format!("&{name}")).count()
-                == text.matches(&format!("&{name}.{member}")).count()
+            && is_meant(text, name, member)
         {
             *pointer = self.out.put(Op::Narrow(*pointer, *size));
         }

@@ -140,6 +140,13 @@ impl<'a> Lowering<'a> {
             }
             let offset = self.out.alu(Alu::Mul, 64, index, of.size);
             pointer = self.out.alu(Alu::Add, 64, pointer, offset);
+            if name.is_none()
+                && step == meant
+                && step > 0
+                && matches!(of.shape, Shape::Array(2.., _))
+            {
+                pointer = self.narrow(pointer, &of);
+            }
         }
         Ok(vec![pointer])
     }

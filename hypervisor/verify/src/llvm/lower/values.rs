@@ -12,7 +12,7 @@ use crate::function::malformed;
 use crate::ir::arithmetic::word;
 use crate::ir::{Alu, Condition, Operand, Test, ZERO, mask};
 use crate::llvm::cursor::{Cursor, Result, Token};
-use crate::llvm::types::{Shape, Type, is_type};
+use crate::llvm::types::{Type, is_type};
 
 const DEPTH_MAX: usize = 256;
 /// The words that start a value, besides numbers. All others before it are attributes.
@@ -138,7 +138,7 @@ impl<'a> Lowering<'a> {
 
     fn comparison(&mut self, predicate: &str, at: &mut Cursor<'a>) -> Result<Value> {
         let (of, left, right) = self.pair(at)?;
-        let signed = predicate.starts_with('s') || matches!(of.shape, Shape::Pointer);
+        let signed = predicate.starts_with('s');
         let test = match predicate.trim_start_matches(['s', 'u']) {
             "eq" => Test::Equal,
             "ne" => Test::Unequal,
