@@ -45,7 +45,7 @@ impl Object {
         if is_object || contents.starts_with(b"\x7f") {
             return Self::decode(&contents, path);
         }
-        let (ir, source) = (clang::compile(path, &contents)?, decode_lossy(&contents).0.into());
+        let (ir, source) = (clang::compile(path, &contents)?, decode_lossy(&contents).0);
         Ok(Self { body: Body::Llvm { ir, source }, constants: BTreeMap::new() })
     }
 

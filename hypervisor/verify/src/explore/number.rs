@@ -53,7 +53,10 @@ impl System {
     pub fn try_read(&self, number: &Number, bits: u32, is_signed: bool) -> Option<Form> {
         let (is_signed, bits) = (is_signed && number.bits >= bits, bits.min(number.bits));
         let (modulus, lowest) = (1i128 << bits, Span::of_type(bits, is_signed).low);
-        let remainder = |form: &Form| self.try_divide(form, modulus, lowest).ok().map(|it| it.1);
+        let remainder = |form: &Form| {
+            let ((_, remainder), is_done) = self.try_divide(form, modulus, lowest);
+            is_done.then_some(remainder)
+        };
         remainder(&number.form).or_else(|| remainder(&self.congruent(&number.form, bits)?))
     }
 

@@ -267,18 +267,13 @@ impl System {
         Some((quotient.into(), form.shifted(-quotient * divisor)))
     }
 
-    /// The quotient and the remainder, if they need no new symbol. Otherwise it gives the part of the
-    /// quotient that does not, and what is left to divide.
-    pub fn try_divide(
-        &self,
-        form: &Form,
-        divisor: i128,
-        lowest: i128,
-    ) -> Result<(Form, Form), (Form, Form)> {
+    /// The quotient and the remainder as far as they need no new symbol, and whether that is all.
+    /// If not, the remainder is still to be divided.
+    pub fn try_divide(&self, form: &Form, divisor: i128, lowest: i128) -> ((Form, Form), bool) {
         let form = self.simplified(form);
         self.counters.spend(3);
         if let Some(found) = self.divide_evenly(&form, divisor, lowest) {
-            return Ok(found);
+            return (found, true);
         }
         let (whole, terms): (Vec<_>, Vec<_>) =
             form.terms.iter().partition(|it| it.1 % divisor == 0);
@@ -298,28 +293,30 @@ impl System {
         match earlier
             .or_else(|| is_new.then(|| self.divide_evenly(&rest, divisor, lowest)).flatten())
         {
-            Some((quotient, remainder)) => Ok((whole.plus(&quotient), remainder)),
-            None => Err((whole, rest)),
+            Some((quotient, remainder)) => ((whole.plus(&quotient), remainder), true),
+            None => ((whole, rest), false),
         }
     }
 
     /// The remainder is at least `lowest`, and less than `lowest + divisor`.
     pub fn divide(&mut self, form: &Form, divisor: i128, lowest: i128) -> (Form, Form) {
-        self.try_divide(form, divisor, lowest).unwrap_or_else(|(whole, dividend)| {
-            let Span { low, high } = self.bounds(&dividend).plus(Span::at(-lowest));
-            let quotient = self.fresh(Span::new(low.div_euclid(divisor), high.div_euclid(divisor)));
-            let (span, stride) =
-                (Span::new(lowest, lowest + divisor - 1), dividend.stride().gcd(&divisor));
-            let remainder = self.fresh_strided(span, stride, dividend.constant);
-            if let Some(excess) = dividend.minus(&remainder).combine(1, &quotient, -divisor) {
-                self.relate(&excess, Span::at(0));
-            }
-            if self.divisions.len() == DIVISIONS_MAX {
-                self.divisions.remove(0);
-            }
-            let found = (whole.plus(&quotient), remainder.clone());
-            self.divisions.push(Division { dividend, divisor, lowest, quotient, remainder });
-            found
-        })
+        let ((whole, dividend), is_done) = self.try_divide(form, divisor, lowest);
+        if is_done {
+            return (whole, dividend);
+        }
+        let Span { low, high } = self.bounds(&dividend).plus(Span::at(-lowest));
+        let quotient = self.fresh(Span::new(low.div_euclid(divisor), high.div_euclid(divisor)));
+        let (span, stride) =
+            (Span::new(lowest, lowest + divisor - 1), dividend.stride().gcd(&divisor));
+        let remainder = self.fresh_strided(span, stride, dividend.constant);
+        if let Some(excess) = dividend.minus(&remainder).combine(1, &quotient, -divisor) {
+            self.relate(&excess, Span::at(0));
+        }
+        if self.divisions.len() == DIVISIONS_MAX {
+            self.divisions.remove(0);
+        }
+        let found = (whole.plus(&quotient), remainder.clone());
+        self.divisions.push(Division { dividend, divisor, lowest, quotient, remainder });
+        found
     }
 }

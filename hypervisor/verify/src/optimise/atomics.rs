@@ -34,7 +34,7 @@ pub fn find_bits(code: &mut Code, _: &Memory) -> Result<bool> {
             _ => false,
         };
         let atomic = Op::Atomic(Atomic::Bit(alu), access.clone(), number);
-        is_that_bit.then(|| [(var, atomic), (test.var, Op::Alu(Alu::Shl, bits, old, number))])
+        is_that_bit.then_some([(var, atomic), (test.var, Op::Alu(Alu::Shl, bits, old, number))])
     };
     let changes = code.insts().filter_map(|inst| match inst.op {
         Op::Alu(Alu::And, _, left, right) => {
