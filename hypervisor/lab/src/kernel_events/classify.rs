@@ -11,7 +11,6 @@ use fclab_probe::ModuleFile;
 use fclab_protocol::agent::LOG_OVERFLOW;
 use fclab_util::text::printable;
 use itertools::Itertools;
-use itertools::Itertools;
 
 use super::{KERNEL_EVENTS_MAX, KernelEvent, KernelEventKind as Kind, SourcePlace};
 use crate::cmdline::{Arguments, unknown_arguments};

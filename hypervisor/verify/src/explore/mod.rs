@@ -271,9 +271,9 @@ impl Explorer<'_> {
             End::Jump(edge) => self.take(label, 0, edge, state),
             End::Branch(condition, edges) => {
                 let difference = self.difference(&mut state, *condition)?;
-                let tests = [condition.test, condition.test.negated()];
+                let conditions = [*condition, condition.negated()];
                 for (number, mut state) in itertools::repeat_n(state, 2).enumerate() {
-                    if state.system.assume_test(tests[number], &difference).is_some() {
+                    if self.assume(&mut state, conditions[number], &difference).is_some() {
                         self.take(label, number, &edges[number], state);
                     }
                 }

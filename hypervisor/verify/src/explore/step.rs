@@ -209,6 +209,25 @@ impl Explorer<'_> {
         Ok(pointer.into())
     }
 
+    /// Takes it that the condition holds. `None` if it cannot.
+    pub(super) fn assume(
+        &self,
+        state: &mut State,
+        condition: Condition,
+        difference: &Form,
+    ) -> Option<()> {
+        state.system.assume_test(condition.test, difference)?;
+        for (condition, value) in [(condition, 1), (condition.negated(), 0)] {
+            for &var in self.survey.comparisons.get(&condition).into_iter().flatten() {
+                if let Value::Number(number) = state.get(Operand::Var(var)) {
+                    let form = state.system.read(&number, 64, false);
+                    state.system.assume(&form, Span::at(value))?;
+                }
+            }
+        }
+        Some(())
+    }
+
     /// A form that compares with 0 as the left side does with the right.
     pub(super) fn difference(&self, state: &mut State, condition: Condition) -> Result<Form, Flaw> {
         let Condition { test, bits, left, right } = condition;

@@ -2,8 +2,10 @@
 
 //! What the checks can tell from the code alone, without following it.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::mem;
+
+use itertools::Itertools;
 
 use crate::ir::arithmetic::signed;
 use crate::ir::{Alu, Code, Condition, End, Inst, Label, Op, Operand, Unary, Var, ZERO, mask};
@@ -19,6 +21,8 @@ pub struct Survey<'a> {
     pub matters: Vec<bool>,
     /// Whether it only ever holds one of some constants.
     pub is_flag: Vec<bool>,
+    /// The variables that hold whether a condition holds.
+    pub comparisons: HashMap<Condition, Vec<Var>>,
     /// The numbers at which a value in memory may stop growing.
     pub limits: BTreeSet<i128>,
 }
@@ -58,7 +62,12 @@ impl<'a> Survey<'a> {
             .chain([0])
             .flat_map(|it| [-1, 0, 1].map(|near| i128::from(it) + near));
         let (uses, matters, limits) = (code.uses(), Vec::new(), limits.collect());
-        let mut survey = Self { code, definitions, inputs, uses, matters, is_flag, limits };
+        let comparisons = code.insts().filter_map(|it| {
+            if let Op::Compare(condition) = it.op { Some((condition, it.var)) } else { None }
+        });
+        let comparisons = comparisons.into_group_map();
+        let mut survey =
+            Self { code, definitions, inputs, uses, matters, is_flag, comparisons, limits };
         survey.matters = survey.find_what_matters(memory);
         survey
     }

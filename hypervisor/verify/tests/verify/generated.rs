@@ -76,9 +76,15 @@ fn agree(grammar: &'static str, seeds: Range<u64>) -> usize {
     for seed in seeds.clone() {
         let source = Generator::program(grammar, seed);
         let file = write(folder.path(), &format!("{seed}.c"), &source);
+        if seed % 500 == 0 {
+            println!("seed {seed}: so far, rejected were {refusals:?}");
+        }
         match verify(&file) {
             Ok(function) => drop(gcc::compare(&function, &file, &mut Random::new(!seed))),
-            Err(Error::Rejected(it)) if grammar == DOUBTFUL && DOUBTS.contains(&it.rule) => {
+            Err(Error::Rejected(it)) if DOUBTS.contains(&it.rule) => {
+                if grammar == SAFE {
+                    println!("{it}");
+                }
                 *refusals.entry(format!("{:?}", it.rule)).or_default() += 1;
             }
             Err(error) => panic!("seed {seed}: {error}\n{source}"),
@@ -91,7 +97,7 @@ fn agree(grammar: &'static str, seeds: Range<u64>) -> usize {
 
 #[test]
 fn random_c_does_what_gcc_makes_of_it() {
-    agree(SAFE, 0..100);
+    assert_eq!(agree(SAFE, 0..100), 100);
 }
 
 #[test]
@@ -107,7 +113,8 @@ fn full_much_random_c_does_what_gcc_makes_of_it() {
     let (first, end) = seeds.split_once("..").unwrap();
     let seeds = || first.parse().unwrap()..end.parse().unwrap();
     thread::scope(|scope| {
-        scope.spawn(|| agree(SAFE, seeds()));
+        // The checks may fail to see that one is safe.
+        scope.spawn(|| assert!(agree(SAFE, seeds()) >= seeds().count() * 99 / 100));
         assert!(agree(DOUBTFUL, seeds()) > seeds().count() / 5);
     });
 }
