@@ -17,15 +17,20 @@ pub const PART: Part = Part {
     steps: |_| vec![Step { mode: Mode::Count, ..Step::new("counts", count) }],
     applies: |option| option != "--verified",
     targets: |targets| {
-        for name in EXAMPLES.map(|(file, _)| file.trim_end_matches(".c")) {
+        targets.set("empty/verified", unit::INSTRUCTIONS, Target::AtMost(24.0));
+        for name in EXAMPLES[1..].iter().map(|(file, _)| file.trim_end_matches(".c")) {
+            let [ours, gcc, ratio] =
+                ["verified-alone", "gcc-alone", "ratio-alone"].map(|it| format!("{name}/{it}"));
+            targets.ratio(&ratio, [&ours, &gcc], unit::INSTRUCTIONS, Target::AtMost(1.15));
             let [ours, gcc, ratio] = ["verified", "gcc", "ratio"].map(|it| format!("{name}/{it}"));
-            targets.ratio(&ratio, [&ours, &gcc], unit::INSTRUCTIONS, Target::AtMost(1.3));
+            targets.ratio(&ratio, [&ours, &gcc], unit::INSTRUCTIONS, Target::AtMost(1.15));
         }
     },
     ..Part::DEFAULT
 };
 
-const EXAMPLES: [(&str, &str); 3] = [
+const EXAMPLES: [(&str, &str); 4] = [
+    ("empty.c", "long empty(void) { return 0; }\n"),
     ("counter.c", include_str!("../../../../../guest-user/examples/verified/counter.c")),
     ("bucket.c", include_str!("../../../../../guest-user/examples/verified/bucket.c")),
     ("net_policy.c", include_str!("../../../../../guest-user/examples/verified/net_policy.c")),
@@ -48,6 +53,10 @@ fn count(context: &mut Context<'_>) -> Result {
         fclab_verify::Error::System(..) => Error::Unavailable(error.to_string()),
         _ => Error::Measure(error.to_string()),
     })?;
+    // The worker takes the same dispatcher off each count.
+    if let Some(heavy) = catalog.functions.iter().find(|it| !it.is_light) {
+        return Err(Error::Measure(format!("{} is not a light function", heavy.name)));
+    }
     let mut options = context.options(&Boot::new(Mode::Count, DEFAULT_VARIANT))?;
     options.modules.push(folder.path.clone());
     options.verified = Some(catalog);

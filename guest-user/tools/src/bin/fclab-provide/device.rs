@@ -74,7 +74,10 @@ pub unsafe fn stage(
             source_size: region.contents.len() as u64,
         };
     }
-    let command = abi::FASTCALL_VERIFIED_STAGE.into();
+    let command = match function.is_light {
+        true => abi::FASTCALL_VERIFIED_STAGE_LIGHT.into(),
+        false => abi::FASTCALL_VERIFIED_STAGE.into(),
+    };
     // SAFETY: it is the device, which only reads the struct and the buffers that it points to.
     match unsafe { libc::ioctl(descriptor.as_raw_fd(), command, &raw const request) } {
         0 => Ok(()),

@@ -6,11 +6,13 @@
 #include <linux/module.h>
 #include <linux/uaccess.h>
 
+FASTCALL_DECLARE(gcc_empty);
 FASTCALL_DECLARE(gcc_counter);
 FASTCALL_DECLARE(gcc_bucket);
 FASTCALL_DECLARE(gcc_net_policy);
 
 static const struct fastcall_function *const functions[] = {
+	FASTCALL_FUNCTION(gcc_empty),
 	FASTCALL_FUNCTION(gcc_counter),
 	FASTCALL_FUNCTION(gcc_bucket),
 	FASTCALL_FUNCTION(gcc_net_policy),

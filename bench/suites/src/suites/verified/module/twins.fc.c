@@ -10,6 +10,12 @@
 #define full_at (*page)
 #define frame (*page)
 
+FASTCALL_DEFINE(gcc_empty, void *const *constants, unsigned long argument)
+{
+#include "empty.c"
+	return empty();
+}
+
 FASTCALL_DEFINE(gcc_counter, void *const *constants, unsigned long argument)
 {
 #include "counter.c"
