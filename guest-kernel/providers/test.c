@@ -19,6 +19,8 @@ FASTCALL_DECLARE(peek);
 FASTCALL_DECLARE(poke);
 FASTCALL_DECLARE(spin);
 FASTCALL_DECLARE(clobber);
+FASTCALL_DECLARE(empty);
+FASTCALL_DECLARE(clobber_light);
 FASTCALL_DECLARE(ud);
 FASTCALL_DECLARE(gp);
 FASTCALL_DECLARE(pf);
@@ -38,6 +40,11 @@ static const struct fastcall_function *const functions[] = {
 	FASTCALL_FUNCTION(poke),
 	FASTCALL_FUNCTION(spin),
 	FASTCALL_FUNCTION(clobber),
+};
+
+static const struct fastcall_function *const light_functions[] = {
+	FASTCALL_FUNCTION(empty),
+	FASTCALL_FUNCTION(clobber_light),
 	FASTCALL_FUNCTION(ud),
 	FASTCALL_FUNCTION(gp),
 	FASTCALL_FUNCTION(pf),
@@ -59,16 +66,27 @@ struct spin_timer {
 static atomic_t live_instances;
 static struct page *device_page;
 
-static const struct fastcall_function *find_function(const struct fastcall_test_args *args)
+static const struct fastcall_function *find_in(const struct fastcall_function *const *list,
+					       size_t count, const struct fastcall_test_args *args)
 {
 	unsigned int i;
 
-	for (i = 0; i < ARRAY_SIZE(functions); i++) {
-		if (!strncmp(functions[i]->name, args->function, sizeof(args->function)))
-			return functions[i];
+	for (i = 0; i < count; i++) {
+		if (!strncmp(list[i]->name, args->function, sizeof(args->function)))
+			return list[i];
 	}
 
 	return NULL;
+}
+
+static const struct fastcall_function *find_light(const struct fastcall_test_args *args)
+{
+	return find_in(light_functions, ARRAY_SIZE(light_functions), args);
+}
+
+static const struct fastcall_function *find_function(const struct fastcall_test_args *args)
+{
+	return find_in(functions, ARRAY_SIZE(functions), args) ?: find_light(args);
 }
 
 static enum hrtimer_restart spin_tick(struct hrtimer *timer)
@@ -157,6 +175,9 @@ static int test_setup(struct fastcall *fc, void *arg)
 	if (err)
 		return err;
 
+	if (args->flags & FASTCALL_TEST_LIGHT)
+		fastcall_set_light(fc);
+
 	if (args->flags & FASTCALL_TEST_FAIL)
 		return -ECANCELED;
 
@@ -202,7 +223,9 @@ static int test_register(struct fastcall_test_args __user *user_args)
 	function = find_function(&args);
 	if (!function)
 		return -ENOENT;
-	if (args.flags & ~(FASTCALL_TEST_DEVICE | FASTCALL_TEST_FAIL))
+	if (args.flags & ~(FASTCALL_TEST_DEVICE | FASTCALL_TEST_FAIL | FASTCALL_TEST_LIGHT))
+		return -EINVAL;
+	if ((args.flags & FASTCALL_TEST_LIGHT) && !find_light(&args))
 		return -EINVAL;
 
 	args.shared_addr = 0;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
- * The misbehaving functions of <linux/fastcall_test.h>. Where there is just
- * one instruction after ENDBR64, the selftests expect the log to point at it.
+ * The misbehaving and the light functions of <linux/fastcall_test.h>. Where just
+ * one instruction follows ENDBR64, the selftests expect the log to point at it.
  */
 #include <linux/linkage.h>
 #include <asm/fastcall_layout.h>
@@ -24,6 +24,21 @@ FUNCTION(clobber)
 	xorl	%eax, %eax
 	ret
 SYM_FUNC_END(clobber)
+
+/* From here on, each is a light function. */
+FUNCTION(empty)
+	xorl	%eax, %eax
+	ret
+SYM_FUNC_END(empty)
+
+FUNCTION(clobber_light)
+	leaq	(%rsi, %rdx), %rax
+	addq	%r8, %rax
+	.irp reg, rdx, rsi, rdi, r8, r10
+	movq	(%rsp), %\reg
+	.endr
+	ret
+SYM_FUNC_END(clobber_light)
 
 FUNCTION(ud)
 	ud2

@@ -16,6 +16,7 @@
 
 struct staged {
 	struct fastcall_verified_stage request;
+	bool light;
 	unsigned int nr_regions;
 	void *code;
 	void *contents[FASTCALL_VERIFIED_REGIONS];
@@ -127,7 +128,7 @@ static int fill_staged(struct file *file, struct staged *staged, void __user *ar
 	return err;
 }
 
-static int stage(struct file *file, void __user *arg)
+static int stage(struct file *file, void __user *arg, bool light)
 {
 	struct client *client = file->private_data;
 	struct staged *staged;
@@ -141,6 +142,7 @@ static int stage(struct file *file, void __user *arg)
 	if (!staged)
 		return -ENOMEM;
 
+	staged->light = light;
 	err = fill_staged(file, staged, arg);
 
 	/* A client that stalls in its claim must not stall the provider. */
@@ -179,6 +181,9 @@ static int verified_setup(struct fastcall *fc, void *arg)
 	struct staged *staged = arg;
 	struct fastcall_verified_view *view = staged->reply.views;
 	unsigned int i;
+
+	if (staged->light)
+		fastcall_set_light(fc);
 
 	for (i = 0; i < staged->nr_regions; i++) {
 		const struct fastcall_verified_region *wanted = &staged->request.regions[i];
@@ -266,7 +271,9 @@ static long verified_ioctl(struct file *file, unsigned int cmd, unsigned long ar
 {
 	switch (cmd) {
 	case FASTCALL_VERIFIED_STAGE:
-		return stage(file, (void __user *)arg);
+		return stage(file, (void __user *)arg, false);
+	case FASTCALL_VERIFIED_STAGE_LIGHT:
+		return stage(file, (void __user *)arg, true);
 	case FASTCALL_VERIFIED_CLAIM:
 		return claim(file, (void __user *)arg);
 	default:

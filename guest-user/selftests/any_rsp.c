@@ -5,6 +5,7 @@
 #define CANARY 0x5a
 
 static unsigned char *canary;
+static unsigned int light;
 
 /* Returns the result, and puts the RSP that came back in `*rsp`. */
 static long call_with_rsp(unsigned long index, unsigned long *rsp)
@@ -25,6 +26,11 @@ static void fault_with_rsp(void *rsp)
 	call_with_rsp(add_function("ud"), rsp);
 }
 
+static void fault_lightly_with_rsp(void *rsp)
+{
+	call_with_rsp(add_light("ud").index, rsp);
+}
+
 static void test(unsigned int stack, unsigned long value, const char *what)
 {
 	unsigned long good = value, bad = value;
@@ -32,6 +38,9 @@ static void test(unsigned int stack, unsigned long value, const char *what)
 	check(call_with_rsp(stack, &good) == 42 && good == value &&
 	      call_with_rsp(-1, &bad) == -EINVAL && bad == value, "calls with RSP %s", what);
 	check(killed_by(in_child(fault_with_rsp, &value), SIGKILL), "a fault with RSP %s", what);
+	check(call_with_rsp(light, &good) == 0 && good == value &&
+	      killed_by(in_child(fault_lightly_with_rsp, &value), SIGKILL),
+	      "a light call and a light fault with RSP %s", what);
 }
 
 int main(void)
@@ -41,6 +50,7 @@ int main(void)
 
 	begin();
 	stack = add_example(FASTCALL_EXAMPLES_STACK).index;
+	light = add_light("empty").index;
 	canary = memset(shared_memory(2 * PAGE), CANARY, 2 * PAGE);
 
 	test(stack, 0, "zero");

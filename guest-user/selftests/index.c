@@ -39,5 +39,14 @@ int main(void)
 
 	require(fastcall_remove(fc.handle) == 0);
 	check(all_refused_from(0), "after its removal");
+
+	fc = add_light("clobber_light");
+	check_eq(fastcall_invoke(nr, 0, 1, 2, 4, 8), 11, "a light function gets its arguments");
+	check(all_refused_from(1), "with a light function in slot 0");
+	require(fastcall_remove(fc.handle) == 0);
+	check(all_refused_from(0), "after the light function's removal");
+
+	require(add_function("mix") == 0);
+	check_eq(fastcall_invoke(nr, 0, 1, 2, 3, 4), 0x04030201, "its successor is not light");
 	return tap_end();
 }

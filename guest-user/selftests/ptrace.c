@@ -10,12 +10,12 @@
 static pid_t tracee;
 
 /* Starts a tracee that stops, makes one fastcall and calls getppid(). */
-static void start(const char *function)
+static void start(const char *function, bool light)
 {
 	tracee = fork();
 	require(tracee >= 0);
 	if (!tracee) {
-		unsigned int index = add_function(function);
+		unsigned int index = light ? add_light(function).index : add_function(function);
 
 		require(ptrace(PTRACE_TRACEME, 0, 0, 0) == 0);
 		syscall(SYS_kill, getpid(), SIGSTOP);
@@ -55,7 +55,7 @@ static void test_syscall_stops(void)
 	struct user_regs_struct regs;
 	int status;
 
-	start("mix");
+	start("mix", false);
 	regs = resume(PTRACE_SYSCALL, &status);
 	check(WSTOPSIG(status) == SYSCALL_STOP && regs.orig_rax == SYS_getppid,
 	      "PTRACE_SYSCALL stops first at the system call after the fastcall");
@@ -67,7 +67,7 @@ static void test_single_step(void)
 	struct user_regs_struct before, after;
 	int status, steps = 0;
 
-	start("mix");
+	start("mix", false);
 	do
 		before = resume(PTRACE_SINGLESTEP, &status);
 	while (((long)before.rax != nr || !is_syscall_at(before.rip)) && ++steps < 1000);
@@ -78,15 +78,16 @@ static void test_single_step(void)
 	check_eq(finish(), 0, "the tracee goes on unharmed");
 }
 
-static void test_fault(void)
+static void test_fault(bool light)
 {
 	struct user_regs_struct regs;
 	int status;
 
-	start("ud");
+	note("a fault on the %s path", light ? "light" : "full");
+	start("ud", light);
 	regs = resume(PTRACE_CONT, &status);
 	check_eq(status >> 16, PTRACE_EVENT_EXIT, "a fault gives the tracer no signal to suppress");
-	check(is_syscall_at(regs.rip - 2) && (long)regs.rsp > 0,
+	check(is_syscall_at(regs.rip - 2) && labs((long)regs.rsp - (long)&regs) < (long)PAGE,
 	      "the last stop shows the call site");
 	check(!(regs.rax | regs.rbx | regs.rcx | regs.rdx | regs.rsi | regs.rdi | regs.rbp |
 		regs.r8 | regs.r9 | regs.r10 | regs.r11 | regs.r12 | regs.r13 | regs.r14 |
@@ -100,6 +101,7 @@ int main(void)
 	begin();
 	test_syscall_stops();
 	test_single_step();
-	test_fault();
+	test_fault(false);
+	test_fault(true);
 	return tap_end();
 }

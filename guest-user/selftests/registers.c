@@ -107,6 +107,7 @@ int main(void)
 	test(add_array_example(FASTCALL_EXAMPLES_ARRAY).index, "array");
 	test(add_array_example(FASTCALL_EXAMPLES_ARRAY_NT).index, "array_nt");
 	test(add_function("clobber"), "a function that spreads a kernel pointer");
+	test(add_light("clobber_light").index, "a light one that does");
 	test(FASTCALL_MAX - 1, "an empty slot");
 	test(-1, "a bad index");
 	return tap_end();

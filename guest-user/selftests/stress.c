@@ -20,7 +20,7 @@ static atomic_long hits, misses, wrong, removals, forks, execs, listings;
 static void *caller(void *unused)
 {
 	for (long value = 0; !stop; value++) {
-		long result = call(value % SLOTS, value, 0);
+		long result = call(value % SLOTS, value, 1);
 
 		if (result == value + 1)
 			hits++;
@@ -32,13 +32,16 @@ static void *caller(void *unused)
 	return unused;
 }
 
+/* Each slot goes from one path of the dispatcher to the other. Both functions add 1. */
 static void *changer(void *unused)
 {
-	while (!stop) {
+	for (long round = 0; !stop; round++) {
 		unsigned long handles[HELD];
 
 		for (int i = 0; i < HELD; i++)
-			handles[i] = add_example(FASTCALL_EXAMPLES_PRIVATE).fn_addr;
+			handles[i] = i == round % HELD ?
+				     add_light("clobber_light").handle :
+				     add_example(FASTCALL_EXAMPLES_PRIVATE).fn_addr;
 		for (int i = 0; i < HELD; i++, removals++)
 			require(fastcall_remove(handles[i]) == 0);
 	}

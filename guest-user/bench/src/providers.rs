@@ -55,8 +55,18 @@ impl Examples {
 
 impl Registered {
     /// Registers the test provider's `constant`, with the regions that `request` asks for.
-    pub fn with_regions(mut request: fastcall_test_args) -> Result<Self> {
-        request.function[..8].copy_from_slice(b"constant");
+    pub fn with_regions(request: fastcall_test_args) -> Result<Self> {
+        Self::of_test_provider("constant", request)
+    }
+
+    /// Registers an empty light function.
+    pub fn light() -> Result<Self> {
+        let request = fastcall_test_args { flags: abi::FASTCALL_TEST_LIGHT, ..Default::default() };
+        Self::of_test_provider("empty", request)
+    }
+
+    fn of_test_provider(name: &str, mut request: fastcall_test_args) -> Result<Self> {
+        request.function[..name.len()].copy_from_slice(name.as_bytes());
         let device = open(abi::FASTCALL_TEST_PATH)?;
         let command = abi::FASTCALL_TEST_REGISTER.into();
         // SAFETY: the request reads and writes this struct.

@@ -37,6 +37,7 @@ pub const FASTCALL_TWIN_ARRAY_NT: u32 = 0x4010_de42;
 
 pub const FASTCALL_TEST_PATH: &str = "/dev/fastcall-test";
 pub const FASTCALL_TEST_DEVICE: u32 = 0x1;
+pub const FASTCALL_TEST_LIGHT: u32 = 0x4;
 pub const FASTCALL_TEST_REGISTER: u32 = 0xc060_de80;
 
 pub const FASTCALL_VERIFIED_PATH: &str = "/dev/fastcall-verified";
@@ -49,6 +50,7 @@ pub const FASTCALL_VERIFIED_SHARED: u64 = 2;
 pub const FASTCALL_VERIFIED_SHARED_RO: u64 = 3;
 pub const FASTCALL_VERIFIED_MMIO: u64 = 4;
 pub const FASTCALL_VERIFIED_STAGE: u32 = 0x4278_dec0;
+pub const FASTCALL_VERIFIED_STAGE_LIGHT: u32 = 0x4278_dec2;
 pub const FASTCALL_VERIFIED_CLAIM: u32 = 0x81d0_dec1;
 
 pub use self::devices::*;

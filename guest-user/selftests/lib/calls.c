@@ -53,6 +53,14 @@ unsigned int add_function(const char *name)
 	return add_test(args).index;
 }
 
+struct fastcall_test_args add_light(const char *name)
+{
+	struct fastcall_test_args args = { .flags = FASTCALL_TEST_LIGHT };
+
+	snprintf(args.function, sizeof(args.function), "%s", name);
+	return add_test(args);
+}
+
 struct fastcall_test_args add_with_all_regions(unsigned long constant)
 {
 	return add_test((struct fastcall_test_args){

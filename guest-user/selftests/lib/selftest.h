@@ -67,6 +67,9 @@ int try_add_test(struct fastcall_test_args *args);
 /* A test function with no regions. Returns its index. */
 unsigned int add_function(const char *name);
 
+/* The same, to be called by the light path. */
+struct fastcall_test_args add_light(const char *name);
+
 /* A fastcall with one page of every kind but MMIO; it returns `constant`. */
 struct fastcall_test_args add_with_all_regions(unsigned long constant);
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::fastcall::EntryPath;
 use crate::fastcall::layout::ARGUMENT_REGISTERS;
 use crate::solo::{Pace, Solo, SoloEnd};
-use crate::{CallEnd, Control, Error, Fastcall, Kernel, Registers, Result, Task, VirtAddr};
+use crate::{CallEnd, Control, Fastcall, Kernel, Registers, Result, Task, VirtAddr};
 
 /// How long a call runs freely before the calls of other vCPUs are let through.
 const SLICE: Duration = Duration::from_millis(50);
@@ -73,9 +73,9 @@ impl<'a> Catcher<'a> {
         Ok(self.control.release(cpu).map(|()| None)?)
     }
 
-    /// The instruction that returns to user mode. It must not be stepped.
-    pub fn exit(&self) -> VirtAddr {
-        self.path.exit
+    /// The addresses of the instructions that return to user mode. They must not be stepped.
+    pub fn exits(&self) -> Vec<u64> {
+        self.path.exit_addresses()
     }
 
     /// How a call ends where a vCPU stands, if one does.
@@ -94,8 +94,9 @@ impl<'a> Catcher<'a> {
     /// Lets a call that is stopped in its function run at full speed, for up to `time`, and gives
     /// the registers where it stops. It may wait for a call on another vCPU, so those pass unseen.
     pub fn run_on(&self, cpu: usize, time: Duration) -> Result<Registers> {
-        let exit = self.kernel.translate(self.path.exit)?;
-        self.control.set_breakpoint(exit)?;
+        let exits = self.path.exits.iter().map(|&exit| self.kernel.translate(exit));
+        let exits = exits.collect::<Result<Vec<_>>>()?;
+        exits.iter().try_for_each(|&exit| self.control.set_breakpoint(exit))?;
         let mut left = time;
         let registers = loop {
             let pace = Pace::Free(SLICE);
@@ -109,6 +110,7 @@ impl<'a> Catcher<'a> {
                 break run.registers;
             }
         };
-        self.control.clear_breakpoint(exit).map(|()| registers).map_err(Error::from)
+        exits.iter().try_for_each(|&exit| self.control.clear_breakpoint(exit))?;
+        Ok(registers)
     }
 }

@@ -75,12 +75,12 @@ impl Removal {
             return Err(Error::NotFound("this kernel's system call entry cannot be redone".into()));
         };
         let mut registers = call.registers;
-        path.rewind(&mut registers);
+        path.rewind(call.cpu, &mut registers);
         let masks = VirtAddr(registers.sp().0 & !15);
         let frame = kernel.tables_of(call.mm)?.translate(kernel.target(), masks)?;
         let both = [CALLER_CPU, REMOVER_CPU].map(|cpu| (1_u64 << cpu).to_le_bytes());
         control.write(frame, both.as_flattened())?;
-        control.set_breakpoint(kernel.translate(path.syscall_entry)?)?;
+        catch_syscalls(kernel, control, &path)?;
 
         let (pid, return_address) = (call.task.pid, registers.get(Register::Rcx));
         let mut removal = Self { path, pid, return_address, remover: 0 };
@@ -94,13 +94,15 @@ impl Removal {
         control.set_registers(CALLER_CPU, &fastcall)?;
         let munmap = syscall(&remover, MUNMAP, &[call.fastcall.handle.0, HANDLE_LENGTH]);
         control.set_registers(REMOVER_CPU, &munmap)?;
-        control.clear_breakpoint(kernel.translate(removal.path.syscall_entry)?)?;
+        for &entry in &removal.path.entries {
+            control.clear_breakpoint(kernel.translate(entry)?)?;
+        }
         Ok(removal)
     }
 
     /// The ID of the thread, if it is one of the two.
     fn thread_at(&self, kernel: &Kernel, Trap { cpu, registers }: &Trap) -> Result<Option<u32>> {
-        let is_ours = registers.pc() == self.path.syscall_entry
+        let is_ours = self.path.entries.contains(&registers.pc())
             && registers.get(Register::Rcx) == self.return_address;
         let task = is_ours.then(|| kernel.current_task(*cpu)).transpose()?;
         Ok(task.filter(|task| task.pid == self.pid).map(|task| task.tid))
@@ -187,7 +189,8 @@ impl Removal {
     fn advance(&self, control: &dyn Control, limit: usize, trial: &mut RemovalTrial) -> Result<()> {
         let total = trial.path.len() + limit;
         loop {
-            let (until, limit) = (vec![self.path.exit.0], total.saturating_sub(trial.path.len()));
+            let (until, limit) =
+                (self.path.exit_addresses(), total.saturating_sub(trial.path.len()));
             let run = solo(
                 control,
                 CALLER_CPU,
@@ -204,7 +207,7 @@ impl Removal {
 
     /// Runs only the removal's vCPU, and says whether `munmap` has returned.
     fn remove(&self, kernel: &Kernel, control: &dyn Control) -> Result<bool> {
-        control.set_breakpoint(kernel.translate(self.path.syscall_entry)?)?;
+        catch_syscalls(kernel, control, &self.path)?;
         control.step(REMOVER_CPU)?;
         let mut waits = 0;
         for _ in 0..SLICES_MAX {
@@ -245,6 +248,10 @@ impl Removal {
         }
         Ok(false)
     }
+}
+
+fn catch_syscalls(kernel: &Kernel, control: &dyn Control, path: &EntryPath) -> Result<()> {
+    path.entries.iter().try_for_each(|&entry| Ok(control.set_breakpoint(kernel.translate(entry)?)?))
 }
 
 fn solo(control: &dyn Control, cpu: usize, pace: Pace) -> Result<Recording> {

@@ -72,4 +72,5 @@ fn the_sizes_are_the_kernels() {
     };
     assert_eq!(1 << value("FASTCALL_ENTRY_SHIFT").parse::<u32>().unwrap(), layout::ENTRY_SIZE);
     assert_eq!(value("FASTCALL_SLOT_SIZE"), format!("_AC({:#x}, UL)", layout::SLOT_SIZE));
+    assert_eq!(value("FASTCALL_STUB_SIZE"), layout::STUB_SIZE.to_string());
 }

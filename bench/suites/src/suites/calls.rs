@@ -18,6 +18,9 @@ pub const PART: Part = Part {
         let variants = [DEFAULT_VARIANT, "pti=on", "nopti", "mitigations=off", STOCK];
         Boot::each(&variants).map(step).collect()
     },
-    targets: |targets| targets.set("noop/fastcall", unit::INSTRUCTIONS, Target::AtMost(32.0)),
+    targets: |targets| {
+        targets.set("noop/fastcall", unit::INSTRUCTIONS, Target::AtMost(28.0));
+        targets.set("light-noop/fastcall", unit::INSTRUCTIONS, Target::AtMost(24.0));
+    },
     ..Part::DEFAULT
 };

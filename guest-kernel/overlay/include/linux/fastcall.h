@@ -288,4 +288,18 @@ int fastcall_set_constants(struct fastcall *fc, const void *constants, size_t si
  */
 void fastcall_set_data(struct fastcall *fc, void *data);
 
+/**
+ * fastcall_set_light() - promise that the function needs few registers
+ * @fc: the instance being set up
+ *
+ * A light function never writes RCX, R9 or R11, not even to restore them later,
+ * and does not take the third argument, which comes in RCX. The dispatcher then
+ * keeps the caller's state in those registers, and saves four instructions.
+ *
+ * Nothing checks the promise, and a broken one lets the process take over the
+ * kernel. It is for generated code and assembly, never for what a C compiler
+ * has made.
+ */
+void fastcall_set_light(struct fastcall *fc);
+
 #endif /* _LINUX_FASTCALL_H */

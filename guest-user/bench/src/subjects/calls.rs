@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 
 use fastcall::abi::{self, fastcall_twin_copy};
 
-use crate::providers::{self, Examples};
+use crate::providers::{self, Examples, Registered};
 use crate::twins::{self, Ring, Slot, Slots};
 use crate::{Call, Meter, Result};
 
@@ -92,6 +92,11 @@ pub fn measure(meter: &mut Meter, with_fastcalls: bool) -> Result {
         meter.call(&name("ioctl"), ioctl, 0)?;
         // It allocates.
         meter.call(&name("io_uring"), io_uring, 0)?.is_exact = false;
+    }
+    match with_fastcalls.then(Registered::light) {
+        Some(Ok(light)) => _ = meter.call("light-noop/fastcall", light.call([0, 0])?, 0)?,
+        Some(Err(error)) => meter.omit(format!("a light function: {error}")),
+        None => {}
     }
     Ok(())
 }

@@ -252,6 +252,20 @@ impl Scene<'_> {
             self.fires(&store(entry, wrong), "entries-in-own-text", entry);
         }
         self.fires(&store(table, VirtAddr(129)), "entries-in-own-text", table);
+
+        for (array, index, wrong, cause) in [
+            ("constants", 1, entry.plus(8 + 128), "not to its entry"),
+            ("full_limits", 200, VirtAddr(201), "limit is 201"),
+            ("full_limits", 1, VirtAddr(0), "without a light function"),
+        ] {
+            let field = self.kernel.debug().field(&format!("fastcall_table.{array}")).unwrap();
+            let at = table.plus(field.element(index));
+            assert_contains(&self.fires(&store(at, wrong), "entries-in-own-text", at), cause);
+        }
+        let tables = list(&victim.report["mappings"]).iter().filter(|it| it["role"] == "table");
+        let alias = tables.map(|it| address(&it["start"])).max().unwrap();
+        let remapped = self.remap(victim, alias, table.plus(PAGE_SIZE));
+        assert_contains(&self.fires(&[remapped], "entries-in-own-text", alias), "another frame");
     }
 
     fn pointers(&self) {
@@ -277,6 +291,9 @@ impl Scene<'_> {
         self.fires(&[store(at, task), clean], rule, at);
         let callers = list(&victim.report["mappings"]).iter().filter(|it| it["role"] == "caller");
         let saved = callers.flat_map(|it| [0, 8, 16, 24].map(|at| address(&it["start"]).plus(at)));
+        let stacks = list(&victim.report["mappings"]).iter().filter(|it| it["role"] == "stack");
+        let top = |it: &Value| address(&it["start"]).plus(PAGE_SIZE - 64);
+        let saved = saved.chain(stacks.flat_map(|it| (0..8).map(move |n| top(it).plus(8 * n))));
         let uncalled = saved.map(|at| store(at, VirtAddr(0))).chain([store(at, task), dirty]);
         self.fires(&uncalled.collect::<Vec<_>>(), rule, at);
         let report = self.with(&[store(at, task), dirty], || self.vm.report("audit vm", 0));

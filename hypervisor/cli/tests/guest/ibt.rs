@@ -17,7 +17,7 @@ const IBT: &str = "--kconfig X86_KERNEL_IBT";
 #[ignore = "builds a second kernel"]
 fn full_the_selftests_and_the_nmi_sweep_pass() {
     all_pass(&format!("--engine {} {IBT}", vmm_engine()));
-    assert_eq!(injections(&sweep("nmi,name=noop", IBT, 0, "masked")).len(), 32);
+    assert_eq!(injections(&sweep("nmi,name=noop", IBT, 0, "masked")).len(), 29);
 }
 
 #[test]
@@ -28,7 +28,7 @@ fn full_a_breakpoint_leaves_endbr64_whole() {
         compile(&fixture(source), &vm.path(""));
     }
     vm.run(&vmm_engine(), &format!("--cpus 1 {IBT}")).finish().expect(0);
-    let entry = || vm.fclab("exec vm -- ./kernel_text entry_SYSCALL_64").finish().expect(0);
+    let entry = || vm.fclab("exec vm -- ./kernel_text fastcall_stubs").finish().expect(0);
     assert_eq!(entry(), "f3 0f 1e fa 3d\n");
 
     // Other system calls come between the fastcalls, and none of those may be missed for it.
@@ -42,7 +42,7 @@ fn full_a_breakpoint_leaves_endbr64_whole() {
     assert_eq!(entry(), "f3 0f 1e fa 3d\n");
 
     // Both share one patch, and each is hit once for each system call.
-    let commands = ["break *entry_SYSCALL_64", "break *entry_SYSCALL_64+4"];
+    let commands = ["break *fastcall_stubs", "break *fastcall_stubs+4"];
     let mut gdb = vm.fclab("gdb vm -- -nx -batch");
     for command in commands.into_iter().chain(["continue"; 3]).chain(["stepi", "continue"]) {
         gdb.args(["-ex", command]);

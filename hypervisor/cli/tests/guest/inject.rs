@@ -84,6 +84,11 @@ fn the_list_has_every_kind() {
 
 /// Checks that each fault came to `outcome` at an instruction of its own, from entry to exit.
 pub fn sweep(fault: &str, options: &str, cpu: u32, outcome: &str) -> Value {
+    sweep_to("fastcall_dispatch_sysret", fault, options, cpu, outcome)
+}
+
+/// The same for a call that returns to user mode at the symbol `exit`.
+pub fn sweep_to(exit: &str, fault: &str, options: &str, cpu: u32, outcome: &str) -> Value {
     let options = format!("--json --sweep --fault {fault},cpu={cpu} {options}");
     let report = inject(&options).finish().json(0);
     let all = injections(&report);
@@ -94,7 +99,7 @@ pub fn sweep(fault: &str, options: &str, cpu: u32, outcome: &str) -> Value {
     assert!(all.windows(2).all(|pair| pair[0]["rip"] != pair[1]["rip"]));
     let first = if options.contains("IBT") { "endbr64" } else { "cmp $0xfca11,%eax" };
     assert_eq!(all[0]["landing"]["instruction"], first);
-    assert_eq!(label(all.last().unwrap()), "fastcall_dispatch_sysret+0");
+    assert_eq!(label(all.last().unwrap()), format!("{exit}+0"));
     assert_eq!(report["boot_times_ms"].as_array().unwrap().len(), 1);
     report
 }
@@ -106,7 +111,7 @@ fn an_nmi_is_masked_at_every_instruction() {
     fs::write(&script, "sleep 0.55; exec /dev/fclab/bin/fclab-workload").unwrap();
     let options = format!("-a pti=on -- sh {}", script.path().display());
     let report = sweep("nmi,name=noop", &options, 1, "masked");
-    assert_eq!(injections(&report).len(), 31);
+    assert_eq!(injections(&report).len(), 28);
     // The guest says so too.
     for injection in injections(&report) {
         assert_contains(&injection["kernel_log"].to_string(), "on CPU 1");

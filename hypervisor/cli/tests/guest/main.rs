@@ -32,6 +32,7 @@ mod inject;
 mod inspect;
 mod kernel_events;
 mod kernels;
+mod light;
 mod machine;
 mod manual;
 mod outputs;

@@ -177,9 +177,11 @@ fn at_instructions_of_a_fastcall(options: &str, stride: usize) {
     machine.pause().unwrap();
     let kernel = Kernel::open(&machine, &machine.info().debug_files()).unwrap();
     let [entry, exit] =
-        ["entry_SYSCALL_64", "fastcall_dispatch_sysret"].map(|it| kernel.symbol(it).unwrap());
-    let entry = kernel.translate(entry).unwrap();
-    eventually("--break to let go", || machine.set_breakpoint(entry).is_ok());
+        ["fastcall_stubs", "fastcall_dispatch_sysret"].map(|it| kernel.symbol(it).unwrap());
+    for cpu in 0..2 {
+        let entry = kernel.translate(entry.plus(32 * cpu)).unwrap();
+        eventually("--break to let go", || machine.set_breakpoint(entry).is_ok());
+    }
     machine.keep_paused(false).and_then(|()| machine.resume()).unwrap();
     let mut trap = machine.wait(PATIENCE).unwrap().unwrap();
     while trap.registers.get(Register::RESULT) != NUMBER {

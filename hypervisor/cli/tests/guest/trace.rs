@@ -103,10 +103,8 @@ fn steps_agree_with_icount_and_follow_every_kind_of_end() {
         [noop_count, noop_count, getppid_count]
     );
     let (first, last) = (&steps(0)[0], steps(0).last().unwrap());
-    assert_eq!(
-        json!([first["symbol"], last["instruction"]]),
-        json!(["entry_SYSCALL_64", "sysretq"])
-    );
+    let stub = if calls[0]["cpu"] == 0 { "fastcall_stubs" } else { "fastcall_stubs+0x20" };
+    assert_eq!(json!([first["symbol"], last["instruction"]]), json!([stub, "sysretq"]));
     let body = steps(0).iter().find(|step| step["symbol"] == "noop").unwrap();
     assert!(body["file"].as_str().unwrap().ends_with("examples.fc.c"), "{body}");
     assert!(steps(2).iter().any(|step| step["changed"]["cr3"].is_string()), "KPTI switches CR3");

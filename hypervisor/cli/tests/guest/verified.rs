@@ -303,7 +303,7 @@ fn inspect_audit_trace_and_inject_work_on_the_examples() {
         ("nmi", "net_policy", "masked"),
         ("exception", "counter", "process-killed"),
     ] {
-        let inject = format!("inject --attach vm --json --fault {fault},name={name},step=21");
+        let inject = format!("inject --attach vm --json --fault {fault},name={name},step=17");
         let report = vm.output(&inject).json(0);
         let injection = &injections(&report)[0];
         let found = json!([injection["outcome"], injection["landing"]["location"]["symbol"]]);

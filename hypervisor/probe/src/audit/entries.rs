@@ -14,7 +14,10 @@ pub fn check(snapshot: &Snapshot, process: &Process, results: &mut Collector) ->
     for tables in pgds.chunks(if alike { 2 } else { 1 }).filter(|_| settled) {
         let pgd = tables.first().copied().unwrap_or(Pgd::Kernel);
         match snapshot.table(process, pgd) {
-            Ok(Some(table)) => entries(process, &table, tables, results),
+            Ok(Some(table)) => {
+                entries(process, &table, tables, results);
+                header(process, &table, tables, results);
+            }
             // That is for another rule to report.
             Ok(None) | Err(Error::Unmapped(_)) => {}
             Err(error) => {
@@ -32,8 +35,9 @@ fn entries(process: &Process, table: &Table, tables: &[Pgd], results: &mut Colle
     let rule = Rule::EntriesInOwnText;
     let count = table.entries.len() as u64;
     results.checked(rule, process, count, tables);
-    let (address, limit) = table.limit;
-    if limit > count {
+    for &(address, limit) in
+        table.full_limits.iter().chain([&table.limit]).filter(|it| it.1 > count)
+    {
         let detail = format_args!("the table's limit is {limit}, but it has {count} entries");
         results.violated(rule, process, address, tables, detail);
     }
@@ -46,5 +50,32 @@ fn entries(process: &Process, table: &Table, tables: &[Pgd], results: &mut Colle
         };
         let detail = format_args!("entry {index} points at {}, {wrong}", entry.function);
         results.violated(rule, process, entry.address, tables, detail);
+    }
+}
+
+/// Each CPU's alias must show the header, which must lead to the right entry by the right path.
+fn header(process: &Process, table: &Table, tables: &[Pgd], results: &mut Collector) {
+    let mut report = |address, detail: String| {
+        results.violated(Rule::EntriesInOwnText, process, address, tables, detail);
+    };
+    let frame_at = |address| Some(process.mapping(*tables.first()?, address)?.frame);
+    let mut pages = process.space.with_role(&Role::Table).map(|region| region.start);
+    if let Some(header) = pages.next().and_then(frame_at) {
+        for alias in pages.filter(|&alias| frame_at(alias).is_some_and(|frame| frame != header)) {
+            report(alias, "an alias of the table's header maps another frame".into());
+        }
+    }
+    for (index, (entry, &(address, pointer))) in
+        table.entries.iter().zip(&table.pointers).enumerate()
+    {
+        if pointer != entry.constants_address.0 {
+            report(address, format!("index {index} leads to {pointer:#x}, and not to its entry"));
+        }
+    }
+    let limits = (0..table.limit.1.min(table.entries.len() as u64)).zip(&table.full_limits);
+    for (index, &(address, _)) in limits.filter(|(index, (_, limit))| limit <= index) {
+        if !process.space.fastcalls.iter().any(|it| it.index == index && it.is_light) {
+            report(address, format!("index {index} takes the light path without a light function"));
+        }
     }
 }

@@ -75,6 +75,13 @@ fn uses<'a>(snapshot: &'a Snapshot) -> Result<Vec<FrameUse<'a>>> {
         }
     }
     uses.sort_by_key(|one| one.frame);
+    // The aliases of a table's header count as the header.
+    let table_frame = |one: &FrameUse| {
+        (one.mapping.role == Some(Role::Table)).then_some((one.process.mm, one.frame))
+    };
+    uses.dedup_by(|next, last| {
+        table_frame(last).is_some() && table_frame(next) == table_frame(last)
+    });
     Ok(uses)
 }
 

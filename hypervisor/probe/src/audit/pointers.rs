@@ -14,7 +14,7 @@ use crate::arch::FIXED_DIRECT_MAPS;
 use crate::arch::paging::DIRTY;
 use crate::bytes::{length, words};
 use crate::fastcall::Process;
-use crate::fastcall::layout::DISPATCHER_RETURN;
+use crate::fastcall::layout::DISPATCHER_RETURNS;
 use crate::{Error, Kernel, Mapping, PAGE_SIZE, Result, Role, TargetError, VirtAddr};
 
 const CHUNK: u64 = 1 << 20;
@@ -24,7 +24,7 @@ const LOOKUP_LIMIT: usize = 1 << 14;
 pub struct Scanner<'a> {
     kernel: &'a Kernel<'a>,
     area: &'a RangeInclusive<u64>,
-    return_address: Option<VirtAddr>,
+    return_addresses: Vec<VirtAddr>,
     /// Whether the kernel maps each page that a word has pointed into. A process's words have a map
     /// of their own, so that they cannot use up the lookups of the others.
     mapped: [HashMap<VirtAddr, bool>; 2],
@@ -32,8 +32,8 @@ pub struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     pub fn new(kernel: &'a Kernel<'a>, area: &'a RangeInclusive<u64>) -> Self {
-        let return_address = kernel.symbol(DISPATCHER_RETURN).ok();
-        Self { kernel, area, return_address, mapped: Default::default() }
+        let return_addresses = DISPATCHER_RETURNS.iter().flat_map(|it| kernel.symbol(it)).collect();
+        Self { kernel, area, return_addresses, mapped: Default::default() }
     }
 
     pub fn check(&mut self, process: &Process, results: &mut Collector) -> Result<()> {
@@ -54,7 +54,6 @@ impl<'a> Scanner<'a> {
         let rule = Rule::NoKernelPointers;
         // A page without a role may be a stack's alias, and breaks another rule in any case.
         let may_be_stack = matches!(mapping.role, Some(Role::Stack) | None);
-        let allowed = self.return_address.filter(|_| may_be_stack);
         let (mut secrets, mut open_pages) = (None, HashMap::new());
         for offset in (0..mapping.size).step_by(length(CHUNK)) {
             let size = CHUNK.min(mapping.size - offset);
@@ -65,7 +64,9 @@ impl<'a> Scanner<'a> {
             };
             results.checked(rule, process, bytes.len() as u64 / 8, &mapping.tables);
             for (at, word) in (offset..).step_by(8).zip(words(&bytes).map(VirtAddr)) {
-                if Some(word) == allowed || !self.is_in_kernel_half(word) {
+                if !self.is_in_kernel_half(word)
+                    || may_be_stack && self.return_addresses.contains(&word)
+                {
                     continue;
                 }
                 let at = mapping.start.plus(at);

@@ -30,6 +30,9 @@ pub struct Fastcall {
     /// Bytes in the blob.
     #[serde(rename = "text_size_bytes")]
     pub text_size: u64,
+    /// Whether the dispatcher calls it by the light path, which saves only the index.
+    #[serde(skip)]
+    pub is_light: bool,
 }
 
 impl Fastcall {
@@ -143,7 +146,9 @@ impl Kernel<'_> {
     pub(super) fn fastcall_at(&self, address: VirtAddr, index: u64) -> Result<Fastcall> {
         let CallLayout { handle, name, provider, text, text_size, function, .. } =
             self.call_layout()?;
-        let record = self.record(address, &[handle, name, provider, text, text_size, function])?;
+        let light = self.debug().field(layout::IS_LIGHT).ok();
+        let fields = [handle, name, provider, text, text_size, function, light.unwrap_or(handle)];
+        let record = self.record(address, &fields)?;
         Ok(Fastcall {
             index,
             name: record.text(name),
@@ -152,6 +157,7 @@ impl Kernel<'_> {
             handle: record.address(handle),
             text: record.address(text),
             text_size: record.number(text_size),
+            is_light: light.is_some_and(|light| record.number(light) != 0),
         })
     }
 
@@ -161,7 +167,10 @@ impl Kernel<'_> {
         let Some(space) = self.space_address(mm)? else { return Ok(None) };
         let saved = self.word(space.plus(cpus.element(cpu as u64)).plus(caller.offset))?;
         let saved = self.record(VirtAddr(saved), &[caller_ip, caller_index])?;
-        Ok(saved.pointer(caller_ip).map(|_| saved.number(caller_index)))
+        let index = saved.number(caller_index);
+        let is_saved = saved.pointer(caller_ip).is_some()
+            || self.fastcall(mm, index)?.is_some_and(|it| it.is_light);
+        Ok(is_saved.then_some(index))
     }
 
     /// The symbols and DWARF of a fastcall of `mm`. Generated code has none.

@@ -5,7 +5,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use iced_x86::{Code, Mnemonic};
+use iced_x86::{Code, Instruction, Mnemonic};
 
 use super::layout;
 use crate::arch::instruction::{branch_target, decode_all};
@@ -42,26 +42,27 @@ impl fmt::Display for CallEnd {
     }
 }
 
-/// The places that every fastcall passes.
+/// The places that fastcalls pass.
 pub struct EntryPath {
-    pub syscall_entry: VirtAddr,
+    /// Where `syscall` leads: an address for each CPU, or one for all.
+    pub entries: Vec<VirtAddr>,
     /// `None` if the guest was booted with fastcalls off.
     pub branch: Option<SyscallBranch>,
     pub dispatcher: Range<VirtAddr>,
-    /// The instruction that returns to user mode.
-    pub exit: VirtAddr,
+    /// The instructions that return to user mode.
+    pub exits: Vec<VirtAddr>,
     /// The handler of an exception in a call.
     pub exception: VirtAddr,
 }
 
-/// The branch from the system call entry to the dispatcher.
+/// The branch from each entry to the dispatcher.
 #[derive(Clone, Copy)]
 pub struct SyscallBranch {
-    /// The instruction after it.
-    pub end: VirtAddr,
+    /// The bytes from the entry to the end of the branch.
+    pub size: u64,
     /// The system call number that takes it.
     pub number: Option<u64>,
-    /// Whether the entry changes nothing but flags up to here. A call can then be caught in the
+    /// Whether the entry changes nothing that a fastcall uses. A call can then be caught in the
     /// dispatcher and sent back, so that other system calls need not trap.
     pub can_rewind: bool,
 }
@@ -72,21 +73,35 @@ impl EntryPath {
             return Err(Error::NoFastcalls);
         }
         let (syscall_entry, dispatcher) = (kernel.symbol(SYSCALL_ENTRY)?, kernel.dispatcher()?);
-        let bytes = kernel.read_bytes(syscall_entry, ENTRY_SIZE_MAX)?;
-        let code: Vec<_> = decode_all(&bytes, syscall_entry).collect();
+        let stubs = kernel.stubs(dispatcher.start)?;
+        let first = stubs.first().copied().unwrap_or(syscall_entry);
+        let entries = if stubs.is_empty() { vec![syscall_entry] } else { stubs };
+        let bytes = kernel.read_bytes(first, ENTRY_SIZE_MAX)?;
+        let code: Vec<_> = decode_all(&bytes, first).collect();
         let branch = code.iter().position(|it| branch_target(it) == Some(dispatcher.start));
         let branch = branch.map(|branch| {
-            let pure = [Mnemonic::Endbr64, Mnemonic::Nop, Mnemonic::Cmp];
             let test = code[..branch].iter().rfind(|it| it.code() == Code::Cmp_EAX_imm32);
             SyscallBranch {
-                end: VirtAddr(code[branch].next_ip()),
+                size: code[branch].next_ip().wrapping_sub(first.0),
                 number: test.map(|test| test.immediate32().into()),
-                can_rewind: code[..branch].iter().all(|it| pure.contains(&it.mnemonic())),
+                can_rewind: code[..branch].iter().all(can_repeat),
             }
         });
-        let exit = kernel.symbol(layout::DISPATCHER_EXIT)?;
+        let [exit, light_exit] = layout::DISPATCHER_EXITS.map(|name| kernel.symbol(name));
+        let exits = [exit?].into_iter().chain(light_exit).collect();
         let exception = kernel.symbol(layout::EXCEPTION_HANDLER)?;
-        Ok(Self { syscall_entry, branch, dispatcher, exit, exception })
+        Ok(Self { entries, branch, dispatcher, exits, exception })
+    }
+
+    /// Whether `address` lies between an entry and the end of its branch.
+    pub fn is_in_entry(&self, address: VirtAddr) -> bool {
+        let size = self.branch.map_or(0, |branch| branch.size);
+        self.entries.iter().any(|&entry| address.offset_in(entry, size).is_some())
+    }
+
+    /// [`Self::exits`], as a solo run takes them.
+    pub fn exit_addresses(&self) -> Vec<u64> {
+        self.exits.iter().map(|exit| exit.0).collect()
     }
 
     pub fn require_branch(&self) -> Result<SyscallBranch> {
@@ -99,23 +114,48 @@ impl EntryPath {
         self.branch.is_some_and(|branch| branch.number == Some(registers.syscall_number()))
     }
 
-    /// Sends a call back from the dispatcher's start to the system call entry.
-    pub fn rewind(&self, registers: &mut Registers) {
-        registers.rip = self.syscall_entry.0;
+    /// Sends a call back from the dispatcher's start to the entry of its CPU.
+    pub fn rewind(&self, cpu: usize, registers: &mut Registers) {
+        let entry = self.entries.get(cpu).or(self.entries.first());
+        registers.rip = entry.map_or(registers.rip, |entry| entry.0);
         registers.rflags &= !FLAGS_ARITHMETIC;
     }
 
     /// How a call ends where a vCPU stands, if one does.
     pub fn end_at(&self, registers: &Registers) -> Option<CallEnd> {
         match registers.pc() {
-            pc if pc == self.exit => Some(CallEnd::Returned(registers.get(Register::RESULT))),
+            pc if self.exits.contains(&pc) => {
+                Some(CallEnd::Returned(registers.get(Register::RESULT)))
+            }
             pc if pc == self.exception => Some(CallEnd::Killed(registers.arguments()[0])),
             _ => None,
         }
     }
 }
 
+fn can_repeat(instruction: &Instruction) -> bool {
+    match instruction.mnemonic() {
+        Mnemonic::Endbr64 | Mnemonic::Nop | Mnemonic::Cmp | Mnemonic::Jne => true,
+        Mnemonic::Mov => instruction.op0_register() == layout::STUB_REGISTER,
+        _ => false,
+    }
+}
+
 impl Kernel<'_> {
+    /// The stub of each possible CPU, if they are in use. They lie below `end`.
+    fn stubs(&self, end: VirtAddr) -> Result<Vec<VirtAddr>> {
+        let mut stubs = Vec::new();
+        if let Ok(mut stub) = self.symbol(layout::STUBS)
+            && self.empty_tree()?.is_some()
+        {
+            while stub < end && self.is_possible(stubs.len())? {
+                stubs.push(stub);
+                stub = stub.plus(layout::STUB_SIZE);
+            }
+        }
+        Ok(stubs)
+    }
+
     /// The dispatcher's code.
     pub(crate) fn dispatcher(&self) -> Result<Range<VirtAddr>> {
         Ok(self.symbol(layout::DISPATCHER)?..self.symbol(layout::DISPATCHER_END)?)
@@ -123,11 +163,12 @@ impl Kernel<'_> {
 }
 
 /// Whether a process could have made a call with any value in `register` at this `step`. That holds
-/// only up to the function's first instruction.
-pub fn is_callers_input(register: Register, step: usize, is_in_function: bool) -> bool {
+/// only up to the function's first instruction. `has_moved` is whether the third argument is where C
+/// has it.
+pub fn is_callers_input(register: Register, step: usize, has_moved: bool) -> bool {
     match register {
         layout::INDEX_REGISTER => step == 1,
-        layout::REUSED_REGISTER => is_in_function,
+        layout::REUSED_REGISTER => has_moved,
         _ => {
             layout::ARGUMENT_REGISTERS.contains(&register)
                 || layout::PRESERVED_REGISTERS.contains(&register)

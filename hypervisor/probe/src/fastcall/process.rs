@@ -117,10 +117,16 @@ impl Process {
         self.intact && !self.changing
     }
 
-    /// The dispatcher saves the caller's RIP before any function runs, and nothing clears it.
+    /// Before any function runs, the dispatcher leaves a return address on the stack. Only an
+    /// exception clears that, and then the caller's RIP is saved.
     pub fn has_called(&self, kernel: &Kernel) -> Result<bool> {
-        for mapping in self.mappings.iter().filter(|it| it.role == Some(Role::Caller)) {
-            if kernel.target().read_bytes(mapping.frame, CALLER_SIZE)?.iter().any(|&it| it != 0) {
+        for mapping in &self.mappings {
+            let place = match mapping.role {
+                Some(Role::Caller) => mapping.frame,
+                Some(Role::Stack) => mapping.frame.plus(mapping.size.saturating_sub(CALLER_SIZE)),
+                _ => continue,
+            };
+            if kernel.target().read_bytes(place, CALLER_SIZE)?.iter().any(|&it| it != 0) {
                 return Ok(true);
             }
         }

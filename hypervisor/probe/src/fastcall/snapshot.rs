@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::mappings;
 use super::process::{Pgd, Process};
 use super::table::Table;
-use crate::{Damage, Error, Kernel, PAGE_SIZE, Region, Result, Role, Task, VirtAddr};
+use crate::{Damage, Error, Kernel, Result, Role, Task, VirtAddr};
 
 /// Pages of fastcall space in all processes together: 16 GiB.
 const PAGE_LIMIT: usize = 1 << 22;
@@ -60,18 +60,10 @@ impl<'a> Snapshot<'a> {
         let size = kernel.tables().slot_size();
         snapshot.area = snapshot.base().map(|base| base.0 & !(size - 1)..=base.0 | (size - 1));
         if let Some(start) = snapshot.start() {
-            let (index, user_address, view) = (None, None, None);
-            let header = Region {
-                start,
-                size: PAGE_SIZE,
-                length: PAGE_SIZE,
-                role: Role::Table,
-                index,
-                user_address,
-                view,
-            };
+            let empty = kernel.empty_space(start, &mut snapshot.damage);
+            let empty = snapshot.damage.tolerate("the empty space", empty)?.unwrap_or_default();
             for process in snapshot.processes.iter_mut().filter(|process| !process.own_space) {
-                process.space.regions.push(header.clone());
+                process.space = empty.clone();
             }
         }
         Ok(snapshot)

@@ -14,7 +14,7 @@ use crate::{Damage, Error, Fastcall, Kernel, PAGE_SIZE, PhysAddr, Result, VirtAd
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Role {
-    /// The table.
+    /// The table, or one CPU's alias of its first page.
     Table,
     /// Code.
     Text,
@@ -143,6 +143,25 @@ impl Kernel<'_> {
         let tree = self.symbol(layout::EMPTY_TREE)?;
         let root = self.pointer(tree.plus(self.debug().field(layout::TREE_ROOT)?.offset))?;
         root.map(|root| self.translate(root)).transpose()
+    }
+
+    /// The regions of that space, which starts at `start`.
+    pub(super) fn empty_space(&self, start: VirtAddr, damage: &mut Damage) -> Result<Space> {
+        let mut space = Space::default();
+        match self.symbol(layout::EMPTY_REGIONS) {
+            Ok(head) => self.add_regions(&mut space, head, None, damage)?,
+            Err(_) => space.regions.push(Region {
+                start,
+                size: PAGE_SIZE,
+                length: PAGE_SIZE,
+                role: Role::Table,
+                index: None,
+                user_address: None,
+                view: None,
+            }),
+        }
+        space.regions.sort_by_key(|region| region.start);
+        Ok(space)
     }
 
     fn add_regions(

@@ -2,14 +2,18 @@
 
 //! A process's table, as the dispatcher reads it.
 
-use super::layout::TableLayout;
+use super::layout::{HeaderLayout, TableLayout};
 use super::process::{Pgd, Process};
 use crate::bytes::{number, part, words};
-use crate::{Fastcall, Kernel, Result, Role, Space, VirtAddr};
+use crate::{Fastcall, Field, Kernel, Result, Role, Space, VirtAddr};
 
 pub struct Table {
     /// Where the limit is, and its value. The dispatcher refuses an index that is not below it.
     pub limit: (VirtAddr, u64),
+    /// The same for the full path, by the lowest byte of an index. Some kernels have none.
+    pub full_limits: Vec<(VirtAddr, u64)>,
+    /// By index, the pointers that lead the dispatcher to the constants, and where each is.
+    pub pointers: Vec<(VirtAddr, u64)>,
     /// By index. The shared empty space has none.
     pub entries: Vec<Entry>,
 }
@@ -18,6 +22,7 @@ pub struct Entry {
     /// Where the function pointer is.
     pub address: VirtAddr,
     pub function: VirtAddr,
+    pub constants_address: VirtAddr,
     pub constants: Vec<u64>,
 }
 
@@ -28,8 +33,16 @@ impl Table {
             TableLayout::resolve(kernel.fastcall_types()?)?;
         let at = start.plus(limit.offset);
         let limit = (at, number(&process.read(kernel, pgd, at, limit.size)?));
+        let array = |field: Field| -> Result<Vec<_>> {
+            let bytes = process.read(kernel, pgd, start.plus(field.offset), field.bytes())?;
+            Ok((0..).map(|index| start.plus(field.element(index))).zip(words(&bytes)).collect())
+        };
+        let (full_limits, pointers) = match HeaderLayout::resolve(kernel.fastcall_types()?) {
+            Ok(header) => (array(header.full_limits)?, array(header.constants)?),
+            Err(_) => Default::default(),
+        };
         if !process.own_space {
-            return Ok(Table { limit, entries: Vec::new() });
+            return Ok(Table { limit, full_limits, pointers, entries: Vec::new() });
         }
         let bytes = process.read(kernel, pgd, start.plus(entries.offset), entries.bytes())?;
         let entry = |index: u64| {
@@ -37,10 +50,12 @@ impl Table {
             Some(Entry {
                 address: start.plus(entries.element(index)).plus(function.offset),
                 function: VirtAddr(number(part(entry, function.offset, function.size)?)),
+                constants_address: start.plus(entries.element(index)).plus(constants.offset),
                 constants: words(part(entry, constants.offset, constants.bytes())?).collect(),
             })
         };
-        Ok(Table { limit, entries: (0..entries.count).map_while(entry).collect() })
+        let entries = (0..entries.count).map_while(entry).collect();
+        Ok(Table { limit, full_limits, pointers, entries })
     }
 }
 

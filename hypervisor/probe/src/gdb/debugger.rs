@@ -9,7 +9,7 @@ use super::libraries::Libraries;
 use super::run_state::RunState;
 use super::{GdbFolder, GdbHost};
 use crate::arch::BELOW_IMAGE;
-use crate::fastcall::layout::{DISPATCHER, DISPATCHER_RETURN, INDEX_REGISTER};
+use crate::fastcall::layout::{DISPATCHER_PATHS, DISPATCHER_RETURNS, INDEX_REGISTER};
 use crate::linux::{MODULE_FREE, MODULE_INIT};
 use crate::{
     Blob, Control, Damage, Error, Fastcall, Kernel, PhysAddr, Registers, Result, TargetError,
@@ -31,6 +31,8 @@ pub struct Debugger<'a> {
     pub first_cpu: Option<usize>,
     /// The dispatcher, up to and with its call.
     pub dispatch: Range<VirtAddr>,
+    /// The same of its light path.
+    pub light_dispatch: Range<VirtAddr>,
     module_hooks: Vec<VirtAddr>,
 }
 
@@ -43,7 +45,10 @@ impl<'a> Debugger<'a> {
     ) -> Result<Self> {
         control.pause()?;
         let address = |name: &str| kernel.symbol(name).ok();
-        let dispatch = address(DISPATCHER).zip(address(DISPATCHER_RETURN));
+        let [dispatch, light_dispatch] = [0, 1].map(|path| {
+            let ends = address(DISPATCHER_PATHS[path]).zip(address(DISPATCHER_RETURNS[path]));
+            ends.map_or(VirtAddr(0)..VirtAddr(0), |(start, end)| start..end)
+        });
         let mut this = Self {
             kernel,
             control,
@@ -54,7 +59,8 @@ impl<'a> Debugger<'a> {
             run: RunState::default(),
             frozen: None,
             first_cpu: None,
-            dispatch: dispatch.map_or(VirtAddr(0)..VirtAddr(0), |(start, end)| start..end),
+            dispatch,
+            light_dispatch,
             module_hooks: [MODULE_INIT, MODULE_FREE].into_iter().filter_map(address).collect(),
         };
         if let Err(error) = this.take_control() {

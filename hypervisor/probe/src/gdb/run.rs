@@ -164,7 +164,9 @@ impl Debugger<'_> {
 
     fn needs_steps(&self, registers: &Registers, call: Option<&Fastcall>) -> bool {
         let text = call.map_or(BELOW_IMAGE, |call| span(call.text, call.text_size));
-        (self.dispatch.contains(&registers.pc()) || BELOW_IMAGE.contains(&registers.pc()))
+        [&self.dispatch, &self.light_dispatch, &BELOW_IMAGE]
+            .iter()
+            .any(|it| it.contains(&registers.pc()))
             && self.breakpoints.needs_steps(text)
     }
 

@@ -61,7 +61,9 @@ impl Injector<'_> {
             Ok((effect, flip)) => {
                 let is_input = |register| {
                     let step = vcpu.step.filter(|_| !vcpu.has_entered);
-                    step.is_some_and(|step| is_callers_input(register, step, vcpu.is_in_function()))
+                    let is_light = vcpu.fastcall.as_ref().is_some_and(|it| it.is_light);
+                    let has_moved = vcpu.is_in_function() && !is_light;
+                    step.is_some_and(|step| is_callers_input(register, step, has_moved))
                 };
                 let unprivileged =
                     is_shared || matches!(flip, Some(Flip::Register(it, _)) if is_input(it));

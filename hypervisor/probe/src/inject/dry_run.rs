@@ -109,7 +109,7 @@ impl Session<'_> {
         let mut registers = vcpu.registers;
         for _ in 0..STEPS_MAX {
             let pc = registers.pc();
-            let is_in_call = self.is_in_entry(pc)
+            let is_in_call = self.path.is_in_entry(pc)
                 || self.path.dispatcher.contains(&pc)
                 || space.region(pc).is_some_and(|region| region.role == Role::Text);
             let end = self.path.end_at(&registers);

@@ -94,11 +94,6 @@ impl<'a> Session<'a> {
         Ok(Self { kernel, control, excluded, call_log, path, branch, breakpoints, stopped })
     }
 
-    /// Whether `address` lies between the system call entry and the end of its branch.
-    pub fn is_in_entry(&self, address: VirtAddr) -> bool {
-        (self.path.syscall_entry..self.branch.end).contains(&address)
-    }
-
     pub fn set(&mut self, address: VirtAddr) -> Result<()> {
         self.set_in(address, self.kernel.translate(address)?)
     }
@@ -120,18 +115,23 @@ impl<'a> Session<'a> {
     }
 
     /// Where calls are caught.
-    fn catch_point(&self) -> VirtAddr {
-        if self.branch.can_rewind { self.path.dispatcher.start } else { self.path.syscall_entry }
+    fn catch_points(&self) -> Vec<VirtAddr> {
+        if self.branch.can_rewind {
+            vec![self.path.dispatcher.start]
+        } else {
+            self.path.entries.clone()
+        }
     }
 
     pub fn catch_calls(&mut self) -> Result<()> {
-        // The second stops a step whose instruction faults.
-        self.set(self.catch_point()).and_then(|()| self.set(self.path.exception))?;
-        if self.call_log.is_open() { self.set(self.path.exit) } else { Ok(()) }
+        self.catch_points().into_iter().try_for_each(|address| self.set(address))?;
+        // The handler's breakpoint also stops a step whose instruction faults.
+        if self.call_log.is_open() { self.catch_ends() } else { self.set(self.path.exception) }
     }
 
     pub fn catch_ends(&mut self) -> Result<()> {
-        self.set(self.path.exit).and_then(|()| self.set(self.path.exception))
+        self.path.exits.clone().into_iter().try_for_each(|exit| self.set(exit))?;
+        self.set(self.path.exception)
     }
 
     /// Lets the calls pass that are being caught, until the call log is full.
@@ -184,7 +184,7 @@ impl<'a> Session<'a> {
     /// The call that begins with `trap`, if one does and its process is not excluded.
     pub fn call_at(&mut self, trap: Trap) -> Result<Option<Vcpu>> {
         let is_fastcall = self.branch.can_rewind || self.path.is_fastcall(&trap.registers);
-        if trap.registers.pc() != self.catch_point() || !is_fastcall {
+        if !self.catch_points().contains(&trap.registers.pc()) || !is_fastcall {
             return Ok(None);
         }
         let task = self.kernel.current_task(trap.cpu)?;
@@ -204,7 +204,7 @@ impl<'a> Session<'a> {
         mut stop: impl FnMut(&Vcpu) -> bool,
     ) -> Result<StepEnd> {
         if self.branch.can_rewind {
-            self.path.rewind(&mut vcpu.registers);
+            self.path.rewind(vcpu.cpu, &mut vcpu.registers);
             self.set_registers(vcpu.cpu, vcpu.registers)?;
         }
         let mut step = 1;
@@ -212,11 +212,11 @@ impl<'a> Session<'a> {
             vcpu.step = Some(step);
             if stop(vcpu) {
                 return Ok(StepEnd::Stopped);
-            } else if vcpu.pc() == self.path.exit {
+            } else if self.path.exits.contains(&vcpu.pc()) {
                 return Ok(StepEnd::Returning);
             }
             // The way to the dispatcher has a breakpoint.
-            let is_free = !self.is_in_entry(vcpu.pc()) && goal != Goal::default();
+            let is_free = !self.path.is_in_entry(vcpu.pc()) && goal != Goal::default();
             let limit =
                 if is_free { goal.step.unwrap_or(STEPS_MAX).saturating_sub(step) } else { 0 };
             let (passed, has_overrun) = match limit {
@@ -227,7 +227,7 @@ impl<'a> Session<'a> {
                 }
                 _ => {
                     let until =
-                        goal.address.into_iter().chain([self.path.exit]).map(|it| it.0).collect();
+                        goal.address.iter().chain(&self.path.exits).map(|it| it.0).collect();
                     let pace = Pace::Steps(Watch { operands: Vec::new(), until, limit });
                     let run = self.control.solo(Solo {
                         cpu: vcpu.cpu,

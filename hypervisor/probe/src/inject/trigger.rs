@@ -51,7 +51,7 @@ impl Trigger {
         // Every system call passes the entry.
         let wants_call = kind.corrupts_memory() || fault.has("name");
         let is_in_call = session.path.dispatcher.contains(&address)
-            || wants_call && session.is_in_entry(address);
+            || wants_call && session.path.is_in_entry(address);
         Ok(if is_in_call { Self::Dispatcher(address) } else { Self::Kernel(address) })
     }
 

@@ -160,8 +160,17 @@ impl<'t> Kernel<'t> {
     }
 
     pub(crate) fn is_online(&self, cpu: usize) -> Result<bool> {
+        self.is_in_mask("__cpu_online_mask", cpu)
+    }
+
+    /// Whether `cpu` is online or could come online.
+    pub(crate) fn is_possible(&self, cpu: usize) -> Result<bool> {
+        self.is_in_mask("__cpu_possible_mask", cpu)
+    }
+
+    fn is_in_mask(&self, mask: &str, cpu: usize) -> Result<bool> {
         let cpu = cpu as u64;
-        let word = self.word(self.symbol("__cpu_online_mask")?.plus(cpu / 64 * 8))?;
+        let word = self.word(self.symbol(mask)?.plus(cpu / 64 * 8))?;
         Ok(word >> (cpu % 64) & 1 != 0)
     }
 

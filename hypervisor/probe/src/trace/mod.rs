@@ -39,8 +39,8 @@ pub struct Tracer<'a> {
     control: &'a dyn Control,
     options: TraceOptions,
     path: EntryPath,
-    /// The system call entry, if calls are caught there, so that their steps start at the start.
-    entry: Option<VirtAddr>,
+    /// The system call entries, if calls are caught there, so that their steps start at the start.
+    entries: Vec<VirtAddr>,
     syscalls: BTreeMap<u64, String>,
     /// By vCPU. A fastcall runs with interrupts off, so it ends where it began.
     in_flight: BTreeMap<usize, Call>,
@@ -63,9 +63,10 @@ impl<'a> Tracer<'a> {
             options.syscalls.iter().map(|name| Ok((kernel.syscall_number(name)?, name.clone())));
         let syscalls = syscalls.collect::<Result<BTreeMap<_, _>>>()?;
         let is_stepping = options.steps || !syscalls.is_empty();
-        let entry = is_stepping.then_some(path.syscall_entry);
+        let entries = if is_stepping { path.entries.clone() } else { Vec::new() };
+        let starts = if is_stepping { &entries[..] } else { &[path.dispatcher.start] };
 
-        for address in [path.exception, path.exit, entry.unwrap_or(path.dispatcher.start)] {
+        for &address in [path.exception].iter().chain(&path.exits).chain(starts) {
             control.set_breakpoint(kernel.translate(address)?)?;
         }
 
@@ -74,7 +75,7 @@ impl<'a> Tracer<'a> {
             control,
             options,
             path,
-            entry,
+            entries,
             syscalls,
             in_flight: BTreeMap::new(),
             held: None,
@@ -116,7 +117,9 @@ impl<'a> Tracer<'a> {
 
     fn on_trap(&mut self, trap: &Trap) -> Result<Option<Call>> {
         let Trap { cpu, mut registers } = *trap;
-        if registers.pc() == self.entry.unwrap_or(self.path.dispatcher.start) {
+        let is_at_dispatcher =
+            self.entries.is_empty() && registers.pc() == self.path.dispatcher.start;
+        if is_at_dispatcher || self.entries.contains(&registers.pc()) {
             let call =
                 self.begin(cpu, &registers)?.filter(|call| self.options.filter.may_keep(call));
             let Some(mut call) = call else { return Ok(None) };
@@ -127,7 +130,7 @@ impl<'a> Tracer<'a> {
                     steps::follow(self.kernel, self.control, &mut call, registers)
                         // The call that killed the guest is the one that matters most.
                         .inspect_err(|_| drop(self.in_flight.insert(cpu, call.clone())))?;
-                if self.entry == Some(registers.pc()) {
+                if self.entries.contains(&registers.pc()) {
                     self.stepped_into = Some(Trap { cpu, registers });
                 }
                 call.steps_complete = has_returned || registers.pc() == self.path.exception;
@@ -149,7 +152,7 @@ impl<'a> Tracer<'a> {
 
     /// The start of a record, unless this is a system call that nobody asked for.
     fn begin(&self, cpu: usize, registers: &Registers) -> Result<Option<Call>> {
-        let is_fastcall = self.entry.is_none() || self.path.is_fastcall(registers);
+        let is_fastcall = self.entries.is_empty() || self.path.is_fastcall(registers);
         let syscall = self.syscalls.get(&registers.syscall_number());
         if !is_fastcall && syscall.is_none() {
             return Ok(None);

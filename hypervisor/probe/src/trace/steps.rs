@@ -55,7 +55,8 @@ pub fn add_path(
     let mut is_over = !addresses.is_empty();
     while !is_over {
         let limit = STEPS_MAX - addresses.len();
-        let pace = Pace::Steps(Watch { operands: Vec::new(), until: vec![entry.exit.0], limit });
+        let pace =
+            Pace::Steps(Watch { operands: Vec::new(), until: entry.exit_addresses(), limit });
         let run = control.solo(Solo { cpu: call.cpu, writes: Vec::new(), start: None, pace })?;
         addresses.extend(run.steps.iter().map(|step| VirtAddr(step.rip)));
         registers = run.registers;

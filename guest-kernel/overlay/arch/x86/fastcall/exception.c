@@ -40,8 +40,12 @@ static void kill_caller(struct pt_regs *regs, const struct fastcall_fault *fault
 	if (space) {
 		struct fastcall_cpu *cpu = &space->cpus[smp_processor_id()];
 
+		fc = rcu_dereference(space->slots[cpu->caller->index % FASTCALL_MAX]);
+		if (fc && fc->light) {
+			cpu->caller->ip = regs->cx;
+			cpu->caller->sp = regs->r9;
+		}
 		caller = *cpu->caller;
-		fc = rcu_dereference(space->slots[caller.index % FASTCALL_MAX]);
 
 		/* The frame may point at entry code, and the mm may live on. */
 		memset(cpu->stack, 0, FASTCALL_STACK_SIZE);

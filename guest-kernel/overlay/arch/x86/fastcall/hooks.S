@@ -1,26 +1,10 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* Macros that entry_64.S includes, to hand over to entry.S and exception_entry.S. */
-#include <uapi/linux/fastcall.h>
+/* The macro that entry_64.S includes, to hand over to exception_entry.S. */
 #include <asm/alternative.h>
 #include <asm/cpufeatures.h>
 #include <asm/fastcall_layout.h>
 #include <asm/nops.h>
 #include <asm/ptrace-abi.h>
-
-/*
- * For the very start of entry_SYSCALL_64. Only EAX counts, as for any system
- * call. fastcall.nr= rewrites the immediate at boot.
- */
-.macro FASTCALL_ENTRY
-#ifdef CONFIG_FASTCALL
-SYM_INNER_LABEL(fastcall_entry_branch, SYM_L_GLOBAL)
-	ANNOTATE_NOENDBR
-	ALTERNATIVE "", __stringify(cmpl $FASTCALL_NR_DEFAULT, %eax; je fastcall_dispatch), \
-		    X86_FEATURE_FASTCALL
-.Lfastcall_entry_end:
-	ANNOTATE_NOENDBR
-#endif
-.endm
 
 /* A static branch, since no variable is mapped while CR3 is the user's. */
 .macro FASTCALL_JUMP_IF_UNCONTAINED target:req
@@ -74,8 +58,7 @@ SYM_INNER_LABEL(fastcall_entry_branch, SYM_L_GLOBAL)
 	je	.Lfastcall_\@
 	FASTCALL_TEST_ADDRESS RSP
 	je	.Lfastcall_\@
-	FASTCALL_JUMP_IF_IN fastcall_dispatch, fastcall_dispatch_end, .Lfastcall_\@
-	FASTCALL_JUMP_IF_IN entry_SYSCALL_64, .Lfastcall_entry_end, .Lfastcall_\@
+	FASTCALL_JUMP_IF_IN fastcall_stubs, fastcall_dispatch_end, .Lfastcall_\@
 	jmp	.Lnot_fastcall_\@
 .Lfastcall_\@:
 	FASTCALL_JUMP_IF_UNCONTAINED .Lnot_fastcall_\@

@@ -58,6 +58,12 @@ void fastcall_set_data(struct fastcall *fc, void *data)
 }
 EXPORT_SYMBOL_GPL(fastcall_set_data);
 
+void fastcall_set_light(struct fastcall *fc)
+{
+	fc->light = true;
+}
+EXPORT_SYMBOL_GPL(fastcall_set_light);
+
 static struct fastcall *alloc_instance(struct fastcall_space *space,
 				       const struct fastcall_provider *provider,
 				       const struct fastcall_function *function)
@@ -156,6 +162,10 @@ static int add_instance(struct fastcall_space *space,
 
 	rcu_assign_pointer(space->slots[fc->index], fc);
 
+	/* Both paths suit a light function, and the function of an empty slot. */
+	if (fc->light)
+		WRITE_ONCE(space->table->full_limits[fc->index], 0);
+
 	/* A thread that loads this pointer must see the constants and regions. */
 	smp_store_release(&entry_of(fc)->function, fc->function);
 
@@ -219,7 +229,7 @@ static void do_nothing(void *unused)
  * such barrier: KVM's paravirtual flush does not wait for a preempted vCPU,
  * which may be in the middle of the function.
  */
-static void wait_for_callers(struct mm_struct *mm)
+void fastcall_wait_for_callers(struct mm_struct *mm)
 {
 	/*
 	 * Pairs with the barrier in switch_mm_irqs_off(): a CPU that is not in
@@ -243,14 +253,16 @@ int fastcall_unregister(struct mm_struct *mm, unsigned long addr)
 	if (!fc || fc->handle != addr)
 		return -ENOENT;
 
+	/* The wait also keeps a call on the light path from the slot's next tenant. */
+	WRITE_ONCE(space->table->full_limits[fc->index], FASTCALL_MAX);
 	WRITE_ONCE(entry_of(fc)->function, fastcall_empty_function());
-	wait_for_callers(mm);
+	fastcall_wait_for_callers(mm);
 	unmap_instance(fc);
 
 	/* An exception in a call of the empty slot still finds this instance. */
 	if (fc->provider->abort) {
 		RCU_INIT_POINTER(space->slots[fc->index], NULL);
-		wait_for_callers(mm);
+		fastcall_wait_for_callers(mm);
 	}
 	release_instance(fc);
 	return 0;

@@ -27,11 +27,19 @@ struct fastcall_entry {
 /**
  * struct fastcall_table - the start of fastcall space
  * @limit: The dispatcher refuses an index that is not below this. It is 0 in
- *	the shared empty tree, which therefore needs no other page.
+ *	the shared empty tree, which therefore needs only the header.
+ * @constants: where in fastcall space the constants of each slot are
+ * @full_limits: By the lowest byte of an index. An index that is below its
+ *	limit here takes the dispatcher's full path. The limit is 0 for a light
+ *	function, and beyond the last slot.
  * @entries: the slots
+ *
+ * All but @entries is the header, which fills one page.
  */
 struct fastcall_table {
 	unsigned long limit;
+	unsigned long constants[FASTCALL_MAX];
+	unsigned long full_limits[U8_MAX + 1];
 	struct fastcall_entry entries[FASTCALL_MAX] __aligned(PAGE_SIZE);
 };
 
@@ -41,6 +49,8 @@ struct fastcall_table {
  * @ip: the user's RIP, from RCX
  * @flags: the user's RFLAGS, from R11
  * @index: the slot that was called
+ *
+ * For a light function it saves only @index.
  */
 struct fastcall_caller {
 	unsigned long sp;
@@ -104,6 +114,7 @@ struct fastcall_space {
  * @text: where its copy of the blob starts
  * @text_size: bytes in the blob
  * @function: where in that copy it is entered
+ * @light: whether fastcall_set_light() was called
  * @regions: its regions by address, the text first; freed under RCU, as it is
  * @next_addr: where the next region would go
  * @rcu: for freeing
@@ -119,6 +130,7 @@ struct fastcall {
 	unsigned long text;
 	size_t text_size;
 	unsigned long function;
+	bool light;
 	struct list_head regions;
 	unsigned long next_addr;
 	struct rcu_head rcu;
@@ -148,6 +160,11 @@ static inline unsigned long fastcall_base(void)
 	return pgtable_l5_enabled() ? FASTCALL_BASE_L5 : FASTCALL_BASE_L4;
 }
 
+static inline unsigned long fastcall_cpu_offset(unsigned int cpu)
+{
+	return (unsigned long)cpu << FASTCALL_CPU_SHIFT;
+}
+
 static inline unsigned long fastcall_empty_function(void)
 {
 	return fastcall_base() + FASTCALL_EMPTY_TEXT_OFFSET;
@@ -166,9 +183,10 @@ static inline struct fastcall *fastcall_slot(struct fastcall_space *space,
 					 lockdep_is_held(&space->lock));
 }
 
-/* entry.S and entry_64.S */
-extern u8 fastcall_entry_branch[];
-extern const u8 fastcall_dispatch[], fastcall_dispatch_call[];
+/* entry.S */
+extern u8 fastcall_stubs[][FASTCALL_STUB_SIZE];
+extern const u8 fastcall_dispatch_call[];
+extern const u8 fastcall_dispatch_light[], fastcall_dispatch_light_call[];
 extern const u8 fastcall_empty_text[], fastcall_empty_text_end[];
 
 /* exception.c */
@@ -176,6 +194,7 @@ DECLARE_STATIC_KEY_FALSE(fastcall_uncontained);
 __visible void fastcall_handle_exception(struct pt_regs *regs, unsigned int vector);
 
 /* instance.c */
+void fastcall_wait_for_callers(struct mm_struct *mm);
 void fastcall_remove_all(struct fastcall_space *space);
 
 /* pgtable.c */
@@ -189,6 +208,8 @@ pgprot_t fastcall_role_prot(enum fastcall_role role);
 /* region.c */
 void *fastcall_space_add(struct fastcall_space *space, unsigned long offset,
 			 size_t size, enum fastcall_role role);
+int fastcall_add_header(struct fastcall_tree *tree, struct list_head *regions,
+			unsigned long offset, phys_addr_t phys);
 int fastcall_add_text(struct fastcall *fc, const struct fastcall_function *function);
 void fastcall_copy_text(void *text, const void *code, size_t size);
 void fastcall_release_regions(struct list_head *regions, struct mm_struct *mm);

@@ -132,6 +132,25 @@ void *fastcall_space_add(struct fastcall_space *space, unsigned long offset,
 	return region->mem;
 }
 
+/* Map the header of a table, which the page at @phys holds, at @offset. */
+int fastcall_add_header(struct fastcall_tree *tree, struct list_head *regions,
+			unsigned long offset, phys_addr_t phys)
+{
+	struct fastcall_region *region = kzalloc(sizeof(*region), GFP_FASTCALL);
+
+	if (!region)
+		return -ENOMEM;
+
+	region->addr = (void *)fastcall_base() + offset;
+	region->size = PAGE_SIZE;
+	region->length = PAGE_SIZE;
+	region->role = FASTCALL_ROLE_TABLE;
+	region->phys = phys;
+	list_add_tail(&region->node, regions);
+
+	return fastcall_tree_map(tree, region);
+}
+
 static struct fastcall_region *add_region(struct fastcall *fc, size_t size,
 					  enum fastcall_role role, phys_addr_t phys)
 {

@@ -6,7 +6,6 @@
 #include <linux/sched.h>
 #include <linux/seq_buf.h>
 #include <linux/string_choices.h>
-#include <asm/proto.h>
 #include <asm/trap_pf.h>
 #include <asm/trapnr.h>
 
@@ -49,7 +48,7 @@ static struct neighbours find_neighbours(const struct fastcall_space *space,
 	struct neighbours around = {};
 
 	list_for_each_entry(region, &space->regions, node) {
-		if (region->role == FASTCALL_ROLE_TABLE || region->mem == stack)
+		if (region->mem == space->table || region->mem == stack)
 			consider(&around, region, addr);
 	}
 	if (fc) {
@@ -138,9 +137,8 @@ static bool before_call(unsigned long ip)
 {
 	const u8 *at = (const u8 *)ip;
 
-	return (at >= fastcall_dispatch && at < fastcall_dispatch_call) ||
-	       (ip >= (unsigned long)entry_SYSCALL_64 &&
-		ip < (unsigned long)entry_SYSCALL_64_safe_stack);
+	return (at >= fastcall_stubs[0] && at < fastcall_dispatch_call) ||
+	       (at >= fastcall_dispatch_light && at < fastcall_dispatch_light_call);
 }
 
 /* Runs with interrupts off, and under RCU. @space and @fc may be NULL. */

@@ -9,6 +9,8 @@
 #include <linux/memory.h>
 #include <linux/sysfs.h>
 #include <asm/fastcall.h>
+#include <asm/ibt.h>
+#include <asm/msr.h>
 #include <asm/text-patching.h>
 #include <asm/unistd.h>
 
@@ -17,8 +19,15 @@
 /* Above every system call, those of x32 included, with room for new ones. */
 #define LOWEST_FREE_NR	1024
 
-/* cmpl $imm32, %eax */
-#define CMP_EAX_OPCODE	0x3d
+/* The start of one of fastcall_stubs, for the places of its immediates. */
+struct stub {
+	u8 endbr[ENDBR_INSN_SIZE];
+	u8 cmp;
+	u32 nr;
+	u8 jne[6];
+	u8 movabs[2];
+	u64 stack_top;
+} __packed;
 
 static bool fastcall_requested __initdata;
 static u32 fastcall_nr __ro_after_init = FASTCALL_NR_DEFAULT;
@@ -74,7 +83,7 @@ bool __init fastcall_wants_pti(void)
 
 /*
  * Runs once the early parameters are parsed, and before the boot CPU would
- * enable FRED. With FRED, SYSCALL does not go through entry_SYSCALL_64.
+ * enable FRED. With FRED, SYSCALL does not use MSR_LSTAR.
  */
 void __init fastcall_early_setup(void)
 {
@@ -127,22 +136,41 @@ static const struct attribute_group fastcall_group = {
 	.attrs = fastcall_attrs,
 };
 
-/* Runs before any other CPU is up, so none can hold the old instruction. */
-static int __init fastcall_patch_nr(void)
+/*
+ * Runs on each CPU that starts or resumes, before KVM notes the value to which
+ * it restores MSR_LSTAR on that CPU.
+ */
+void fastcall_syscall_init(void)
 {
-	const struct __packed {
-		u8 opcode;
-		u32 immediate;
-	} cmp = { CMP_EAX_OPCODE, fastcall_nr };
+	unsigned long stub = (unsigned long)fastcall_stubs[raw_smp_processor_id()];
+
+	if (fastcall_enabled())
+		wrmsr(MSR_LSTAR, lower_32_bits(stub), upper_32_bits(stub));
+}
+
+/* Runs before any other CPU is up, so none can hold the old instructions. */
+static int __init fastcall_init_stubs(void)
+{
+	unsigned int cpu;
 
 	if (!fastcall_enabled())
 		return 0;
 
 	guard(mutex)(&text_mutex);
-	text_poke(fastcall_entry_branch, &cmp, sizeof(cmp));
+	for_each_possible_cpu(cpu) {
+		struct stub stub;
+
+		memcpy(&stub, fastcall_stubs[cpu], sizeof(stub));
+		stub.nr = fastcall_nr;
+		stub.stack_top = fastcall_base() + FASTCALL_STACK_TOP + fastcall_cpu_offset(cpu);
+		text_poke(fastcall_stubs[cpu], &stub, sizeof(stub));
+	}
+
+	/* The boot CPU started before fastcalls were on. */
+	fastcall_syscall_init();
 	return 0;
 }
-early_initcall(fastcall_patch_nr);
+early_initcall(fastcall_init_stubs);
 
 static int __init fastcall_publish_nr(void)
 {

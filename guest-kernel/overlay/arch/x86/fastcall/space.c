@@ -8,7 +8,9 @@
 #include "internal.h"
 
 /* What the dispatcher takes for granted. */
-static_assert(offsetof(struct fastcall_table, limit) == 0);
+static_assert(offsetof(struct fastcall_table, limit) == FASTCALL_TABLE_LIMIT);
+static_assert(offsetof(struct fastcall_table, constants) == FASTCALL_TABLE_CONSTANTS);
+static_assert(offsetof(struct fastcall_table, full_limits) == FASTCALL_TABLE_FULL_LIMITS);
 static_assert(offsetof(struct fastcall_table, entries) == FASTCALL_ENTRIES_OFFSET);
 static_assert(offsetof(struct fastcall_entry, constants) == 8);
 static_assert(sizeof(struct fastcall_entry) == 1 << FASTCALL_ENTRY_SHIFT);
@@ -16,23 +18,27 @@ static_assert(offsetof(struct fastcall_caller, sp) == FASTCALL_CALLER_SP);
 static_assert(offsetof(struct fastcall_caller, ip) == FASTCALL_CALLER_IP);
 static_assert(offsetof(struct fastcall_caller, flags) == FASTCALL_CALLER_FLAGS);
 static_assert(offsetof(struct fastcall_caller, index) == FASTCALL_CALLER_INDEX);
-static_assert(FASTCALL_CPU_SHIFT + VDSO_CPUNODE_BITS == 32);
-static_assert((FASTCALL_MAX & (FASTCALL_MAX - 1)) == 0);
+static_assert(sizeof_field(struct fastcall_table, full_limits) / sizeof(long) >= FASTCALL_MAX);
 
 /* Shared by all processes without fastcalls, so that fork allocates nothing. */
 static struct fastcall_tree fastcall_empty_tree __ro_after_init;
+static LIST_HEAD(fastcall_empty_regions);
+
+static int __init add_empty_header(unsigned long offset)
+{
+	return fastcall_add_header(&fastcall_empty_tree, &fastcall_empty_regions, offset,
+				   __pa_symbol(empty_zero_page));
+}
 
 int __init fastcall_init_empty_tree(void)
 {
-	struct fastcall_region header = {
-		.addr = (void *)fastcall_base(),
-		.size = PAGE_SIZE,
-		.role = FASTCALL_ROLE_TABLE,
-		.phys = __pa_symbol(empty_zero_page),
-	};
+	int err = fastcall_tree_init(&fastcall_empty_tree, NULL) ?: add_empty_header(0);
+	unsigned int n;
 
-	return fastcall_tree_init(&fastcall_empty_tree, NULL) ?:
-	       fastcall_tree_map(&fastcall_empty_tree, &header);
+	for_each_possible_cpu(n)
+		err = err ?: add_empty_header(FASTCALL_CPUS_OFFSET + fastcall_cpu_offset(n));
+
+	return err;
 }
 
 static int add_table(struct fastcall_space *space)
@@ -52,20 +58,27 @@ static int add_table(struct fastcall_space *space)
 		return -ENOMEM;
 
 	fastcall_copy_text(text, fastcall_empty_text, size);
-	for (index = 0; index < FASTCALL_MAX; index++)
+	for (index = 0; index < FASTCALL_MAX; index++) {
 		space->table->entries[index].function = fastcall_empty_function();
+		space->table->constants[index] =
+			fastcall_base() + offsetof(struct fastcall_table, entries[index].constants);
+	}
 
 	return 0;
 }
 
-static int add_stacks(struct fastcall_space *space)
+static int add_cpus(struct fastcall_space *space)
 {
 	unsigned int n;
 
 	for_each_possible_cpu(n) {
-		unsigned long offset = (unsigned long)n << FASTCALL_CPU_SHIFT;
+		unsigned long offset = fastcall_cpu_offset(n);
 		unsigned long bottom = offset + FASTCALL_STACK_TOP - FASTCALL_STACK_SIZE;
 		struct fastcall_cpu *cpu = &space->cpus[n];
+
+		if (fastcall_add_header(&space->tree, &space->regions,
+					offset + FASTCALL_CPUS_OFFSET, __pa(space->table)))
+			return -ENOMEM;
 
 		cpu->stack = fastcall_space_add(space, bottom, FASTCALL_STACK_SIZE,
 						FASTCALL_ROLE_STACK);
@@ -93,6 +106,7 @@ static void free_space(struct fastcall_space *space)
 static struct fastcall_space *create_space(struct mm_struct *mm)
 {
 	struct fastcall_space *space;
+	unsigned int index;
 
 	space = kzalloc(struct_size(space, cpus, nr_cpu_ids), GFP_FASTCALL);
 	if (!space)
@@ -102,18 +116,23 @@ static struct fastcall_space *create_space(struct mm_struct *mm)
 	INIT_LIST_HEAD(&space->regions);
 	space->mm = mm;
 
-	if (fastcall_tree_init(&space->tree, mm) || add_table(space) || add_stacks(space)) {
+	if (fastcall_tree_init(&space->tree, mm) || add_table(space) || add_cpus(space)) {
 		free_space(space);
 		return NULL;
 	}
 
 	/*
-	 * Until the flush, another thread may see the new limit and yet miss
-	 * the stacks through a cached entry of the empty tree. So the limit
-	 * stays 0 until then.
+	 * Until the flush, another thread may see a new limit and yet miss
+	 * the stacks through a cached entry of the empty tree. So the limits
+	 * stay 0 until then.
 	 */
 	fastcall_tree_install(&space->tree, mm);
 	flush_tlb_mm(mm);
+	for (index = 0; index < FASTCALL_MAX; index++)
+		WRITE_ONCE(space->table->full_limits[index], FASTCALL_MAX);
+
+	/* A call that has just read one of those as 0 would pass for a light one. */
+	fastcall_wait_for_callers(mm);
 	WRITE_ONCE(space->table->limit, FASTCALL_MAX);
 
 	return space;

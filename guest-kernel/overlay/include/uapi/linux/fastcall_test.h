@@ -11,6 +11,10 @@
  *   poke(addr, value)    writes 8 bytes of fastcall space
  *   spin(deadline)       see struct fastcall_test_spin
  *   clobber()            leaves a kernel pointer in every scratch register
+ *   empty()              returns 0
+ *   clobber_light(a, b, c, d)
+ *                        does as clobber() as far as a light function may, and
+ *                        returns a + b + d
  *   ud(), gp(), pf(), de(), int3()
  *                        raise that exception
  *   overflow()           calls itself without end
@@ -30,6 +34,8 @@
 #define FASTCALL_TEST_DEVICE		0x1
 /* Fail with ECANCELED once all regions are added. */
 #define FASTCALL_TEST_FAIL		0x2
+/* Call it as a light function. For those from empty() on; else EINVAL. */
+#define FASTCALL_TEST_LIGHT		0x4
 
 /**
  * struct fastcall_test_args - a request for a fastcall, and the reply
@@ -40,7 +46,7 @@
  * @shared_ro_size: bytes of memory that the process may only read
  * @mmio_phys:	    where an MMIO window starts
  * @mmio_size:	    bytes in it
- * @flags:	    FASTCALL_TEST_DEVICE, FASTCALL_TEST_FAIL
+ * @flags:	    FASTCALL_TEST_DEVICE, FASTCALL_TEST_FAIL, FASTCALL_TEST_LIGHT
  * @index:	    reply: what to call it by
  * @handle:	    reply: what to remove it by
  * @shared_addr:    reply: the process's view

@@ -102,6 +102,12 @@ struct fastcall_verified_claim {
 #define FASTCALL_VERIFIED_STAGE		_IOW(0xde, 0xc0, struct fastcall_verified_stage)
 
 /*
+ * The same for a light function: one that never writes RCX, R9 or R11, and does
+ * not take the third argument. Its calls are shorter.
+ */
+#define FASTCALL_VERIFIED_STAGE_LIGHT	_IOW(0xde, 0xc2, struct fastcall_verified_stage)
+
+/*
  * EACCES  the caller has another address space or user than the opener had
  * ENOENT  nothing is staged
  * EINVAL  a region would not be at its offset, or MMIO is RAM

@@ -85,8 +85,7 @@ impl<'a> Watcher<'a> {
 
         let mut steps = Vec::new();
         let mut registers = loop {
-            let pace =
-                Pace::Steps(function.watch(vec![self.catcher.exit().0], STEPS_MAX - steps.len()));
+            let pace = Pace::Steps(function.watch(self.catcher.exits(), STEPS_MAX - steps.len()));
             let run = self.control.solo(Solo { cpu, writes: Vec::new(), start: None, pace })?;
             let has_moved = !run.steps.is_empty();
             steps.extend(run.steps);

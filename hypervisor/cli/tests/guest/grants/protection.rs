@@ -55,7 +55,7 @@ const CLIENTS: [(&str, &str); 3] = [
 fn an_exception_under_the_lock_leaves_the_device_usable() {
     let (folder, options) = with_devices(&["send", "sector"]);
     for (name, client) in &CLIENTS[..2] {
-        let options = format!("--fault exception,name={name},step=80 {options}");
+        let options = format!("--fault exception,name={name},step=76 {options}");
         let script = format!("for run in 1 2; do timeout 60 {client} >/dev/null; echo $?; done");
         let output = boot(&folder, "inject", &vmm_engine(), &options).sh(&script).finish();
         assert_eq!(output.expect(1), "137\n0\n");

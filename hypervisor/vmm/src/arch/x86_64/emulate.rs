@@ -54,6 +54,11 @@ pub fn emulate(fd: &VcpuFd, code: &[u8]) -> Result<bool, KvmError> {
             regs.rflags = regs.rflags & !RFLAGS_ARITHMETIC | flags & RFLAGS_ARITHMETIC;
             5
         }
+        // `movzbl %dil, %eax`
+        [0x40, 0x0f, 0xb6, 0xc7, ..] => {
+            regs.rax = regs.rdi & 0xff;
+            4
+        }
         [rex @ (0x48 | 0x49), opcode @ 0xb8..=0xbf, a, b, c, d, e, f, g, h, ..] => {
             let register = usize::from((rex & 1) << 3 | opcode & 7);
             *general(&mut regs)[register] = u64::from_le_bytes([a, b, c, d, e, f, g, h]);

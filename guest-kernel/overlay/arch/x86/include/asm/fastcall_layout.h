@@ -7,7 +7,7 @@
  *   offset   contents
  *   0        header, then the table
  *   64 KiB   the function that empty slots point at
- *   1 GiB    1 MiB for each CPU: its stack and, above a guard, its caller
+ *   1 GiB    1 MiB for each CPU: an alias of the header, its stack, its caller
  *   2 GiB    16 MiB for each fastcall: its text, then its other regions
  *   256 GiB  handles, which are never mapped
  *
@@ -27,10 +27,15 @@
 #define FASTCALL_ENTRY_SHIFT		7
 #define FASTCALL_EMPTY_TEXT_OFFSET	0x10000
 
-/*
- * A 32-bit shift by 20 also drops the node number, which RDPID and LSL return
- * from bit 12 up.
- */
+/* Fields of struct fastcall_table, in its header. */
+#define FASTCALL_TABLE_LIMIT		0
+#define FASTCALL_TABLE_CONSTANTS	8
+#define FASTCALL_TABLE_FULL_LIMITS	0x408
+
+/* Bytes of each CPU's system call entry. */
+#define FASTCALL_STUB_SIZE		32
+
+/* With the alias, one register leads to all that the dispatcher needs. */
 #define FASTCALL_CPUS_OFFSET		0x40000000
 #define FASTCALL_CPU_SHIFT		20
 #define FASTCALL_STACK_SIZE		0x1000
