@@ -102,9 +102,68 @@ static void test_moved(void)
 	check(apart, "a moved view outlives its fastcall as plain memory");
 }
 
-static void touch_in_child(void *addr)
+#define FORKED_VIEWS 40
+#define REPLACED_VIEW 10
+#define INHERITED_VIEW 20
+#define REMOVED_VIEW 25
+#define MOVED_VIEW 30
+
+static struct view forked[FORKED_VIEWS];
+static bool is_inherited;
+
+/* Both from the VMAs and from the counter, which fork keeps apart. */
+static bool sizes_agree(void)
 {
-	require(try_access((unsigned long)addr, READ) == SIGSEGV);
+	static char text[1 << 16];
+	unsigned long start, end, total = 0, pages;
+	int maps = open("/proc/self/maps", O_RDONLY), statm = open("/proc/self/statm", O_RDONLY);
+	size_t size = 0;
+	ssize_t got;
+
+	while ((got = read(maps, text + size, sizeof(text) - 1 - size)) > 0)
+		size += got;
+	for (char *line = strtok(text, "\n"); line; line = strtok(NULL, "\n")) {
+		if (sscanf(line, "%lx-%lx", &start, &end) == 2 && (long)start >= 0)
+			total += end - start;
+	}
+	return read(statm, text, 64) > 0 && sscanf(text, "%lu", &pages) == 1 &&
+	       pages * PAGE == total;
+}
+
+static void look_in_child(void *unused)
+{
+	(void)unused;
+	require(sizes_agree());
+	for (int i = 0; i < FORKED_VIEWS; i++) {
+		if (i == REPLACED_VIEW || (i == INHERITED_VIEW && is_inherited))
+			require(*forked[i].user == i);
+		else
+			require(try_access((unsigned long)forked[i].user, READ) == SIGSEGV);
+	}
+}
+
+/* Fork drops neighbouring views together, and must stop at whatever lies between. */
+static void test_fork(void)
+{
+	void *replaced;
+
+	for (int i = 0; i < FORKED_VIEWS; i++)
+		forked[i] = add_view(i);
+
+	replaced = (void *)forked[REPLACED_VIEW].user;
+	require(mmap(replaced, PAGE, PROT_READ | PROT_WRITE,
+		     MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == replaced);
+	*forked[REPLACED_VIEW].user = REPLACED_VIEW;
+	require(fastcall_remove(forked[REMOVED_VIEW].fc.handle) == 0);
+	forked[MOVED_VIEW].user = mremap((void *)forked[MOVED_VIEW].user, PAGE, PAGE,
+					 MREMAP_MAYMOVE | MREMAP_FIXED, shared_memory(PAGE));
+	require(forked[MOVED_VIEW].user != MAP_FAILED);
+	/* Newer kernels refuse this advice. */
+	is_inherited = !madvise((void *)forked[INHERITED_VIEW].user, PAGE, MADV_DOFORK);
+
+	check_eq(in_child(look_in_child, NULL), 0, "a child has no view, and all else");
+	check_eq(*forked[0].user + *forked[FORKED_VIEWS - 1].user, FORKED_VIEWS - 1,
+		 "the parent keeps its views");
 }
 
 int main(void)
@@ -117,6 +176,6 @@ int main(void)
 	test_read_only();
 	test_replaced();
 	test_moved();
-	check_eq(in_child(touch_in_child, (void *)add_view(1).user), 0, "a child has no view");
+	test_fork();
 	return tap_end();
 }

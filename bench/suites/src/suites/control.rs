@@ -42,4 +42,6 @@ fn targets(targets: &mut Targets<'_>) {
     targets.excess("overhead/getppid", ["getppid/on", "getppid/off"], count, Target::AtMost(2.0));
     targets.ratio("overhead/fork/0", ["fork/0", "fork/off"], count, Target::AtMost(1.01));
     targets.ratio("overhead/fork/100", ["fork/100", "fork/off"], count, Target::AtMost(1.03));
+    let shared = ["fork/100-shared", "fork/0"];
+    targets.ratio("overhead/fork/100-shared", shared, count, Target::AtMost(1.2));
 }

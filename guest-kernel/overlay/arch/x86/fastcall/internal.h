@@ -137,6 +137,21 @@ struct fastcall {
 };
 
 /**
+ * struct fastcall_view - the file behind the process's mapping of a shared region
+ * @neighbours: A ring, with no head, of views that were mapped side by side, in
+ *	ascending order. It only suggests where to look. The mmap lock guards it.
+ * @vma: the VMA that the view was given, until that is closed; else NULL
+ * @mem: the kernel's address of the pages
+ * @nr_pages: how many they are
+ */
+struct fastcall_view {
+	struct list_head neighbours;
+	struct vm_area_struct *vma;
+	void *mem;
+	unsigned long nr_pages;
+};
+
+/**
  * struct fastcall_fault - an exception that has ended a call
  * @vector: which one
  * @error_code: the CPU's, or -1 if the vector has none
@@ -224,6 +239,7 @@ int fastcall_init_empty_tree(void);
 struct fastcall_space *fastcall_space_get(struct mm_struct *mm);
 
 /* view.c */
+struct fastcall_view *fastcall_view_of(struct vm_area_struct *vma);
 int fastcall_view_map(struct fastcall_region *region);
 void fastcall_view_unmap(struct fastcall_region *region, struct mm_struct *mm);
 

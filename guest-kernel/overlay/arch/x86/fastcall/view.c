@@ -12,11 +12,6 @@
 
 #include "internal.h"
 
-struct fastcall_view {
-	void *mem;
-	unsigned long nr_pages;
-};
-
 static struct page *view_page(const struct fastcall_view *view, unsigned long n)
 {
 	return virt_to_page(view->mem + n * PAGE_SIZE);
@@ -34,9 +29,59 @@ static vm_fault_t view_fault(struct vm_fault *vmf)
 	return 0;
 }
 
+/*
+ * munmap() may have downgraded the mmap lock by now. That still keeps out all
+ * others who use the ring, since each starts with the lock held for writing.
+ */
+static void view_close(struct vm_area_struct *vma)
+{
+	struct fastcall_view *view = fastcall_view_of(vma);
+
+	if (view) {
+		list_del(&view->neighbours);
+		WRITE_ONCE(view->vma, NULL);
+	}
+}
+
 static const struct vm_operations_struct view_vm_ops = {
+	.close = view_close,
 	.fault = view_fault,
 };
+
+/* NULL unless @vma is the very one that a view was given, and not a copy of it. */
+struct fastcall_view *fastcall_view_of(struct vm_area_struct *vma)
+{
+	struct fastcall_view *view;
+
+	if (!vma || vma->vm_ops != &view_vm_ops)
+		return NULL;
+
+	view = vma->vm_file->private_data;
+	return READ_ONCE(view->vma) == vma ? view : NULL;
+}
+
+/* Another thread may have unmapped or moved the new view already. */
+static void join_neighbours(struct mm_struct *mm, struct file *file, unsigned long addr)
+{
+	struct fastcall_view *view = file->private_data, *other;
+	struct vm_area_struct *vma;
+
+	mmap_write_lock(mm);
+	vma = vma_lookup(mm, addr);
+	if (vma && vma->vm_file == file) {
+		INIT_LIST_HEAD(&view->neighbours);
+		other = fastcall_view_of(vma_lookup(mm, vma->vm_end));
+		if (other) {
+			list_add_tail(&view->neighbours, &other->neighbours);
+		} else {
+			other = fastcall_view_of(vma_lookup(mm, vma->vm_start - 1));
+			if (other)
+				list_add(&view->neighbours, &other->neighbours);
+		}
+		WRITE_ONCE(view->vma, vma);
+	}
+	mmap_write_unlock(mm);
+}
 
 static int view_mmap(struct file *file, struct vm_area_struct *vma)
 {
@@ -94,6 +139,7 @@ int fastcall_view_map(struct fastcall_region *region)
 	if (IS_ERR_VALUE(addr))
 		return addr;
 
+	join_neighbours(current->mm, file, addr);
 	region->user_addr = addr;
 	return 0;
 }
