@@ -72,7 +72,17 @@ impl Meter {
         })
     }
 
-    /// The same for work that sleeps, which moves the TSC but takes no instruction.
+    /// The same for work that repeats itself as often as it is told.
+    pub fn iter_batch(&mut self, name: &str, mut work: impl FnMut(u64) -> Result) -> Result {
+        let clock = self.clock;
+        let batch = |times| {
+            let (outcome, cost) = clock.span(|| work(times));
+            outcome.map(|()| cost)
+        };
+        self.measure(name, batch).map(drop)
+    }
+
+    /// As [`Self::iter`], for work that sleeps, which moves the TSC but takes no instruction.
     pub fn iter_sleeping(
         &mut self,
         name: &str,

@@ -21,6 +21,7 @@ pub struct Request {
 pub enum Task {
     DescribeSystem,
     Calls { with_fastcalls: bool },
+    Dispatcher(Dispatcher),
     Register,
     Fork { case: String, fastcalls: usize },
     Getppid { name: String },
@@ -40,6 +41,20 @@ pub enum Task {
     MakeFastcalls { count: u32 },
     SpawnHolders { count: u32 },
     Command { name: String, setup: String, argv: Vec<String> },
+}
+
+/// A kernel's dispatcher, with jumps in place of `sysretq`. The fields are those of the probe's
+/// `DispatcherCode`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Dispatcher {
+    pub bytes: Vec<u8>,
+    /// Where in its page the kernel has the first byte.
+    pub page_offset: u64,
+    pub number: u32,
+    pub stack_top_at: usize,
+    pub limit: i64,
+    pub constants: i64,
+    pub full_limits: i64,
 }
 
 /// A worker that fails still reports what it has measured.

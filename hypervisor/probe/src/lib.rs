@@ -58,7 +58,9 @@ pub use core_file::{Core, CoreSummary, write_core};
 pub use cpu_status::{Activity, CpuStatus, Frame, cpu_statuses};
 pub use debug::{Blob, DebugFiles, DebugInfo, Field, ModuleFile, SourceLine};
 pub use error::{Damage, Error, Result, SpecError, TargetError};
-pub use fastcall::{CallEnd, Fastcall, KernelInfo, Mapping, Pgd, Region, Role, Space};
+pub use fastcall::{
+    CallEnd, DispatcherCode, Fastcall, KernelInfo, Mapping, Pgd, Region, Role, Space,
+};
 pub use fclab_arch::{PAGE_BYTES, PAGE_SIZE, PhysAddr, Register, Registers, VirtAddr, solo};
 pub use gdb::{GdbFolder, GdbHost, GuestEnd, serve_gdb};
 pub use inject::{

@@ -4,6 +4,7 @@
 mod calls;
 mod control;
 mod devices;
+mod dispatcher;
 pub mod headlines;
 mod isolation;
 pub mod machine;
@@ -36,8 +37,9 @@ pub struct Figure {
     published: Option<fn() -> Panel>,
 }
 
-pub const SECTIONS: [Section; 6] = [
+pub const SECTIONS: [Section; 7] = [
     calls::SECTION,
+    dispatcher::SECTION,
     control::SECTION,
     syscall_cost::SECTION,
     devices::SECTION,

@@ -6,6 +6,7 @@ mod boot;
 mod calls;
 mod control;
 mod devices;
+mod dispatcher;
 mod exit;
 mod faults;
 mod files;
@@ -31,6 +32,7 @@ use crate::targets::Targets;
 /// In the order in which they run.
 pub const PARTS: &[&Part] = &[
     &calls::PART,
+    &dispatcher::PART,
     &control::PART,
     &syscall_cost::PART,
     &devices::PART,

@@ -6,6 +6,7 @@ mod calls;
 mod command;
 mod control;
 mod devices;
+mod dispatcher;
 mod isolation;
 mod syscall_cost;
 mod verified;
@@ -20,6 +21,7 @@ pub fn measure(meter: &mut Meter, task: Task) -> Result {
     match task {
         Task::DescribeSystem => Ok(()),
         Task::Calls { with_fastcalls } => calls::measure(meter, with_fastcalls),
+        Task::Dispatcher(kernel) => dispatcher::measure(meter, &kernel),
         Task::Register => control::register(meter),
         Task::Fork { case, fastcalls } => control::fork(meter, &case, fastcalls),
         Task::Getppid { name } => control::getppid(meter, &name),

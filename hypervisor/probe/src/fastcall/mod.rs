@@ -4,6 +4,7 @@
 //! and this module takes the kernel's names and constants only from [`layout`].
 
 mod call;
+mod code;
 mod entry;
 pub mod layout;
 mod mappings;
@@ -13,6 +14,7 @@ mod space;
 mod table;
 
 pub use self::call::{Fastcall, Symbolizer};
+pub use self::code::DispatcherCode;
 pub use self::entry::{CallEnd, EntryPath, SyscallBranch, is_callers_input};
 pub use self::process::{Mapping, Pgd, Process};
 pub use self::snapshot::{KernelInfo, Snapshot};
