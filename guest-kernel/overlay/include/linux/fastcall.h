@@ -206,7 +206,8 @@ int fastcall_register(const struct fastcall_provider *provider,
  * @addr: &fastcall_handle.addr
  *
  * Waits for calls in flight, then frees the regions and unmaps the process's
- * views of the shared ones.
+ * views of the shared ones. If @mm is not the caller's own, the views stay as
+ * plain memory.
  *
  * Context: Process context; sleeps. The mmap lock must not be held.
  * Return: 0, or -ENOENT if it is gone already.

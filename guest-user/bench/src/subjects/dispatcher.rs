@@ -81,13 +81,13 @@ global_asm!(
 );
 
 unsafe extern "C" {
-    safe static ring3_repeat: u8;
-    safe static ring3_jump: u8;
-    safe static ring3_bare: u8;
-    safe static ring3_bare_table: u8;
-    safe static ring3_bare_function: u8;
-    safe static ring3_function: u8;
-    safe static ring3_end: u8;
+    static ring3_repeat: u8;
+    static ring3_jump: u8;
+    static ring3_bare: u8;
+    static ring3_bare_table: u8;
+    static ring3_bare_function: u8;
+    static ring3_function: u8;
+    static ring3_end: u8;
 }
 
 /// Where a label of the code above is in the mapping.
@@ -126,7 +126,11 @@ impl Side {
 }
 
 /// Gives an empty jump, the bare dispatcher, and the two paths of the kernel's. They are never freed.
-fn load(kernel: &Dispatcher) -> Result<[Side; 4]> {
+///
+/// # Safety
+///
+/// As for [`measure`].
+unsafe fn load(kernel: &Dispatcher) -> Result<[Side; 4]> {
     let writable = ProtFlags::READ | ProtFlags::WRITE;
     // SAFETY: the kernel chooses an address that nothing uses.
     let start = unsafe { mmap_anonymous(ptr::null_mut(), SIZE, writable, MapFlags::PRIVATE) };
@@ -168,8 +172,12 @@ fn load(kernel: &Dispatcher) -> Result<[Side; 4]> {
     ])
 }
 
-pub fn measure(meter: &mut Meter, kernel: &Dispatcher) -> Result {
-    let sides @ [jump, bare, full, light] = load(kernel)?;
+/// # Safety
+///
+/// `kernel` must describe a real dispatcher, whose bytes this runs.
+pub unsafe fn measure(meter: &mut Meter, kernel: &Dispatcher) -> Result {
+    // SAFETY: the caller vouches for it.
+    let sides @ [jump, bare, full, light] = unsafe { load(kernel) }?;
     for (name, side) in ["jump", "bare", "full", "light"].into_iter().zip(sides) {
         meter.iter_batch(&format!("ring3/{name}"), |times| match side.call(times) {
             0 => Ok(()),

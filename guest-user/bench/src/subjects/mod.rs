@@ -21,7 +21,9 @@ pub fn measure(meter: &mut Meter, task: Task) -> Result {
     match task {
         Task::DescribeSystem => Ok(()),
         Task::Calls { with_fastcalls } => calls::measure(meter, with_fastcalls),
-        Task::Dispatcher(kernel) => dispatcher::measure(meter, &kernel),
+        // SAFETY: the task comes from the fclab that started this worker, which has read the bytes
+        // from its kernel.
+        Task::Dispatcher(kernel) => unsafe { dispatcher::measure(meter, &kernel) },
         Task::Register => control::register(meter),
         Task::Fork { case, fastcalls } => control::fork(meter, &case, fastcalls),
         Task::Getppid { name } => control::getppid(meter, &name),

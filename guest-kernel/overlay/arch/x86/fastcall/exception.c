@@ -39,9 +39,12 @@ static void kill_caller(struct pt_regs *regs, const struct fastcall_fault *fault
 	rcu_read_lock();
 	if (space) {
 		struct fastcall_cpu *cpu = &space->cpus[smp_processor_id()];
+		unsigned long stack_top = fastcall_base() + FASTCALL_STACK_TOP +
+					  fastcall_cpu_offset(smp_processor_id());
 
 		fc = rcu_dereference(space->slots[cpu->caller->index % FASTCALL_MAX]);
-		if (fc && fc->light) {
+		/* Around its registration and removal, it can take the full path. */
+		if (fc && fc->light && regs->r9 != stack_top) {
 			cpu->caller->ip = regs->cx;
 			cpu->caller->sp = regs->r9;
 		}

@@ -26,20 +26,22 @@ struct fastcall_entry {
 
 /**
  * struct fastcall_table - the start of fastcall space
- * @limit: The dispatcher refuses an index that is not below this. It is 0 in
- *	the shared empty tree, which therefore needs only the header.
- * @constants: where in fastcall space the constants of each slot are
  * @full_limits: By the lowest byte of an index. An index that is below its
  *	limit here takes the dispatcher's full path. The limit is 0 for a light
  *	function, and beyond the last slot.
+ * @limit: The dispatcher refuses an index that is not below this. It is 0 in
+ *	the shared empty tree, which therefore needs only the header. It also
+ *	serves as the last of @full_limits, as no such index is below it.
+ * @constants: By the same byte, where in fastcall space the constants of a slot
+ *	are. Beyond the last slot they repeat, for a mispredicted branch.
  * @entries: the slots
  *
  * All but @entries is the header, which fills one page.
  */
 struct fastcall_table {
+	unsigned long full_limits[U8_MAX];
 	unsigned long limit;
-	unsigned long constants[FASTCALL_MAX];
-	unsigned long full_limits[U8_MAX + 1];
+	unsigned long constants[U8_MAX + 1];
 	struct fastcall_entry entries[FASTCALL_MAX] __aligned(PAGE_SIZE);
 };
 

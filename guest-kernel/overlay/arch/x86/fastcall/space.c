@@ -58,11 +58,11 @@ static int add_table(struct fastcall_space *space)
 		return -ENOMEM;
 
 	fastcall_copy_text(text, fastcall_empty_text, size);
-	for (index = 0; index < FASTCALL_MAX; index++) {
+	for (index = 0; index < FASTCALL_MAX; index++)
 		space->table->entries[index].function = fastcall_empty_function();
-		space->table->constants[index] =
-			fastcall_base() + offsetof(struct fastcall_table, entries[index].constants);
-	}
+	for (index = 0; index < ARRAY_SIZE(space->table->constants); index++)
+		space->table->constants[index] = fastcall_base() +
+			offsetof(struct fastcall_table, entries[index % FASTCALL_MAX].constants);
 
 	return 0;
 }

@@ -154,7 +154,8 @@ void fastcall_view_unmap(struct fastcall_region *region, struct mm_struct *mm)
 	unsigned long addr = region->user_addr, end = addr + region->size;
 	struct vm_area_struct *vma;
 
-	if (!addr)
+	/* do_munmap() does its accounting on current->mm. */
+	if (!addr || mm != current->mm)
 		return;
 
 	mmap_write_lock(mm);

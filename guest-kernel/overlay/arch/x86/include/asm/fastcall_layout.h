@@ -28,9 +28,9 @@
 #define FASTCALL_EMPTY_TEXT_OFFSET	0x10000
 
 /* Fields of struct fastcall_table, in its header. */
-#define FASTCALL_TABLE_LIMIT		0
-#define FASTCALL_TABLE_CONSTANTS	8
-#define FASTCALL_TABLE_FULL_LIMITS	0x408
+#define FASTCALL_TABLE_FULL_LIMITS	0
+#define FASTCALL_TABLE_LIMIT		0x7f8
+#define FASTCALL_TABLE_CONSTANTS	0x800
 
 /* Bytes of each CPU's system call entry. */
 #define FASTCALL_STUB_SIZE		32
