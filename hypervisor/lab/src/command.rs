@@ -32,14 +32,17 @@ pub struct Environment {
 }
 
 impl Environment {
-    pub fn of_caller(user: Option<&User>, cache: &Path) -> Result<Self> {
+    /// `path` goes at the end of `PATH`.
+    pub fn of_caller(user: Option<&User>, cache: &Path, path: &[OsString]) -> Result<Self> {
+        let mut search_path = fclab_util::search_path();
+        path.iter().for_each(|folder| search_path.extend([":".as_ref(), folder.as_os_str()]));
         let cwd = env::current_dir().map_err(LabError::WorkingDirectory)?;
         // The caller's files appear as root's, so root gets the caller's home, and with it the
         // toolchains that PATH leads to.
         let callers_home = || env::var_os("HOME").unwrap_or_else(|| "/root".into());
         let name = user.map_or("root", |user| &user.name);
         let env: [(&str, OsString); 6] = [
-            ("PATH", fclab_util::search_path()),
+            ("PATH", search_path),
             ("HOME", user.map_or_else(callers_home, |user| user.home.clone().into())),
             ("USER", name.into()),
             ("LOGNAME", name.into()),
@@ -53,13 +56,6 @@ impl Environment {
             user: user.cloned(),
             umask: umask(),
         })
-    }
-
-    /// Puts `folder` at the end of `PATH`.
-    pub fn add_to_path(&mut self, folder: &Path) {
-        if let Some(path) = self.env.get_mut(&OsString::from("PATH")) {
-            path.extend([":".as_ref(), folder.as_os_str()]);
-        }
     }
 }
 

@@ -5,10 +5,12 @@
 use crate::error::{Flaw, Rejection};
 use crate::ir::Code;
 use crate::memory::Memory;
-use crate::source::Lines;
+use crate::source::{Line, Lines};
 
 pub struct Function {
     pub name: String,
+    /// Where its definition starts.
+    pub line: Line,
     pub code: Code,
     pub memory: Memory,
     pub lines: Lines,

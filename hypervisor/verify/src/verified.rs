@@ -90,8 +90,10 @@ impl Verified {
         }
         let mut function = object.function(path)?;
         function.memory.apply(terms).map_err(Error::input(path))?;
-        let (compiled, is_light) =
+        let (mut compiled, is_light) =
             compile(&mut function, limit as usize).map_err(|it| function.lines.reject(it))?;
+        // gdb takes the first line for the prologue, and breaks after it.
+        compiled.lines[0].1 = function.line;
 
         let regions = function.memory.regions.into_iter().zip(compiled.mappings);
         let regions =

@@ -304,3 +304,33 @@ fn inspect_audit_trace_and_inject_work_on_the_examples() {
         assert_eq!(found, json!([outcome, name]), "{report:#}");
     }
 }
+
+#[test]
+fn the_tools_show_source_lines() {
+    let (vm, engine) = (Detached::new(), vmm_engine());
+    let source = "#include <fastcall_function.h>
+        FASTCALL_INPUT long size;
+        long twice(void) {
+            if (size > 9) return -1;
+            return size + 1;
+        }";
+    fs::write(vm.path("twice.c"), source).unwrap();
+    let shown = |command: &str, status| {
+        let call = format!("{command} --engine {engine} --verified twice.c -- fclab call twice");
+        let output = vm.fclab(&call).finish();
+        output.expect(status) + &output.stderr()
+    };
+    assert_contains(&shown("trace --steps", 0), "twice.c:5");
+    let finding = shown("check", 1);
+    ["double-fetch", "twice.c:4", "twice.c:5"].iter().for_each(|it| assert_contains(&finding, it));
+
+    vm.run(&engine, "--verified twice.c")
+        .sh("until fclab call twice --times 99999999; do :; done >/dev/null")
+        .finish()
+        .expect(0);
+    let mut gdb = vm.fclab("gdb vm -- -nx -batch");
+    gdb.args(["break twice.c:5", "continue", "detach"].iter().flat_map(|it| ["-ex", it]));
+    assert_contains(&gdb.finish().expect(0), "return size + 1;");
+    vm.output("inject --attach vm --fault exception,name=twice,step=15").expect(0);
+    eventually("the fault's line", || vm.output("logs vm").stderr().contains("twice.c:4"));
+}

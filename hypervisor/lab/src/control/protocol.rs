@@ -16,7 +16,7 @@ use crate::{Engine, Failure, KernelEvent, KernelEvents, SnapshotSummary};
 
 /// The server's first message, as a bare `u32`. A detached VM can outlive the binary that started
 /// it, so raise this with any change here or in the agent's and the VMM's messages.
-pub const VERSION: u32 = 7;
+pub const VERSION: u32 = 8;
 
 /// What a VM is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +59,8 @@ pub struct VmInfo {
     pub vmlinux: Option<PathBuf>,
     /// The modules that were loaded at boot, with their debug information.
     pub modules: Vec<PathBuf>,
+    /// The folders that each of its commands gets at the end of `PATH`.
+    pub path: Vec<OsString>,
 }
 
 impl VmInfo {

@@ -88,7 +88,7 @@ impl Checked {
         })
     }
 
-    fn info(&self) -> VmInfo {
+    fn info(&self, options: &VmOptions) -> VmInfo {
         VmInfo {
             name: self.claim.name.clone(),
             pid: std::process::id(),
@@ -101,6 +101,7 @@ impl Checked {
             trapped_cpu: None,
             vmlinux: None,
             modules: Vec::new(),
+            path: options.path.iter().map(Into::into).collect(),
         }
     }
 
@@ -145,8 +146,8 @@ impl Plan {
         let warm_cache = WarmCache::new(&cache)?.filter(|_| !checked.must_boot(options));
         let owner = restore.as_ref().map_or_else(|| files::owner(options), Restore::owner);
         let export = files::export(options, owner, &checked.claim.name, &cache)?;
-        let mut environment = Environment::of_caller(options.user.as_ref(), cache.root())?;
-        options.path.iter().for_each(|folder| environment.add_to_path(folder));
+        let mut info = checked.info(options);
+        let environment = Environment::of_caller(options.user.as_ref(), cache.root(), &info.path)?;
         let on_crash = CrashHandler::new(options, &checked.claim.name);
         let artifacts = Artifacts::claim(options, on_crash.core.clone())?;
         let mut surroundings = Surroundings::new(options, &export, owner, &checked.cmdline.text);
@@ -155,7 +156,7 @@ impl Plan {
             None => Devices::open(&options.nets, &options.disks, options.pmem.as_ref())?,
         };
 
-        let (bundled, mut info) = (Bundled::new(&cache), checked.info());
+        let bundled = Bundled::new(&cache);
         let mut machine = MachineConfig {
             cpu_features: options.cpu_features.clone(),
             trap_at_first_device: checked.early_stop.is_some(),

@@ -209,8 +209,11 @@ impl Connection {
     }
 
     fn job(&self, user: Option<&User>) -> Result<(Job, Environment), Failure> {
-        let environment =
-            Environment::of_caller(user, Cache::locate().map_err(LabError::from)?.root())?;
+        let environment = Environment::of_caller(
+            user,
+            Cache::locate().map_err(LabError::from)?.root(),
+            &self.info.path,
+        )?;
         Ok((self.new_job()?, environment))
     }
 

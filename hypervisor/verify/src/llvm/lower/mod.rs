@@ -93,6 +93,7 @@ pub fn read(ir: &str, source: &str, file: &str) -> Result<Function> {
         this.globals()?;
         let node = module.nodes.of(entry.header.0);
         this.locate(node);
+        let line = this.out.line;
         if !node.is_some_and(Node::has_fitting_signature) {
             return Err(function::misfit(&name).into());
         }
@@ -104,11 +105,11 @@ pub fn read(ir: &str, source: &str, file: &str) -> Result<Function> {
         let arguments = arguments.collect();
         let result = this.inline(entry, arguments, None)?;
         this.out.end(End::Return(result.first().copied().unwrap_or(crate::ir::ZERO)));
-        Ok(())
+        Ok(line)
     };
     match lower() {
-        Ok(()) => {
-            Ok(Function { name, code: this.out.code, memory: this.memory, lines: this.lines })
+        Ok(line) => {
+            Ok(Function { name, line, code: this.out.code, memory: this.memory, lines: this.lines })
         }
         Err(ReadError::Flaw(flaw)) => {
             Err(ReadError::Rejection(this.lines.reject((this.out.line, flaw)).into()))
