@@ -64,7 +64,7 @@ pub enum Rule {
     ForgedPointer,
     /// No pointer becomes a number.
     LeakedPointer,
-    /// Each access goes to one region.
+    /// It subtracts only pointers into the same region.
     AmbiguousPointer,
     /// Its local variables fit the stack.
     Stack,

@@ -2,7 +2,7 @@
 
 //! A function as it was read, before any check.
 
-use crate::error::{Flaw, Rejection};
+use crate::error::{Flaw, Rejection, Rule};
 use crate::ir::Code;
 use crate::memory::Memory;
 use crate::source::{Line, Lines};
@@ -37,13 +37,13 @@ pub fn malformed(what: impl ToString) -> ReadError {
 pub fn misfit(name: &str) -> Flaw {
     let passing = "pass anything else in a FASTCALL_INPUT variable";
     let rule = format!("`{name}` must return long, and take at most four longs or ints; {passing}");
-    Flaw(crate::error::Rule::Signature, rule)
+    Flaw(Rule::Signature, rule)
 }
 
 /// The only one of the functions that are not static.
 pub fn entry<T>(mut all: Vec<T>) -> Result<T, Flaw> {
     let rule = format!("it must have one function that is not static, and has {}", all.len());
-    all.pop().filter(|_| all.is_empty()).ok_or(Flaw(crate::error::Rule::Signature, rule))
+    all.pop().filter(|_| all.is_empty()).ok_or(Flaw(Rule::Signature, rule))
 }
 
 /// The one function that a fastcall may call without defining it.

@@ -146,7 +146,17 @@ impl Verified {
 /// Also says whether the code is light.
 fn compile(function: &mut Function, limit: usize) -> source::Result<(Compiled, bool)> {
     optimise::prepare(&mut function.code, &mut function.memory)?;
-    let found = explore::explore(function, limit)?;
+    let mut found = explore::explore(function, limit)?;
+    for _ in 0..function.memory.regions.len() {
+        if !found.mixed.is_empty() {
+            optimise::separate(&mut function.code, &function.memory, &found.mixed)?;
+            found = explore::explore(function, limit)?;
+        }
+    }
+    if let Some(inst) = function.code.insts().find(|it| found.mixed.contains_key(&it.var)) {
+        let problem = "it mixes pointers into different regions";
+        return Err((inst.line, flaw!(AmbiguousPointer, "{problem}; treat each region by itself")));
+    }
     optimise::finish(&mut function.code, &function.memory, &found)?;
     let compiled = x86::compile(&function.code, &function.memory, &found, limit)?;
     if compiled.bound > limit {

@@ -98,7 +98,12 @@ impl Analysis<'_> {
 
     fn outside_region(&self, tracked: &TrackedAccess) -> Option<String> {
         let access = tracked.access;
-        let meant = tracked.form.base().map(|base| &self.surroundings.regions[base.region]);
+        let meant = tracked.form.base().map(|base| {
+            let own = &self.surroundings.regions[base.region];
+            // Verified code finds each of its regions at a fixed distance from itself.
+            let fixed = self.surroundings.region(base.address.wrapping_add(tracked.form.constant));
+            fixed.filter(|_| own.role == Role::Text).unwrap_or(own)
+        });
         let Some(region) = meant.or_else(|| self.surroundings.region(access.address)) else {
             return Some(format!("address {:#x}, which is in none of its regions", access.address));
         };

@@ -8,7 +8,9 @@ use std::collections::BTreeMap;
 use crate::error::{Flaw, flaw};
 use crate::function::CLOCK;
 use crate::ir::build::Builder;
-use crate::ir::{Access, Alu, Atomic, Code, Condition, End, Label, Op, Operand, Test, Unary, ZERO};
+use crate::ir::{
+    Access, Alu, Atomic, Code, Condition, Edge, End, Label, Op, Operand, Test, Unary, ZERO,
+};
 use crate::memory::{Memory, ObjectId};
 use crate::source::{self, Line};
 
@@ -136,7 +138,7 @@ impl Lifter<'_> {
                 let result = self.read(0);
                 self.end(End::Return(result));
             }
-            (0x05, _) => self.end(End::Jump(crate::ir::Edge::to(target?))),
+            (0x05, _) => self.end(End::Jump(Edge::to(target?))),
             (0x61 | 0x69 | 0x71 | 0x79, _) => {
                 let access = at(self, src);
                 let value = self.out.put(Op::Load(access));

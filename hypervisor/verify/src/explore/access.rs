@@ -27,10 +27,6 @@ enum Intent {
     Atomic,
 }
 
-pub fn ambiguous() -> Flaw {
-    flaw!(AmbiguousPointer, "it mixes pointers into different regions; treat each region by itself")
-}
-
 /// An access that is in bounds.
 struct Found {
     pointer: Rc<Pointer>,
@@ -185,10 +181,11 @@ impl Explorer<'_> {
                 "it may not be aligned to its {size} bytes; use a variable that is not packed"
             ));
         }
-        let (region, first, last) = (object.region, object.start + first, object.start + last);
-        let target = self.found.targets.entry(var).or_insert(Target { region, first, last });
+        let (id, region) = (place.object, object.region);
+        let (first, last) = (object.start + first, object.start + last);
+        let target = self.found.targets.entry(var).or_insert(Target { id, region, first, last });
         if target.region != region {
-            return Err(ambiguous());
+            self.found.mixed.insert(var, if region > target.region { id } else { target.id });
         }
         (target.first, target.last) = (target.first.min(first), target.last.max(last));
         Ok(Found { pointer: pointer.into(), offset, place })

@@ -37,7 +37,7 @@ use crate::ir::arithmetic::word;
 use crate::ir::graph::Graph;
 use crate::ir::live::live_in;
 use crate::ir::{Code, Edge, End, Label, Operand, Var};
-use crate::memory::{Memory, STACK};
+use crate::memory::{Memory, ObjectId, STACK};
 use crate::source::{Line, Lines, Result};
 
 /// For each attempt. A million takes about 0.1 s.
@@ -52,6 +52,8 @@ const APART_MAX: usize = 8;
 /// Where an access goes: the least and the greatest offset into its region at which it starts.
 #[derive(Clone, Copy, Debug)]
 pub struct Target {
+    /// One of the objects that it goes to.
+    id: ObjectId,
     pub region: usize,
     pub first: u32,
     pub last: u32,
@@ -65,6 +67,8 @@ pub struct Findings {
     /// For each block, which of its edges can be taken.
     pub taken: Vec<[bool; 2]>,
     pub targets: BTreeMap<Var, Target>,
+    /// The accesses that go to several regions, each with an object in one that is not the first.
+    pub mixed: BTreeMap<Var, ObjectId>,
     /// A block, and the earlier visits that lead to it.
     visits: Vec<(Label, SmallVec<[usize; 2]>)>,
     /// The most rounds of any one loop, and its line.

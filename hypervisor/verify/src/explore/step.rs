@@ -5,7 +5,6 @@
 use std::rc::Rc;
 
 use super::Explorer;
-use super::access::ambiguous;
 use super::form::{Form, Span};
 use super::frame::unset;
 use super::number::{Number, zeros};
@@ -165,7 +164,8 @@ impl Explorer<'_> {
                 if self.memory.objects[left.object].region
                     != self.memory.objects[right.object].region
                 {
-                    return Err(ambiguous());
+                    let problem = "it subtracts pointers into different regions";
+                    return Err(flaw!(AmbiguousPointer, "{problem}; use indexes instead"));
                 }
                 return Ok(Value::Number(state.system.alu(
                     alu,

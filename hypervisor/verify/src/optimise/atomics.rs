@@ -4,6 +4,8 @@
 //!
 //! x86 has no other way to give the old value of an atomic OR, AND or XOR without retrying.
 
+use std::collections::HashMap;
+
 use crate::ir::{Alu, Atomic, Code, Inst, Op, Operand, mask};
 use crate::memory::Memory;
 use crate::source::Result;
@@ -42,7 +44,7 @@ pub fn find_bits(code: &mut Code, _: &Memory) -> Result<bool> {
         }
         _ => None,
     });
-    let changes: std::collections::HashMap<_, _> = changes.flatten().collect();
+    let changes: HashMap<_, _> = changes.flatten().collect();
     for inst in code.blocks.iter_mut().flat_map(|it| &mut it.insts) {
         changes.get(&inst.var).into_iter().for_each(|op| inst.op = op.clone());
     }

@@ -99,7 +99,7 @@ pub fn dead_code(code: &mut Code) {
     code.blocks.iter_mut().for_each(|block| block.insts.retain(|it| is_live[it.var]));
 }
 
-/// Skips the empty blocks whose way is known, and joins each block to the next if nothing else leads there.
+/// Skips each empty block whose way is known, and joins blocks that only lead to each other.
 pub fn blocks(code: &mut Code, graph: &Graph) -> bool {
     let mut has_changed = false;
     // Later blocks come first, so that one step skips a whole chain.
@@ -126,12 +126,10 @@ pub fn blocks(code: &mut Code, graph: &Graph) -> bool {
             has_changed = true;
         }
     }
+    // The blocks that are now skipped must not count.
     let mut entries = vec![0; code.blocks.len()];
     for &label in &graph.order {
-        if label == 0
-            || entries[label] > 0
-            || graph.depth[label] > 0 && graph.heads[label].is_some()
-        {
+        if label == 0 || entries[label] > 0 || graph.heads[label].is_some() {
             code.blocks[label].successors().for_each(|to| entries[to] += 1);
         }
     }

@@ -5,6 +5,8 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use itertools::Itertools;
+
 use super::clean;
 use crate::ir::graph::Graph;
 use crate::ir::{Code, Condition, End, Inst, Label, Op, Operand, Var};
@@ -128,8 +130,8 @@ impl<'a> Loop<'a> {
         let from = graph.predecessors[head].iter().flat_map(|&from| [(from, 0), (from, 1)]);
         let leads_here =
             |&(from, number): &Exit| code.blocks[from].successors().nth(number) == Some(head);
-        let (repeats, entries) = itertools::Itertools::unique(from.filter(leads_here))
-            .partition(|it| graph.is_in(span, it.0));
+        let (repeats, entries) =
+            from.filter(leads_here).unique().partition(|it| graph.is_in(span, it.0));
         Some(Self { head, blocks, entries, repeats, condition })
     }
 
@@ -137,10 +139,10 @@ impl<'a> Loop<'a> {
     fn rounds(&self, code: &Code, evaluator: &Evaluator<'_>) -> Option<usize> {
         code.blocks[self.head].parameters.iter().enumerate().find_map(|(place, &var)| {
             let argument = |exits: &[Exit]| {
-                let all = exits
+                let mut all = exits
                     .iter()
                     .map(|&(from, it)| code.blocks[from].end.edges()[it].arguments[place]);
-                itertools::Itertools::all_equal_value(&mut { all }).ok()
+                all.all_equal_value().ok()
             };
             let (mut value, next) =
                 (argument(&self.entries)?.constant()?, argument(&self.repeats)?);

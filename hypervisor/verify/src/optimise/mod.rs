@@ -13,11 +13,13 @@ mod fold;
 mod forward;
 mod places;
 mod promote;
+mod regions;
 mod simplify;
 mod sink;
 mod ssa;
 
 pub use self::finish::finish;
+pub use self::regions::separate;
 use self::simplify::simplify;
 use crate::error::flaw;
 use crate::ir::Code;

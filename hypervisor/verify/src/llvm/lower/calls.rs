@@ -10,10 +10,10 @@ use super::values::is_value;
 use super::{Frame, Lowering, Value};
 use crate::error::{Flaw, flaw};
 use crate::function::{CLOCK, malformed};
-use crate::ir::{Access, Alu, Condition, End, Fence, Op, Operand, Test, ZERO};
+use crate::ir::{Access, Alu, Condition, End, Fence, Op, Operand, Test, ZERO, mask};
 use crate::llvm::cursor::{Cursor, Result, Token, readable};
 use crate::llvm::module::Definition;
-use crate::llvm::types::Type;
+use crate::llvm::types::{Type, is_type};
 use crate::source::Line;
 
 const DEPTH_MAX: usize = 64;
@@ -89,7 +89,7 @@ impl<'a> Lowering<'a> {
     }
 
     pub(super) fn call(&mut self, at: &mut Cursor<'a>) -> Result<Value> {
-        at.flags(crate::llvm::types::is_type);
+        at.flags(is_type);
         let count = self.module.types.read(at)?.scalars()?.len();
         let mut result = match at.peek() {
             Some(Token::Global(name)) if name.starts_with("llvm.dbg.") => Vec::new(),
@@ -205,7 +205,7 @@ impl<'a> Lowering<'a> {
             let values = group.iter().map(|&piece| match name {
                 "memset" => {
                     let byte = self.out.truncate(from, 8);
-                    self.out.alu(Alu::Mul, 64, byte, crate::ir::mask(8 * piece.1) / 0xff)
+                    self.out.alu(Alu::Mul, 64, byte, mask(8 * piece.1) / 0xff)
                 }
                 _ => self.out.put(Op::Load(at(from, piece))),
             });

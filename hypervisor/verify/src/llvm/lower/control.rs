@@ -4,13 +4,12 @@
 
 use std::mem;
 
+use super::integers::width;
 use super::{Lowering, Value};
 use crate::error::flaw;
 use crate::function::malformed;
 use crate::ir::{Condition, Edge, End, Label, Op, Operand, Test, ZERO};
 use crate::llvm::cursor::{Cursor, Result, Token};
-
-use super::integers::width;
 
 /// A switch with more runs of cases than this is halved.
 const CHAIN_MAX: usize = 3;

@@ -8,8 +8,8 @@ use super::integers::width;
 use super::pointers::variable_length;
 use super::values::floating_point;
 use super::{Lowering, Value};
-use crate::error::flaw;
-use crate::ir::{Alu, Condition, Fence, Op, Operand, Test, Unary, ZERO};
+use crate::error::{Flaw, flaw};
+use crate::ir::{Alu, Condition, Fence, Op, Operand, Test, Unary, ZERO, mask};
 use crate::llvm::cursor::Result;
 use crate::llvm::types::Type;
 
@@ -111,7 +111,7 @@ impl Lowering<'_> {
                 [(4u64, 0x0f), (2, 0x33), (1, 0x55)].into_iter().fold(
                     swapped,
                     |value, (count, byte)| {
-                        let lower = crate::ir::mask(bits) / 0xff * byte;
+                        let lower = mask(bits) / 0xff * byte;
                         let (down, up) = (
                             self.out.alu(Alu::Shr, wide, value, count),
                             self.out.alu(Alu::And, wide, value, lower),
@@ -157,7 +157,7 @@ impl Lowering<'_> {
     }
 }
 
-fn unknown(name: &str) -> crate::error::Flaw {
+fn unknown(name: &str) -> Flaw {
     flaw!(
         Call,
         "it uses a builtin that fastcalls do not have (llvm.{name:.60}); write it in plain C"

@@ -18,7 +18,7 @@ use super::module::Module;
 use crate::error::{Place, flaw};
 use crate::function::{self, Function, ReadError, malformed};
 use crate::ir::build::Builder;
-use crate::ir::{End, Label, Op, Operand, Var};
+use crate::ir::{End, Label, Op, Operand, Var, ZERO};
 use crate::memory::{self, Memory, ObjectId};
 use crate::source::{Line, Lines};
 
@@ -104,7 +104,7 @@ pub fn read(ir: &str, source: &str, file: &str) -> Result<Function> {
             });
         let arguments = arguments.collect();
         let result = this.inline(entry, arguments, None)?;
-        this.out.end(End::Return(result.first().copied().unwrap_or(crate::ir::ZERO)));
+        this.out.end(End::Return(result.first().copied().unwrap_or(ZERO)));
         Ok(line)
     };
     match lower() {

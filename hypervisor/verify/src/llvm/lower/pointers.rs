@@ -6,16 +6,16 @@ use std::ops::Range;
 
 use itertools::Itertools;
 
+use super::integers::width;
 use super::{Lowering, Value};
-use crate::error::flaw;
+use crate::error::{Flaw, flaw};
 use crate::function::malformed;
+use crate::ir::arithmetic::signed;
 use crate::ir::{Access, Alu, Atomic, Fence, Op, Operand, Test, ZERO};
 use crate::llvm::cursor::{Cursor, Result, Token};
 use crate::llvm::debug::Node;
 use crate::llvm::types::{Shape, Type, is_type};
 use crate::memory::LOCALS_MAX;
-
-use super::integers::width;
 
 /// A variable with more stretches of padding than this is cleared as a whole.
 const GAPS_MAX: usize = 8;
@@ -105,9 +105,7 @@ impl<'a> Lowering<'a> {
         while let Some(Token::Word(_)) = at.peek() {
             let (of, index) = self.typed(at)?;
             indexes.push(match index[..] {
-                [Operand::Const(it)] => {
-                    crate::ir::arithmetic::signed(it, of.bits()).cast_unsigned().into()
-                }
+                [Operand::Const(it)] => signed(it, of.bits()).cast_unsigned().into(),
                 [] => return Err(at.unexpected()),
                 _ => self.resize(&index, of.bits(), 64, true)[0],
             });
@@ -264,6 +262,6 @@ impl<'a> Lowering<'a> {
     }
 }
 
-pub fn variable_length() -> crate::error::Flaw {
+pub fn variable_length() -> Flaw {
     flaw!(Stack, "the stack is fixed, and has {LOCALS_MAX} bytes; give each array a constant size")
 }

@@ -10,6 +10,7 @@ use iced_x86::Mnemonic::{self, *};
 use super::arithmetic::in_place;
 use super::{Selector, home};
 use crate::explore::Target;
+use crate::ir::arithmetic::{shift_count, signed};
 use crate::ir::{Access, Alu, Atomic, Op, Operand, Var};
 use crate::memory::origin;
 use crate::x86::machine::Operand::{Imm, Memory, Reg};
@@ -18,7 +19,7 @@ use crate::x86::machine::{self, Base, RAX};
 impl Selector<'_> {
     /// `var` names the instruction that has the access.
     pub(super) fn address(&mut self, var: Var, access: &Access) -> machine::Operand {
-        let Target { region, first, last } = self.found.targets[&var];
+        let Target { region, first, last, .. } = self.found.targets[&var];
         let (base, size) = (Base::Region(region), access.size);
         // Where it would go with an index of 0.
         let start =
@@ -44,7 +45,7 @@ impl Selector<'_> {
     /// A register with `index - least` in its lower half.
     fn distance(&mut self, index: Var, least: i64) -> machine::Reg {
         self.distances.get(&(index, least)).copied().unwrap_or_else(|| {
-            let offset = crate::ir::arithmetic::signed(least.wrapping_neg().cast_unsigned(), 32);
+            let offset = signed(least.wrapping_neg().cast_unsigned(), 32);
             let (reg, sum) =
                 (self.temporary(), machine::Memory::sum(Some(home(index)), None, offset));
             self.put(Lea, &[Reg(reg, 32), Memory(sum)]);
@@ -113,10 +114,9 @@ impl Selector<'_> {
                 old = RAX;
             }
             Atomic::Bit(alu) => {
-                let number = value.constant().map_or_else(
-                    || Reg(old, bits),
-                    |it| Imm(crate::ir::arithmetic::shift_count(it, bits).into()),
-                );
+                let number = value
+                    .constant()
+                    .map_or_else(|| Reg(old, bits), |it| Imm(shift_count(it, bits).into()));
                 if number.reg().is_some() {
                     self.copy(old, value);
                 }
