@@ -4,6 +4,8 @@
 
 use std::mem;
 
+use itertools::Itertools;
+
 use super::integers::width;
 use super::{Lowering, Value};
 use crate::error::flaw;
@@ -117,12 +119,13 @@ impl<'a> Lowering<'a> {
         for (mut vars, mut at) in mem::take(&mut self.frame.phis) {
             let of = self.module.types.read(&mut at)?;
             while at.eat_mark('[') {
-                let ahead = at.take_while(|&it| it != Token::Mark(']')).last();
-                let exit = if let Some(Token::Local(from)) = ahead {
-                    self.frame.exits.get(from)
-                } else {
-                    None
-                };
+                // The block follows the value, which may have brackets of its own.
+                let exit = at.tuple_windows().find_map(|tokens| match tokens {
+                    (Token::Mark(','), Token::Local(from), Token::Mark(']')) => {
+                        self.frame.exits.get(from)
+                    }
+                    _ => None,
+                });
                 let exit = *exit.ok_or_else(|| malformed("a block is missing"))?;
                 // A constant may need blocks of its own, and then the end moves to the last of those.
                 let block = &self.out.code.blocks[exit];
