@@ -144,6 +144,10 @@ impl Offer {
 
     /// The offers that nobody can get, since earlier ones of their name list all of their users.
     pub fn shadowed(offers: &[Self]) -> Vec<Shadowed> {
+        // Finding a name means reading the whole function.
+        if offers.len() < 2 {
+            return Vec::new();
+        }
         let names: Vec<_> = offers.iter().map(Self::public_name).collect();
         let shadowed = offers.iter().enumerate().filter_map(|(index, offer)| {
             let first_for =

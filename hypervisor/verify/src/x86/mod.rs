@@ -54,7 +54,7 @@ pub fn compile(code: &Code, memory: &Memory, found: &Findings, limit: usize) -> 
         let colours: Vec<_> = SCRATCH.into_iter().chain(SAVED).filter(is_free).collect();
         let mut machine = machine.clone();
         allocate::allocate(&mut machine, &graph, &colours);
-        let is_heavy = HEAVY.iter().any(|it| used(&machine).contains(it));
+        let is_heavy = used(&machine).iter().any(|it| HEAVY.contains(it));
         (assemble(&machine, &graph, memory, found, needs_base), is_heavy)
     };
     let (mut best, is_heavy) = build(&[]);
