@@ -25,7 +25,8 @@ TEST_NEEDS=(
     sparse:sparse shellcheck:shellcheck busybox:busybox jq:jq python3:python3
     gnu/stubs-32.h:gcc-multilib pahole:dwarves /usr/share/doc/python3-venv:python3-venv
     gdb:gdb tshark:tshark curl:curl openssl:openssl openssl/aes.h:libssl-dev git:git zstd:zstd
-    clang:clang rsync:rsync sqlite3:sqlite3
+    clang:clang rsync:rsync sqlite3:sqlite3 crun:crun runc:runc cmake:cmake g++:g++ ld.lld:lld
+    sqlite3.h:libsqlite3-dev zlib.h:zlib1g-dev jemalloc/jemalloc.h:libjemalloc-dev mimalloc.h:libmimalloc-dev
 )
 QEMU_NEED=qemu-system-x86_64:qemu-system-x86
 SOURCE_NEED=/usr/src/linux-source-6.12.tar.xz:linux-source-6.12
@@ -56,6 +57,8 @@ is_installed() {
         [[ -e /usr/include/$1 || -e /usr/include/x86_64-linux-gnu/$1 ]] ||
             gcc -E -include "$1" -x c /dev/null >/dev/null 2>&1
         ;;
+    # Debian has it where only root's PATH leads.
+    runc) PATH=$PATH:/usr/sbin command -v runc >/dev/null ;;
     *) command -v "$1" >/dev/null ;;
     esac
 }

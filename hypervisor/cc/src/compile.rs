@@ -3,7 +3,7 @@
 //! Compiles one translation unit.
 //!
 //! A unit that defines or calls virtines is compiled twice. The first pass takes the source as written, with
-//! the keyword defined away: so diagnostics and dependency files are exactly gcc's, and the rest of
+//! the keyword defined away: so diagnostics and dependency files are exactly the compiler's, and the rest of
 //! this crate sees only valid C. The second takes the rewritten text, and warns of nothing.
 
 use std::ffi::OsStr;
@@ -11,12 +11,12 @@ use std::process::Stdio;
 
 use crate::cc1::{self, Cc1};
 use crate::tokens::{Edits, Source};
-use crate::{Error, declaration, generate, link, signature, types};
+use crate::{Error, cxx, declaration, generate, link, signature, types};
 
 pub fn compile(mut cc1: Cc1<'_>) -> Result<u8, Error> {
     let text = cc1.preprocess()?;
     let source = Source::new(&text);
-    let unit = declaration::find(&source);
+    let unit = if cc1.is_cxx { cxx::find(&source) } else { declaration::find(&source) };
     if unit.keywords.is_empty() {
         return Err(cc1::exec(&mut cc1.on_input(|_| true)?));
     }
@@ -29,8 +29,7 @@ pub fn compile(mut cc1: Cc1<'_>) -> Result<u8, Error> {
     let output: &[&str] = if is_last { &[] } else { &["-o", "/dev/null"] };
     let mut first = if cc1.is_preprocessed() || unit.has_other_uses {
         // No macro can tell the keyword from a variable. This is for the dependency file.
-        let mut list = cc1.on_input(|option| option != "-o")?;
-        match cc1::status(list.arg("-E").args(cc1.keep_keyword()).stdout(Stdio::null()))? {
+        match cc1::status(cc1.preprocessor(|_| true)?.stdout(Stdio::null()))? {
             0 => cc1.on_text(&plain.apply(&source), keep)?,
             failed => return Ok(failed),
         }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Finds the virtines among a unit's declarations. It knows no types: `types` asks gcc for those.
+//! Finds the virtines among a unit's declarations. It knows no types: `types` asks the compiler for those.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -8,7 +8,7 @@ use std::ops::Range;
 use crate::error::Diagnostic;
 use crate::tokens::{Source, is_in};
 
-const KEYWORD: &str = "virtine";
+pub const KEYWORD: &str = "virtine";
 pub const QUALIFIERS: &str = "const __const __const__ volatile __volatile __volatile__ restrict \
     __restrict __restrict__ _Atomic";
 const SPECIFIERS: &str = "typedef extern static register auto inline __inline __inline__ _Noreturn \
@@ -95,7 +95,7 @@ pub fn find<'a>(source: &Source<'a>) -> Unit<'a> {
 }
 
 /// Nowhere else in C does a word follow a name, unless that is a tag or a type.
-fn is_keyword(source: &Source<'_>, index: usize) -> bool {
+pub fn is_keyword(source: &Source<'_>, index: usize) -> bool {
     let next = skip_attributes(source, index + 1);
     source.is_word(next) && !is_in(TAGS, source.before(index))
 }

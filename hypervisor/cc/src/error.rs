@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Why a compilation failed, unless gcc has reported that itself.
+//! Why a compilation failed, unless the compiler has reported that itself.
 
 use std::io;
 use std::path::PathBuf;
@@ -13,7 +13,7 @@ pub enum Error {
     /// The code is at fault. Write `text` to stderr as it is, and exit with `status`.
     #[error("{}", String::from_utf8_lossy(text).trim_end())]
     Diagnostics { text: Vec<u8>, status: u8 },
-    #[error("cannot run {0:?}: {1}; install gcc 11 or later, or name it in FCLAB_GCC")]
+    #[error("cannot run {0:?}: {1}; install gcc 11 or later, or name a gcc or clang in FCLAB_GCC")]
     NoCompiler(PathBuf, io::Error),
     #[error("cannot {action} {path:?}: {cause}")]
     Io { action: &'static str, path: PathBuf, cause: io::Error },

@@ -6,7 +6,7 @@ use std::fmt::Write;
 
 use crate::signature::Signature;
 use crate::tokens::{Source, is_in};
-use crate::types::{Passing, Plan, Returning};
+use crate::types::{Gap, Padding, Passing, Plan, Returning};
 
 /// The runtime's side of these is in hypervisor/virtine/c.
 pub const PRELUDE: &str = "struct __virtine_buffer { const volatile void *__data; \
@@ -28,7 +28,7 @@ pub fn entry(source: &Source<'_>, signature: &Signature<'_>, plan: &Plan) -> Str
         if parameter.bound(source).is_none() {
             let _ = write!(text, " typedef {};", parameter.declare(source, &kind));
         }
-        if *passing == Passing::Value {
+        if matches!(passing, Passing::Value(_)) {
             let _ = write!(members, "{kind} __value{place}; ");
             arguments.push(format!("__frame->__value{place}"));
             samples.push(format!("*({kind} *)0"));
@@ -37,18 +37,28 @@ pub fn entry(source: &Source<'_>, signature: &Signature<'_>, plan: &Plan) -> Str
         let is_writable = matches!(passing, Passing::Array { is_constant: false, .. });
         let (block, at) =
             (if is_writable { "__out" } else { "__in" }, format!("__frame->__at[{buffers}]"));
-        arguments.push(format!("{at} == -1UL ? (void *)0 : (void *)({block} + {at})"));
+        // The block may be null, and clang takes any offset from a null pointer for null.
+        arguments
+            .push(format!("{at} == -1UL ? (void *)0 : (void *)((unsigned long){block} + {at})"));
         samples.push("0".into());
         buffers += 1;
-        if matches!(passing, Passing::Array { may_have_padding: true, .. }) {
-            let element = parameter.declare_element(source, "__element");
-            let _ = write!(
-                text,
-                " static void __virtine_clear_{place}_{function}(void *__data, unsigned long __size) \
-                 {{ struct {{ {element}; }} *__next = __data; \
-                 for (; __size; __size -= sizeof *__next) __builtin_clear_padding(__next++); }}"
-            );
-        }
+        let statements = match passing {
+            Passing::Array { padding: Padding::Builtin, .. } => format!(
+                "struct {{ {}; }} *__next = __data; \
+                 for (; __size; __size -= sizeof *__next) __builtin_clear_padding(__next++);",
+                parameter.declare_element(source, "__element")
+            ),
+            Passing::Array { padding: Padding::Gaps { size, gaps }, .. } => format!(
+                "char *__next = __data; for (; __size; __size -= {size}, __next += {size}) {}",
+                clear("__next", gaps)
+            ),
+            _ => continue,
+        };
+        let _ = write!(
+            text,
+            " static void __virtine_clear_{place}_{function}(void *__data, unsigned long __size) \
+             {{ {statements} }}"
+        );
     }
     let call =
         |arguments: &[String]| format!("__virtine_body_{function}({})", arguments.join(", "));
@@ -78,6 +88,19 @@ pub fn entry(source: &Source<'_>, signature: &Signature<'_>, plan: &Plan) -> Str
     )
 }
 
+/// A statement that clears `gaps` in the value at `pointer`.
+fn clear(pointer: &str, gaps: &[Gap]) -> String {
+    let row = |Gap { at, length, keep }: &Gap| format!("{{{at}, {}, {keep}}}, ", at + length);
+    format!(
+        "{{ static const unsigned __gaps[][3] = {{ {} }}; unsigned __gap, __at; \
+         for (__gap = 0; __gap < {}; __gap++) \
+         for (__at = __gaps[__gap][0]; __at < __gaps[__gap][1]; __at++) \
+         ((unsigned char *){pointer})[__at] &= __gaps[__gap][2]; }} ",
+        gaps.iter().map(row).collect::<String>(),
+        gaps.len()
+    )
+}
+
 /// The statements of `f`.
 pub fn wrapper(source: &Source<'_>, signature: &Signature<'_>, plan: &Plan) -> String {
     let (function, mut fill, mut count) = (signature.name, String::new(), 0);
@@ -85,18 +108,21 @@ pub fn wrapper(source: &Source<'_>, signature: &Signature<'_>, plan: &Plan) -> S
         signature.parameters.iter().zip(&plan.parameters).enumerate()
     {
         let (name, buffer) = (source.at(parameter.name), format!("__buffers[{count}]"));
-        let _ = match *passing {
-            Passing::Value => {
+        let _ = match passing {
+            Passing::Value(padding) => {
                 let to = format!("(void *)&__frame.__value{place}");
                 let _ = write!(fill, "__builtin_memcpy({to}, (void *)&{name}, sizeof {name}); ");
+                if let Padding::Gaps { gaps, .. } = padding {
+                    fill += &clear(&to, gaps);
+                }
                 continue;
             }
             Passing::String => {
                 write!(fill, "{buffer}.__size = {name} ? __builtin_strlen({name}) + 1 : 0; ")
             }
-            Passing::Array { is_constant, may_have_padding } => {
+            Passing::Array { is_constant, padding } => {
                 let _ = write!(fill, "{buffer}.__writable = {}; ", u8::from(!is_constant));
-                if may_have_padding {
+                if *padding != Padding::None {
                     let _ = write!(fill, "{buffer}.__clear = __virtine_clear_{place}_{function}; ");
                 }
                 match parameter.bound(source) {
@@ -116,14 +142,15 @@ pub fn wrapper(source: &Source<'_>, signature: &Signature<'_>, plan: &Plan) -> S
         count += 1;
     }
     let result = if plan.result == Returning::Nothing { "" } else { "return __frame.__result; " };
-    // No padding is copied: it may hold anything that was on the host's stack.
+    if plan.parameters.iter().any(|it| matches!(it, Passing::Value(Padding::Builtin))) {
+        fill += "__builtin_clear_padding(&__frame); ";
+    }
     format!(
         "{{ if (virtine_is_inside()) return __virtine_body_{function}({}); \
          struct __virtine_frame_{function} __frame; struct __virtine_buffer __buffers[{count} + 1]; \
          __builtin_memset(&__frame, 0, sizeof __frame); \
          __builtin_memset(__buffers, 0, sizeof __buffers); \
-         {fill}__builtin_clear_padding(&__frame); \
-         __virtine_call(\"{function}\", __virtine_entry_{function}, &__frame, sizeof __frame, \
+         {fill}__virtine_call(\"{function}\", __virtine_entry_{function}, &__frame, sizeof __frame, \
          __buffers, {count}); {result}}}",
         signature.names(source)
     )

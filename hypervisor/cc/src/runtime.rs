@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The runtime's archive and header, which gcc needs as files.
+//! The runtime's archive and header, which the compiler needs as files.
 
 use std::path::{Path, PathBuf};
 

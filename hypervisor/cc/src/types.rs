@@ -1,23 +1,24 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Decides how each value is copied, from the debug information that gcc gives for its type.
+//! Decides how each value is copied, from the debug information for its type.
 
 mod dwarf;
+mod padding;
 
 use std::fs;
 
 use self::dwarf::{Type, Types};
+pub use self::padding::{Gap, Padding};
 use crate::Error;
-use crate::cc1::{self, Cc1};
+use crate::cc1::Cc1;
 use crate::error::Diagnostic;
 use crate::signature::{Parameter, Signature};
 use crate::tokens::Source;
 
-#[derive(Clone, Copy, PartialEq)]
 pub enum Passing {
-    Value,
+    Value(Padding),
     String,
-    Array { is_constant: bool, may_have_padding: bool },
+    Array { is_constant: bool, padding: Padding },
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,11 +52,11 @@ pub fn plan(
     for (number, signature) in signatures.iter().enumerate() {
         let find = |place| {
             let found = types.pointee(&probe_name(number, place));
-            found.ok_or_else(|| Error::Types(format!("gcc left out `{}`", signature.name)))
+            found.ok_or_else(|| Error::Types(format!("the compiler left out `{}`", signature.name)))
         };
         let mut parameters = Vec::new();
         for (place, parameter) in signature.parameters.iter().enumerate() {
-            match passing(find(Some(place))?, source, parameter) {
+            match passing(cc1, find(Some(place))?, source, parameter) {
                 Ok(passing) => parameters.push(passing),
                 Err(why) => {
                     let (text, function) = (parameter.text(source), signature.name);
@@ -78,17 +79,22 @@ pub fn plan(
 fn assemble(cc1: &Cc1<'_>, probe: &[u8]) -> Result<Vec<u8>, Error> {
     let temporary = std::env::temp_dir();
     let folder = tempfile::tempdir().map_err(Error::io("make a folder in", temporary))?;
-    let (object, mut gcc) = (folder.path().join("probe.o"), crate::gcc());
-    gcc.args(cc1.dialect()).args("-w -gdwarf-5 -gz=none -c -x cpp-output - -o".split(' '));
-    let output = gcc.arg(&object).stdin(cc1::as_input(probe)?).output();
-    let output = output.map_err(|cause| Error::NoCompiler(gcc.get_program().into(), cause))?;
+    let object = folder.path().join("probe.o");
+    let mut command = cc1.describe_types(probe, &object)?;
+    let output =
+        command.output().map_err(|it| Error::NoCompiler(command.get_program().into(), it))?;
     if !output.status.success() {
         return Err(Error::Types(String::from_utf8_lossy(&output.stderr).trim_end().into()));
     }
     fs::read(&object).map_err(Error::io("read", &object))
 }
 
-fn passing(of: Type<'_>, source: &Source<'_>, parameter: &Parameter) -> Result<Passing, String> {
+fn passing(
+    cc1: &Cc1<'_>,
+    of: Type<'_>,
+    source: &Source<'_>,
+    parameter: &Parameter,
+) -> Result<Passing, String> {
     let name = source.at(parameter.name);
     if of.is_named("virtine_string") {
         return Ok(Passing::String);
@@ -96,17 +102,27 @@ fn passing(of: Type<'_>, source: &Source<'_>, parameter: &Parameter) -> Result<P
     if of.is_function() || of.pointee().is_some_and(Type::is_function) {
         return Err("points to the host's code; call the function by name instead".into());
     }
-    if let Some(element) = of.pointee().or_else(|| of.element().filter(|_| of.lacks_size())) {
+    // clang gives a variable dimension no size.
+    let lacks_size = of.lacks_size() && parameter.bound(source).is_none_or(|it| it.is_empty());
+    if let Some(element) = of.pointee().or_else(|| of.element().filter(|_| lacks_size)) {
         return Err(pointer_hint(element, name));
     }
-    of.copy_error(name).map_or(Ok(()), Err)?;
-    Ok(match of.element() {
-        Some(_) => Passing::Array {
-            is_constant: of.is_constant(),
-            may_have_padding: of.may_have_padding(),
-        },
-        None => Passing::Value,
-    })
+    let Some(element) = of.element() else {
+        of.copy_error(name).map_or(Ok(()), Err)?;
+        return padding(cc1, of).map(Passing::Value);
+    };
+    element.copy_error(&format!("{name}[0]")).map_or(Ok(()), Err)?;
+    let innermost = std::iter::successors(Some(element), |it| it.element()).last();
+    let padding = padding(cc1, innermost.unwrap_or(element))?;
+    Ok(Passing::Array { is_constant: of.is_constant(), padding })
+}
+
+fn padding(cc1: &Cc1<'_>, of: Type<'_>) -> Result<Padding, String> {
+    if !cc1.is_clang {
+        return Ok(if of.may_have_padding() { Padding::Builtin } else { Padding::None });
+    }
+    let why = "has padding that clang does not describe; pass its parts, or compile with gcc";
+    Padding::find(of, !cc1.has("-mlong-double-128")).ok_or(why.into())
 }
 
 /// What to write for a pointer to `element`.
@@ -141,7 +157,7 @@ fn returning(of: Type<'_>) -> Result<Returning, String> {
         return Err(why.into());
     }
     of.copy_error("result").map_or(Ok(()), Err)?;
-    Ok(match (of.is_void(), of.is_named("_Bool")) {
+    Ok(match (of.is_void(), of.is_bool()) {
         (true, _) => Returning::Nothing,
         (_, true) => Returning::Bool,
         _ => Returning::Value,

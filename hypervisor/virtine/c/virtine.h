@@ -38,14 +38,17 @@ enum virtine_error {
 	VIRTINE_REFUSED,
 	VIRTINE_BAD_BUFFER,
 	VIRTINE_ABORTED,
-	VIRTINE_EXITED
+	VIRTINE_EXITED,
+	VIRTINE_CANCELLED,
+	VIRTINE_STATE_LOST /* an earlier call failed halfway; see virtine_reset */
 };
 
 enum virtine_setting {
 	VIRTINE_MEMORY,  /* bytes of heap, buffers included: 64 MiB */
 	VIRTINE_STACK,   /* bytes of stack: 1 MiB */
 	VIRTINE_TIME_MS, /* wall time for a call: 10 s; 0 is no limit */
-	VIRTINE_KEEP     /* idle VMs: 64; with 0 every call is cold */
+	VIRTINE_KEEP,    /* idle VMs: 64; with 0 every call is cold */
+	VIRTINE_STATEFUL /* 1 makes the policy's calls share one VM, which keeps its memory: 0 */
 };
 
 /* What calls may do. Threads may share one. NULL has no grants and the default limits. */
@@ -72,6 +75,12 @@ int virtine_grant_clock(virtine_policy *policy);
 int virtine_serve(virtine_policy *policy, unsigned id, virtine_server *server, void *data);
 int virtine_handle(virtine_policy *policy, unsigned number, virtine_handler *handler, void *data);
 
+/* Ends the policy's running and later calls with VIRTINE_CANCELLED. Not for signal handlers. */
+int virtine_cancel(virtine_policy *policy);
+
+/* Forgets the policy's state and cancellation, from the next virtine_try or virtine_with on. */
+int virtine_reset(virtine_policy *policy);
+
 /* The virtine's memory, or NULL, after which the call ends with VIRTINE_BAD_BUFFER. */
 const void *virtine_readable(virtine_request *request, unsigned long address, size_t length);
 void *virtine_writable(virtine_request *request, unsigned long address, size_t length);
@@ -96,6 +105,9 @@ int virtine_is_inside(void);
 
 /* This thread's last failure, in words. The next one overwrites it. */
 const char *virtine_message(void);
+
+/* Where it happened, with a line for each function. It writes and returns as snprintf does. */
+size_t virtine_backtrace(char *text, size_t room);
 
 void __virtine_enter(const virtine_policy *policy, int catches);
 enum virtine_error __virtine_leave(void);

@@ -6,6 +6,7 @@ use std::fmt;
 
 /// The number of a request from a virtine to its host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "macros", derive(serde::Serialize, serde::Deserialize))]
 pub struct Hypercall(pub(crate) u32);
 
 impl Hypercall {
@@ -18,6 +19,8 @@ impl Hypercall {
     pub(crate) const PANIC: Self = Self(Self::FIRST_CUSTOM - 1);
     /// The same, for a value that cannot be copied.
     pub(crate) const CANNOT_COPY: Self = Self(Self::FIRST_CUSTOM - 2);
+    /// Calls another virtine in a VM of its own.
+    pub(crate) const NEST: Self = Self(Self::FIRST_CUSTOM - 3);
 
     /// One that the program defines, numbered `0x1000000 + id`.
     pub const fn custom(id: u16) -> Self {
@@ -46,18 +49,18 @@ impl fmt::Display for Hypercall {
             libc::SYS_write => return f.write_str("write"),
             libc::SYS_close => "close",
             libc::SYS_mmap => "mmap",
-            libc::SYS_mprotect => "mprotect",
             libc::SYS_rt_sigaction => "rt_sigaction",
             libc::SYS_ioctl => "ioctl",
-            libc::SYS_getpid => "getpid",
             libc::SYS_socket => "socket",
             libc::SYS_clone => "clone",
             libc::SYS_execve => "execve",
+            libc::SYS_gettimeofday => "gettimeofday",
             libc::SYS_time => "time",
             libc::SYS_futex => "futex",
             libc::SYS_clock_gettime => "clock_gettime",
             libc::SYS_clock_nanosleep => "clock_nanosleep",
             libc::SYS_openat => "openat",
+            libc::SYS_clone3 => "clone3",
             _ => match self.custom_id() {
                 Some(id) => return write!(f, "hypercall {id}"),
                 None => return write!(f, "system call {}", self.0),
@@ -66,6 +69,9 @@ impl fmt::Display for Hypercall {
         write!(f, "system call {} ({name})", self.0)
     }
 }
+
+/// An entry that only a virtine's auxiliary vector has.
+pub(crate) const AT_VIRTINE: u64 = u32::from_be_bytes(*b"virt") as u64;
 
 pub(crate) fn low_half(register: u64) -> u32 {
     (register & 0xffff_ffff) as u32

@@ -29,11 +29,13 @@ pub const WRITE: u8 = 2;
 pub const EXECUTE: u8 = 4;
 
 #[allow(clippy::cast_possible_truncation, reason = "the crate is for 64-bit hosts only")]
+#[inline]
 pub const fn index(value: u64) -> usize {
     value as usize
 }
 
 /// Rounds up to a page boundary, or down where there is none above.
+#[inline]
 pub const fn page_up(address: u64) -> u64 {
     address.saturating_add(PAGE - 1) & !(PAGE - 1)
 }

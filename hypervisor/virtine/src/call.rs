@@ -2,12 +2,9 @@
 
 //! One call: its arguments in, its hypercalls answered, its results out.
 
-use kvm_bindings::kvm_regs;
-
-use crate::address::index;
 use crate::hypercall::dispatch;
-use crate::machine::{Stop, Vm, stubs};
-use crate::{Error, Grants, Request, Result};
+use crate::machine::{Stop, Vm};
+use crate::{Error, Request, Result};
 
 const MAX_ARGS: usize = 6;
 /// Buffers up to this size go on the stack, whose top page every call dirties anyway.
@@ -31,73 +28,90 @@ pub enum Arg<'a> {
     InOut(&'a mut [u8]),
 }
 
-/// The CPU state with which each call enters a started program.
-#[derive(Clone, Copy)]
-pub struct EntryState {
+/// What gives a hypercall its result.
+pub type Answer<'a> = &'a mut dyn FnMut(&mut Request<'_>) -> Result<i64>;
+
+/// The stack and the registers with which a function is about to be called.
+pub struct Frame {
     pub stack_pointer: u64,
-    pub has_keys: bool,
+    pub args: [u64; MAX_ARGS],
 }
 
-impl EntryState {
-    /// Returns `rax` and `rdx`.
-    pub fn call(
-        self,
-        vm: &mut Vm,
-        function: u64,
-        args: &mut [Arg<'_>],
-        grants: &mut Grants<'_>,
-    ) -> Result<[u64; 2]> {
+impl Frame {
+    #[inline]
+    pub fn new(stack_pointer: u64) -> Self {
+        Self { stack_pointer, args: [0; MAX_ARGS] }
+    }
+
+    /// Makes room for a buffer. One on the heap holds zeros.
+    #[inline]
+    pub fn allocate(&mut self, vm: &mut Vm, length: u64) -> Result<u64> {
+        if length > SMALL {
+            return vm.map_buffer(length);
+        }
+        self.stack_pointer -= length.next_multiple_of(ALIGNMENT);
+        Ok(self.stack_pointer)
+    }
+
+    /// The same, for one that holds zeros wherever it is.
+    pub fn allocate_zeros(&mut self, vm: &mut Vm, length: u64) -> Result<u64> {
+        let address = self.allocate(vm, length)?;
+        if length <= SMALL {
+            vm.memory.bytes_mut(address, length)?.fill(0);
+        }
+        Ok(address)
+    }
+
+    pub fn copy_in(&mut self, vm: &mut Vm, args: &[Arg<'_>]) -> Result<()> {
         if args.len() > MAX_ARGS {
             let (what, given) = ("the number of arguments", args.len());
             return Err(Error::Limit { what, given, least: 0, most: MAX_ARGS });
         }
-        let (mut values, mut rsp) = ([0; MAX_ARGS], self.stack_pointer);
-        for (value, arg) in values.iter_mut().zip(&*args) {
-            *value = match arg {
+        for (place, arg) in args.iter().enumerate() {
+            let mut copy = |bytes: &[u8]| {
+                let address = self.allocate(vm, bytes.len() as u64)?;
+                vm.memory.write(address, bytes).map(|()| address)
+            };
+            self.args[place] = match arg {
                 Arg::Int(value) => *value,
-                Arg::In(bytes) => copy_in(vm, &mut rsp, bytes)?,
-                Arg::InOut(bytes) => copy_in(vm, &mut rsp, bytes)?,
-                Arg::Out(bytes) if bytes.len() as u64 <= SMALL => {
-                    copy_in(vm, &mut rsp, &[0; index(SMALL)][..bytes.len()])?
-                }
-                Arg::Out(bytes) => vm.heap.map(bytes.len() as u64)?,
+                Arg::In(bytes) => copy(bytes)?,
+                Arg::InOut(bytes) => copy(bytes)?,
+                Arg::Out(bytes) => self.allocate_zeros(vm, bytes.len() as u64)?,
             };
         }
-        let [rdi, rsi, r12, r13, r8, r9] = values;
-        let (rip, rbx, r11) = (stubs::ENTER, self.has_keys.into(), function);
-        vm.start(kvm_regs { rip, rsp, rbx, r11, rdi, rsi, r12, r13, r8, r9, ..Default::default() });
-        if let Stop::Port = run(vm, |request| grants.answer(request))? {
-            return Err(Error::PrivilegedInstruction { at: vm.regs().rip });
-        }
-        for (address, arg) in values.into_iter().zip(args) {
+        Ok(())
+    }
+
+    pub fn copy_out(&self, vm: &Vm, args: &mut [Arg<'_>]) -> Result<()> {
+        for (address, arg) in self.args.into_iter().zip(args) {
             if let Arg::Out(bytes) | Arg::InOut(bytes) = arg {
                 bytes.copy_from_slice(vm.memory.bytes(address, bytes.len() as u64)?);
             }
         }
-        let regs = vm.regs();
-        Ok([regs.rax, regs.rdx])
+        Ok(())
+    }
+
+    /// Returns `rax` and `rdx`.
+    #[inline(always)]
+    pub fn call(&self, vm: &mut Vm, function: u64, answer: Answer<'_>) -> Result<[u64; 2]> {
+        loop {
+            vm.start_call(function, self.stack_pointer, self.args);
+            match (run(vm, answer)?, vm.regs()) {
+                (Stop::Returned, regs) => return Ok([regs.rax, regs.rdx]),
+                (Stop::WrongMode, _) => {}
+                (_, regs) => return Err(Error::PrivilegedInstruction { at: regs.rip }),
+            }
+        }
     }
 }
 
-#[inline]
-fn copy_in(vm: &mut Vm, rsp: &mut u64, bytes: &[u8]) -> Result<u64> {
-    let address = match bytes.len() as u64 {
-        length @ ..=SMALL => {
-            *rsp -= length.next_multiple_of(ALIGNMENT);
-            *rsp
-        }
-        length => vm.heap.map(length)?,
-    };
-    vm.memory.write(address, bytes).map(|()| address)
-}
-
 /// Runs until the guest stops for something other than a system call.
-#[inline]
-pub fn run(vm: &mut Vm, mut answer: impl FnMut(&mut Request<'_>) -> Result<i64>) -> Result<Stop> {
+#[inline(always)]
+pub fn run(vm: &mut Vm, answer: Answer<'_>) -> Result<Stop> {
     loop {
         match vm.run()? {
             Stop::SystemCall => {
-                let result = dispatch(vm, &mut answer)?;
+                let result = dispatch(vm, &mut *answer)?;
                 vm.answer(result);
             }
             stop => return Ok(stop),

@@ -13,23 +13,12 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a pool could not be made, or a call failed. A pool stays usable after every error.
 ///
 /// `at` is the address of the instruction in the VM, where a position-independent program starts
-/// at 0x400000.
+/// at 0x400000. [`backtrace`](crate::backtrace()) has its source line.
 #[derive(Debug, thiserror::Error)]
+#[cfg_attr(feature = "macros", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum Error {
-    /// The text has the reason, and what to do.
-    #[error("{0}")]
-    NoKvm(String),
-    #[error("the host failed to {action}: {cause}")]
-    Host { action: &'static str, cause: io::Error },
-    #[error(transparent)]
-    Image(#[from] ImageError),
-    #[error("{what} must be from {least} to {most}, not {given}")]
-    Limit { what: &'static str, given: usize, least: usize, most: usize },
-    /// The loader, a constructor or `init` failed. `output` is what it printed.
-    #[error("before its snapshot, {cause}{}", quoted(output))]
-    StartUp { cause: Box<Error>, output: String },
     /// The CPU does not tell the `address` if it is misaligned or not canonical.
     #[error("the virtine followed a wild pointer{} at {at:#x}", to(*address))]
     WildPointer { address: Option<u64>, at: u64 },
@@ -64,6 +53,32 @@ pub enum Error {
     Encoding(String),
     #[error("the virtine's VM stopped unexpectedly: {0}")]
     Stopped(String),
+    #[error("the call was cancelled")]
+    Cancelled,
+    #[error("an earlier call has lost the virtine's state, or the process has forked; reset it")]
+    StateLost,
+    #[error("a virtine that keeps its state runs only functions with the same settings; reset it")]
+    OtherPool,
+    #[error("virtines are nested more than {0} deep")]
+    NestedTooDeeply(usize),
+    // serde numbers the variants in order only if those that it skips come last.
+    /// The text has the reason, and what to do.
+    #[cfg_attr(feature = "macros", serde(skip))]
+    #[error("{0}")]
+    NoKvm(String),
+    #[cfg_attr(feature = "macros", serde(skip))]
+    #[error("the host failed to {action}: {cause}")]
+    Host { action: &'static str, cause: io::Error },
+    #[cfg_attr(feature = "macros", serde(skip))]
+    #[error(transparent)]
+    Image(#[from] ImageError),
+    #[cfg_attr(feature = "macros", serde(skip))]
+    #[error("{what} must be from {least} to {most}, not {given}")]
+    Limit { what: &'static str, given: usize, least: usize, most: usize },
+    /// The loader, a constructor or `init` failed. `output` is what it printed.
+    #[cfg_attr(feature = "macros", serde(skip))]
+    #[error("before its snapshot, {cause}{}", quoted(output))]
+    StartUp { cause: Box<Error>, output: String },
 }
 
 impl Error {
@@ -73,10 +88,14 @@ impl Error {
     }
 }
 
-/// A guest's text, made harmless to terminals.
 fn quoted(text: &str) -> String {
-    let mut shown = String::from(if text.is_empty() { "" } else { ": " });
-    for character in text.trim_end().chars() {
+    if text.is_empty() { String::new() } else { format!(": {}", printable(text.trim_end())) }
+}
+
+/// A guest's text, made harmless to terminals.
+pub(crate) fn printable(text: &str) -> String {
+    let mut shown = String::new();
+    for character in text.chars() {
         match character.is_control() {
             true => shown.extend(character.escape_default()),
             false => shown.push(character),

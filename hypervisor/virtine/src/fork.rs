@@ -68,6 +68,12 @@ impl<T: Default + Send> PerProcess<T> {
     }
 }
 
+impl<T: Default + Send> Default for PerProcess<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl<T> Drop for PerProcess<T> {
     fn drop(&mut self) {
         let newest = *self.newest.get_mut();

@@ -8,17 +8,32 @@ use std::hash::RandomState;
 use std::hint::black_box;
 use std::io::{self, Write};
 use std::panic;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::Hypercall;
+use crate::abi::{AT_VIRTINE, Hypercall};
 
-static INSIDE: AtomicBool = AtomicBool::new(false);
-
-/// Whether this code runs in a virtine of the [running program](crate::Image::own).
+/// Whether this code runs in a virtine, or in the start-up that leads to its snapshot.
 #[inline]
 pub fn is_inside() -> bool {
-    INSIDE.load(Relaxed)
+    const UNKNOWN: u8 = 2;
+    static INSIDE: AtomicU8 = AtomicU8::new(UNKNOWN);
+    if INSIDE.load(Relaxed) == UNKNOWN {
+        INSIDE.store(ask_if_inside().into(), Relaxed);
+    }
+    INSIDE.load(Relaxed) == 1
+}
+
+/// Each library may have a copy of this crate, and all of them get the same answer here.
+#[cold]
+fn ask_if_inside() -> bool {
+    // SAFETY: `errno` is this thread's own, and is put back as it was.
+    unsafe {
+        let errno = *libc::__errno_location();
+        let is_inside = libc::getauxval(AT_VIRTINE) != 0;
+        *libc::__errno_location() = errno;
+        is_inside
+    }
 }
 
 /// From inside a virtine, sends `input` to the handler that [`Grants::serve`](crate::Grants::serve)
@@ -51,13 +66,12 @@ pub fn request(hypercall: Hypercall, input: &[u8], output: &mut [u8]) -> io::Res
 
 /// Runs before the snapshot, and does once what each call would otherwise do for itself.
 pub extern "C" fn prepare() {
-    INSIDE.store(true, Relaxed);
     panic::set_hook(Box::new(|panic| {
         let mut message = text(panic.payload()).to_owned();
         message.extend(panic.location().map(|place| format!(" (at {place})")));
         drop(request(Hypercall::PANIC, message.as_bytes(), &mut []));
     }));
-    black_box((RandomState::new(), io::stdout().flush().is_ok()));
+    black_box((is_inside(), RandomState::new(), io::stdout().flush().is_ok()));
 }
 
 fn text(payload: &(dyn Any + Send)) -> &str {

@@ -24,12 +24,14 @@
 //! function can call whatever the program links, and sees none of its live data. Every call starts
 //! from that same snapshot, and reaches the outside only through what [`Grants`] allow.
 //!
-//! [`Pool`] is the same without the macro, for the functions of any [`Image`].
+//! [`Pool`] is the same without the macro, for the functions of any [`Image`]. An [`Instance`] keeps a
+//! virtine's state between calls. [`spawn`] makes a call a future, which can be cancelled, and
+//! [`backtrace()`] says where a call has failed.
 //!
 //! # What it takes from the process
 //!
 //! One descriptor for `/dev/kvm`, one for each pool and two for each VM; one thread that enforces
-//! time limits, and one for each pool with [`Reset::Background`]; a `pthread_atfork` handler
+//! time limits, one for each pool with [`Reset::Background`], and one for each running [`Task`]; a `pthread_atfork` handler
 //! that counts forks; and a constructor that notes which file each library came from. It uses no
 //! signal, and leaves the host's panic hook alone.
 
@@ -43,9 +45,11 @@ compile_error!("virtines need KVM on x86-64 Linux");
 
 mod abi;
 mod address;
+mod backtrace;
 mod call;
 #[cfg(feature = "macros")]
 mod call_site;
+mod cancel;
 mod error;
 mod fork;
 mod guest;
@@ -53,24 +57,34 @@ mod heap;
 mod hypercall;
 mod image;
 mod machine;
+#[cfg(feature = "macros")]
+mod nested;
 mod options;
 mod pool;
 #[cfg(feature = "macros")]
 mod serve;
 mod start_up;
 mod stdout;
+mod task;
 #[cfg(feature = "macros")]
 mod wire;
 
 pub use abi::Hypercall;
+pub use backtrace::{Backtrace, Frame, backtrace};
 pub use call::Arg;
+pub use cancel::Cancellation;
 pub use error::{Error, Result};
 pub use guest::{hypercall, is_inside};
 pub use hypercall::{Grants, Request};
+#[doc(hidden)]
+pub use image::keep_loaded;
 pub use image::{Function, Image, ImageError};
 pub use machine::check_host;
+#[cfg(feature = "macros")]
+pub use nested::Nested;
 pub use options::{Options, Reset};
-pub use pool::Pool;
+pub use pool::{Instance, Pool};
+pub use task::{Task, spawn};
 /// Makes every call of a function run in a VM of its own.
 ///
 /// `fn f(…) -> T` becomes `fn f(…) -> virtine::Result<T>`. Beside it stand
@@ -115,9 +129,8 @@ pub use virtine_macros::virtine;
 #[cfg(feature = "macros")]
 #[doc(hidden)]
 pub mod __private {
-    pub use serde_bytes::{ByteBuf, Bytes};
-
     pub use crate::call_site::CallSite;
-    pub use crate::serve::{Reply, ReplyWriter, serve};
-    pub use crate::wire::{Fallback, Packed, Probe, Traits, copy_back};
+    pub use crate::nested::is_plain_call;
+    pub use crate::serve::{Call, Reply, abort_call};
+    pub use crate::wire::{Fallback, Probe, Traits, copy_back};
 }

@@ -13,7 +13,8 @@ pub enum Reset {
     /// Before the call returns.
     #[default]
     AtOnce,
-    /// On a thread of the pool. Waking it costs more than resetting a few pages does.
+    /// On a thread of the pool, if the call has written more than 64 pages. Fewer are quicker to
+    /// reset than a thread is to wake.
     Background,
 }
 

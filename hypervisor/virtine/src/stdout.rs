@@ -7,7 +7,7 @@
 
 use std::io::{self, Write};
 
-use crate::call::EntryState;
+use crate::call::Frame;
 use crate::machine::{Memory, Vm};
 use crate::{Error, Grants, Hypercall, Result};
 
@@ -27,7 +27,7 @@ pub extern "C" fn print_canary() {
 
 impl Canary {
     /// Calls [`print_canary`], which the virtine has at `function`, and sees where it writes from.
-    pub fn place(vm: &mut Vm, entry: EntryState, function: u64) -> Result<Self> {
+    pub fn place(vm: &mut Vm, frame: &Frame, function: u64) -> Result<Self> {
         let (mut canary, mut grants) = (Self(0), Grants::new());
         grants.handle(Hypercall::WRITE, |request| match request.args {
             [_, address, 1, ..] => {
@@ -37,13 +37,13 @@ impl Canary {
             // `init` has printed.
             _ => Err(REFUSED),
         });
-        entry.call(vm, function, &mut [], &mut grants)?;
+        frame.call(vm, function, &mut |request| grants.answer(request))?;
         drop(grants);
         Ok(canary)
     }
 
     /// Fails as `println!` does, if the call has printed.
-    #[inline]
+    #[inline(always)]
     pub fn check(self, memory: &mut Memory) -> Result<()> {
         let is_gone = memory.may_have_changed(self.0) && memory.bytes(self.0, 1)? != [CANARY];
         if is_gone { Err(REFUSED) } else { Ok(()) }

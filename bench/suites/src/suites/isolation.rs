@@ -5,7 +5,7 @@
 
 use fclab_lab::Engine;
 use fclab_protocol::bench::Task;
-use fclab_results::{DEFAULT_VARIANT, Target};
+use fclab_results::{DEFAULT_VARIANT, Target, unit};
 use virtine_apps::measure;
 
 use super::{Boot, Mode, Part, Settings, Step, Targets};
@@ -63,10 +63,18 @@ fn timed(tasks: Vec<Task>) -> Step {
 fn targets(targets: &mut Targets<'_>) {
     for (name, target) in [
         ("pooled-to-bare", Target::AtMost(measure::POOLED_TARGET)),
+        ("background-to-bare", Target::AtMost(measure::BACKGROUND_TARGET)),
         ("64-to-1-mib", Target::AtMost(measure::RESET_TARGET)),
         ("fib-30-to-native", Target::AtMost(measure::FIB_TARGET)),
         ("scaling-to-bare", Target::AtLeast(measure::SCALING_TARGET)),
     ] {
         targets.set_on_hardware(&format!("virtine/{name}"), target);
     }
+    for name in measure::CARRIERS.iter().flat_map(|it| [format!("in/{it}"), format!("out/{it}")]) {
+        let target = Target::AtMost(measure::MEGABYTE_TARGET);
+        targets.set_on_hardware(&format!("virtine/megabyte-to-memcpy/{name}"), target);
+    }
+    let (operands, target) =
+        (["virtine/pooled", "virtine/bare-run"], Target::AtMost(measure::POOLED_COUNT_TARGET));
+    targets.ratio("virtine/pooled-to-bare/instructions", operands, unit::INSTRUCTIONS, target);
 }

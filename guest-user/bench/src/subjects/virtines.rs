@@ -41,6 +41,7 @@ pub fn ratios(meter: &mut Meter) -> Result {
     let (pooled, bare, fib) = (measure::pooled, measure::bare_run, |place| measure::fib(30, place));
     for (name, times, first, second) in [
         ("pooled-to-bare", 50, pooled(), bare()),
+        ("background-to-bare", 50, measure::pooled_background(), bare()),
         ("64-to-1-mib", 50, measure::two_pages_of_64_mib(), measure::two_pages_of_1_mib()),
         ("fib-30-to-native", 1, fib(Place::Virtine), fib(Place::Native)),
     ] {
@@ -50,6 +51,7 @@ pub fn ratios(meter: &mut Meter) -> Result {
             Ok(first / second)
         })?;
     }
+    megabytes(meter)?;
     if rustix::thread::sched_getaffinity(None).doing("list the CPUs")?.count() < 2 {
         meter.omit("the scaling of virtines: it needs two CPUs".into());
         return Ok(());
@@ -65,6 +67,19 @@ pub fn ratios(meter: &mut Meter) -> Result {
         Ok(speed_up(&mut pooled)? / speed_up(&mut bare)?)
     })?;
     result.higher_is_better = true;
+    Ok(())
+}
+
+fn megabytes(meter: &mut Meter) -> Result {
+    let (mut copy, mut empty) = (measure::copy_megabyte()?, measure::pooled()?);
+    for (way, is_result) in [("in", false), ("out", true)] {
+        for carrier in measure::CARRIERS {
+            let mut call = measure::megabyte(carrier, is_result)?;
+            meter.ratio(&format!("virtine/megabyte-to-memcpy/{way}/{carrier}"), || {
+                Ok((repeat(&mut call, 10)? - repeat(&mut empty, 10)?) / repeat(&mut copy, 10)?)
+            })?;
+        }
+    }
     Ok(())
 }
 

@@ -22,6 +22,22 @@ struct Entry {
     is_bounded: bool,
     is_vector: bool,
     is_opaque: bool,
+    is_bool: bool,
+    /// In bytes.
+    size: Option<usize>,
+    /// Of a dimension.
+    count: Option<usize>,
+    /// Of a member.
+    first_bit: Option<usize>,
+    width: Option<usize>,
+}
+
+/// A member of a struct or union.
+pub struct Member<'a> {
+    pub of: Type<'a>,
+    pub first_bit: Option<usize>,
+    /// Of a bit-field.
+    pub width: Option<usize>,
 }
 
 /// With no entry, it is `void`.
@@ -60,6 +76,8 @@ impl Types {
             let name = entry.attr_value(dw::DW_AT_name)?;
             let name = name.map(|name| dwarf.attr_string(&unit, name)).transpose()?;
             let has = |attribute| matches!(entry.attr(attribute), Ok(Some(_)));
+            let number = |name| entry.attr(name).ok()??.udata_value()?.try_into().ok();
+            let first_byte: Option<usize> = number(dw::DW_AT_data_member_location);
             let entry = Entry {
                 tag: entry.tag(),
                 name: name.map(|name| name.to_string_lossy().into()),
@@ -71,6 +89,12 @@ impl Types {
                 is_bounded: has(dw::DW_AT_upper_bound) || has(dw::DW_AT_count),
                 is_opaque: has(dw::DW_AT_declaration),
                 is_vector: has(dw::DW_AT_GNU_vector),
+                is_bool: entry.attr_value(dw::DW_AT_encoding)?
+                    == Some(AttributeValue::Encoding(dw::DW_ATE_boolean)),
+                size: number(dw::DW_AT_byte_size),
+                count: number(dw::DW_AT_count),
+                first_bit: number(dw::DW_AT_data_bit_offset).or(first_byte.map(|it| 8 * it)),
+                width: number(dw::DW_AT_bit_size),
             };
             all.insert(offset, entry);
         }
@@ -122,6 +146,10 @@ impl<'a> Type<'a> {
         self.bare().is_some_and(|entry| entry.is_opaque)
     }
 
+    pub fn is_bool(self) -> bool {
+        self.bare().is_some_and(|entry| entry.is_bool)
+    }
+
     pub fn is_function(self) -> bool {
         self.bare_if(dw::DW_TAG_subroutine_type).is_some()
     }
@@ -149,11 +177,35 @@ impl<'a> Type<'a> {
     }
 
     pub fn may_have_padding(self) -> bool {
-        if let Some(element) = self.element() {
-            return element.may_have_padding();
-        }
         let name = self.bare_if(dw::DW_TAG_base_type).and_then(|base| base.name.as_ref());
         name.is_none_or(|name| name.contains("long double") || name.ends_with("64x"))
+    }
+
+    /// Of an array or a vector: its element, and how many there are in all its dimensions.
+    pub fn elements(self) -> Option<(Self, usize)> {
+        let array = self.bare().filter(|entry| entry.tag == dw::DW_TAG_array_type)?;
+        let mut counts = array.children.iter().map(|dimension| self.0.0[dimension].count);
+        Some((Self(self.0, array.of), counts.try_fold(1, |all: usize, it| all.checked_mul(it?))?))
+    }
+
+    pub fn members(self) -> Option<impl Iterator<Item = Member<'a>>> {
+        let whole =
+            self.bare_if(dw::DW_TAG_structure_type).or(self.bare_if(dw::DW_TAG_union_type))?;
+        let members = whole.children.iter().map(move |at| &self.0.0[at]);
+        Some(members.filter(|it| it.tag == dw::DW_TAG_member).map(move |it| Member {
+            of: Self(self.0, it.of),
+            first_bit: it.first_bit,
+            width: it.width,
+        }))
+    }
+
+    pub fn size(self) -> Option<usize> {
+        let of_elements = || self.elements().and_then(|(it, count)| it.size()?.checked_mul(count));
+        let size = self.bare()?.size.or_else(of_elements)?;
+        // clang may round it up, and does not say so.
+        let is_atomic =
+            self.layers().filter_map(Self::entry).any(|it| it.tag == dw::DW_TAG_atomic_type);
+        (!is_atomic || size.is_power_of_two()).then_some(size)
     }
 
     /// As C spells it, without qualifiers.

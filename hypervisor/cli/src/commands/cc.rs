@@ -18,17 +18,21 @@ Examples:
   fclab cc -O2 fib.c -o fib
   make CC='fclab cc'
 
-Include <virtine.h> to grant access, set limits and catch errors. Set FCLAB_GCC to use another gcc.";
+Include <virtine.h> to grant access, set limits and catch errors. Set FCLAB_GCC to use clang, or
+another gcc.";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Any arguments of gcc
+    /// Any arguments of the compiler
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     arguments: Vec<OsString>,
 }
 
 pub fn main(args: &Args) -> u8 {
-    let failure = match Cache::locate().map(|cache| fclab_cc::run(&args.arguments, cache.root())) {
+    let run = |cache: Cache| {
+        fclab_cc::run(&args.arguments, cache.root(), [&mut io::stdout(), &mut io::stderr()])
+    };
+    let failure = match Cache::locate().map(run) {
         Ok(Ok(status)) => return status,
         Ok(Err(fclab_cc::Error::Diagnostics { text, status })) => {
             // Byte for byte, like the diagnostics that gcc writes itself.

@@ -44,7 +44,7 @@ fn make_builds_a_project_with_libraries() {
 }
 
 #[test]
-fn every_route_through_gcc_gives_a_virtine() {
+fn every_route_through_the_compiler_gives_a_virtine() {
     let routes = [
         "fclab cc a.c",
         "fclab cc -std=c89 -pedantic-errors -Wall -Wextra -Werror -pipe a.c",
@@ -57,10 +57,15 @@ fn every_route_through_gcc_gives_a_virtine() {
         "echo '-I. a.c' >flags; fclab cc @flags",
         "fclab cc -include a.c -x c /dev/null",
         "fclab cc -MD -MF a.dep -MT it a.c; grep -q '^it: a.c' a.dep",
-        "fclab cc windows.c",
+        "fclab cc -w windows.c",
         "fclab cc portable.c",
-        "fclab cc -Wall -Werror -MMD -c namesakes.c; grep -q a.c namesakes.d; fclab cc namesakes.o",
+        "fclab cc -x c-header empty.h -o empty.h.gch; fclab cc -include empty.h a.c",
     ];
+    let of_gcc =
+        "fclab cc -Wall -Werror -MMD -c namesakes.c; grep -q a.c namesakes.d; fclab cc namesakes.o";
+    let of_clang = routes.map(|route| format!("export FCLAB_GCC=clang; rm -f *.gch; {route}"));
+    let routes: Vec<_> =
+        routes.into_iter().chain([of_gcc]).chain(of_clang.iter().map(|it| &**it)).collect();
     let folder = Folder::new();
     folder
         .write("a.c", INSIDE)
@@ -69,6 +74,7 @@ fn every_route_through_gcc_gives_a_virtine() {
             [b"\xef\xbb\xbf", INSIDE.replace('\n', "\r\n").as_bytes(), b"char *s = \"\xe9\";"]
                 .concat(),
         )
+        .write("empty.h", "typedef int something;\n")
         .write("portable.c", "#ifndef virtine\n#define virtine\n#endif\n#include \"a.c\"\n")
         .write("namesakes.c", format!("{NAMESAKES}#include \"a.c\"\n"));
     for (number, route) in routes.iter().enumerate() {
@@ -92,6 +98,29 @@ fn without_a_virtine_the_output_is_that_of_gcc() {
     for query in ["--version", "-dumpversion", "-dumpmachine", "-MM a.c", "-E -P a.c", "-v", ""] {
         let plain = folder.attempt(&format!("gcc {query}"));
         assert_eq!(folder.attempt(&format!("fclab cc {query}")), plain, "{query}");
+    }
+}
+
+#[test]
+fn without_a_virtine_the_output_is_that_of_clang() {
+    let folder = Folder::new();
+    folder.write("a.c", "int main(void) { return sizeof TEXT; }\n").write("bad.c", "int n = m;\n");
+    let build = "-O2 '-DTEXT=\"$ \\\\ a\"' a.c -o";
+    folder.shell(&format!(
+        "clang {build} plain; FCLAB_GCC=clang fclab cc {build} ours; cmp plain ours"
+    ));
+    for query in [
+        "--version",
+        "-dumpmachine",
+        "-MM a.c",
+        "-E -P a.c",
+        "-c bad.c",
+        "-c bad.c -lm",
+        "no.c",
+        "",
+    ] {
+        let plain = folder.attempt(&format!("clang {query}"));
+        assert_eq!(folder.attempt(&format!("FCLAB_GCC=clang fclab cc {query}")), plain, "{query}");
     }
 }
 

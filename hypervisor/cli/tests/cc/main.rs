@@ -7,5 +7,6 @@
 mod driver;
 mod libraries;
 mod programs;
+mod projects;
 mod refusals;
 mod support;

@@ -2,36 +2,40 @@
 
 //! The programs in `programs/` check themselves.
 
-use crate::support::{Folder, INSIDE, in_guest};
+use crate::support::{COMPILERS, Folder, INSIDE, in_guest};
 
 fn build(folder: &Folder, name: &str, flags: &str) {
-    let source = format!("\"$CRATE/tests/cc/programs/{name}.c\"");
-    folder.shell(&format!("fclab cc -Wall -Wextra -Werror {flags} {source} -lm -o {name}"));
+    folder.build("fclab cc", name, flags);
+}
+
+/// Has each compiler build the program with each set of flags, and runs `script` on it.
+fn check_with(folder: &Folder, name: &str, all_flags: &[&str], script: &str) {
+    for (compiler, flags) in
+        COMPILERS.iter().flat_map(|it| all_flags.iter().map(move |to| (it, to)))
+    {
+        folder.build(compiler, name, flags);
+        assert_eq!(folder.run(script), "ok\n", "{compiler} {flags}");
+    }
+}
+
+fn check(name: &str, all_flags: &[&str]) {
+    check_with(&Folder::new(), name, all_flags, &format!("./{name}"));
 }
 
 #[test]
 fn arguments_and_results_are_copied() {
-    let folder = Folder::new();
-    for flags in ["-O0 -g", "-O2 -static", "-O2 -flto -no-pie -s"] {
-        build(&folder, "calls", flags);
-        assert_eq!(folder.run("./calls"), "ok\n", "{flags}");
-    }
+    check("calls", &["-O0 -g", "-O2 -static", "-O2 -flto -no-pie -s"]);
 }
 
 #[test]
 fn arguments_alias_as_in_a_plain_call() {
-    let folder = Folder::new();
-    for flags in ["-O2", "-O0 -static"] {
-        build(&folder, "aliasing", flags);
-        assert_eq!(folder.run("./aliasing"), "ok\n", "{flags}");
-    }
+    check("aliasing", &["-O2", "-O0 -static"]);
 }
 
 #[test]
 fn errno_floating_point_streams_and_fork_work_as_in_a_plain_call() {
-    let folder = Folder::new();
-    build(&folder, "state", "-O2 -frounding-math");
-    assert_eq!(folder.run("seq 3000 >in; ./state <in; cat in | ./state"), "ok\nok\n");
+    let script = "seq 3000 >in; ./state <in >out && cat in | ./state";
+    check_with(&Folder::new(), "state", &["-O2 -frounding-math"], script);
 }
 
 #[test]
@@ -39,22 +43,22 @@ fn large_frames_and_corruption_end_the_call() {
     let folder = Folder::new();
     let library = "int fill_frame(unsigned long n) { volatile char a[n]; return a[0] = 1; }";
     folder.write("fill.c", library).shell("gcc -fno-stack-clash-protection -c fill.c");
-    build(&folder, "corruption", "-O1 -fstack-protector-strong fill.o");
-    assert_eq!(folder.run("./corruption"), "ok\n");
+    check_with(&folder, "corruption", &["-O1 -fstack-protector-strong fill.o"], "./corruption");
 }
 
 #[test]
 fn a_call_sees_nothing_of_earlier_calls_or_the_host() {
-    let folder = Folder::new();
-    build(&folder, "isolation", "-O2");
-    assert_eq!(folder.run("./isolation"), "ok\n");
+    check("isolation", &["-O2"]);
 }
 
 #[test]
 fn each_fault_has_its_own_error() {
-    let folder = Folder::new();
-    build(&folder, "faults", "-O1");
-    assert_eq!(folder.run("./faults"), "ok\n");
+    check("faults", &["-O1"]);
+}
+
+#[test]
+fn a_policy_keeps_state_and_is_cancelled_and_a_failure_has_source_lines() {
+    check_with(&Folder::new(), "sessions", &["-O2 -g"], "echo abcd | ./sessions");
 }
 
 #[test]

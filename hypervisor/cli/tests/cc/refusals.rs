@@ -2,7 +2,7 @@
 
 //! What cannot work is a compile error, at the user's line.
 
-use crate::support::{Folder, text};
+use crate::support::{COMPILERS, Folder, text};
 
 const CASES: &[(&str, &str)] = &[
     (
@@ -43,13 +43,13 @@ const CASES: &[(&str, &str)] = &[
 #[test]
 fn each_says_why_and_what_to_write() {
     let folder = Folder::new();
-    for (source, why) in CASES {
+    for ((source, why), compiler) in CASES.iter().flat_map(|case| COMPILERS.map(|it| (case, it))) {
         folder.write("my dir/bad.c", format!("#include <stddef.h>\n\n{source}\n"));
-        let output = folder.attempt("fclab cc -c 'my dir/bad.c'");
+        let output = folder.attempt(&format!("{compiler} -c 'my dir/bad.c'"));
         let errors = text(&output.stderr);
         assert!(
             errors.contains("my dir/bad.c:3: error: ") && errors.contains(why),
-            "{source}: {errors}"
+            "{compiler} {source}: {errors}"
         );
         assert!(output.status.code() == Some(1) && !folder.path("bad.o").exists(), "{source}");
     }
@@ -86,6 +86,9 @@ fn a_prototype_whose_definition_is_plain_does_not_link() {
     let library = "fclab cc -shared -fPIC -s -Wl,--version-script=exports $IT.c -o libit.so";
     for route in [
         "fclab cc caller.c $IT.c".into(),
+        "FCLAB_GCC=clang fclab cc -fuse-ld=lld caller.c $IT.c".into(),
+        format!("{library}; fclab cc -fuse-ld=gold caller.c -L. -lit"),
+        format!("{library}; fclab cc -fuse-ld=lld caller.c -L. -lit"),
         "fclab cc -O2 -flto -s -Wl,--gc-sections caller.c $IT.c".into(),
         "fclab cc -c $IT.c; rm -f it.a; ar rc it.a $IT.o; fclab cc caller.c it.a".into(),
         format!("{library}; fclab cc caller.c -L. -lit"),

@@ -11,6 +11,7 @@ use std::process::{Command, Output};
 use tempfile::TempDir;
 
 pub const FCLAB: &str = env!("CARGO_BIN_EXE_fclab");
+pub const COMPILERS: [&str; 2] = ["fclab cc", "FCLAB_GCC=clang fclab cc"];
 /// Prints 1 only if its function runs in a virtine.
 pub const INSIDE: &str = "int virtine_is_inside(void), printf(const char *, ...);
 virtine int inside(void) { return virtine_is_inside(); }
@@ -64,6 +65,15 @@ impl Folder {
             text(&output.stderr)
         );
         text(&output.stdout)
+    }
+
+    /// Builds one of the programs in `programs/`.
+    #[track_caller]
+    pub fn build(&self, compiler: &str, name: &str, flags: &str) {
+        let source = format!("\"$CRATE/tests/cc/programs/{name}.c\"");
+        // Some of them misbehave on purpose, in ways that clang notices.
+        let warnings = if compiler.contains("clang") { "-w" } else { "-Wall -Wextra -Werror" };
+        self.shell(&format!("{compiler} {warnings} {source} {flags} -lm -o {name}"));
     }
 
     /// Runs compiled programs, in a guest if this machine has no KVM. Gives stdout and stderr.

@@ -11,6 +11,7 @@ use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use serde::{Deserialize, Serialize};
 use virtine::{Reset, virtine};
 
 use crate::aes::{self, Grain};
@@ -24,7 +25,13 @@ use crate::{Place, Result};
 pub type Subject = Box<dyn FnMut() -> Result + Send>;
 
 /// The most that [`pooled`] may cost, as a multiple of [`bare_run`].
-pub const POOLED_TARGET: f64 = 1.25;
+pub const POOLED_TARGET: f64 = 1.15;
+/// The same for [`pooled_background`].
+pub const BACKGROUND_TARGET: f64 = 1.1;
+/// The same for [`pooled`], in instructions.
+pub const POOLED_COUNT_TARGET: f64 = 1.6;
+/// The most that a [`megabyte`] may add to a call, as a multiple of [`copy_megabyte`].
+pub const MEGABYTE_TARGET: f64 = 5.0;
 /// The most that [`two_pages_of_64_mib`] may cost, as a multiple of [`two_pages_of_1_mib`].
 pub const RESET_TARGET: f64 = 1.5;
 /// The most that [`fib`] of 30 may take in a virtine, as a multiple of its native time.
@@ -118,6 +125,68 @@ pub fn two_pages_of_64_mib() -> Result<Subject> {
 /// The same with 1 MiB of heap.
 pub fn two_pages_of_1_mib() -> Result<Subject> {
     warm(|| Ok(scribble_in_1_mib(2)?))
+}
+
+const MEGABYTE: usize = 1 << 20;
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Message {
+    id: u32,
+    body: Vec<u8>,
+}
+
+impl Message {
+    fn new(body: Vec<u8>) -> Self {
+        Self { id: 1, body }
+    }
+}
+
+/// They have a pool of their own, since a row of small calls would make theirs free its pages.
+macro_rules! carriers {
+    ($($name:literal: $take:ident, $give:ident, $type:ty = $wrap:expr;)*) => {
+        $(
+            #[virtine(keep = 1)]
+            fn $take(value: &$type) {
+                black_box(value);
+            }
+
+            #[virtine(keep = 1)]
+            fn $give() -> $type {
+                $wrap(vec![7; MEGABYTE])
+            }
+        )*
+
+        /// What [`megabyte`] can put its bytes in.
+        pub const CARRIERS: &[&str] = &[$($name),*];
+
+        /// A pooled call that takes a megabyte, or makes and returns one, in one of [`CARRIERS`].
+        pub fn megabyte(carrier: &str, is_result: bool) -> Result<Subject> {
+            match carrier {
+                $($name => {
+                    let value: $type = $wrap(vec![7; MEGABYTE]);
+                    expect(&$give()?, &value)?;
+                    warm(move || Ok(if is_result { drop($give()?) } else { $take(&value)? }))
+                })*
+                _ => Err("no such carrier".into()),
+            }
+        }
+    };
+}
+
+carriers! {
+    "vec": take_vec, give_vec, Vec<u8> = std::convert::identity;
+    "option": take_option, give_option, Option<Vec<u8>> = Some;
+    "result": take_result, give_result, Result<Vec<u8>, String> = Ok;
+    "struct": take_struct, give_struct, Message = Message::new;
+}
+
+/// A `memcpy` of as many bytes, between two buffers that are used again and again.
+pub fn copy_megabyte() -> Result<Subject> {
+    let (from, mut to) = (vec![7u8; MEGABYTE], vec![0; MEGABYTE]);
+    warm(move || {
+        black_box(&mut to).copy_from_slice(black_box(&from));
+        Ok(())
+    })
 }
 
 /// [`fib(n)`](crate::fib()). Both places run the same machine code.

@@ -41,24 +41,26 @@ pub struct Location {
     home: usize,
 }
 
-pub struct Copies {
-    /// What only goes in, and what also comes back.
-    pub blocks: [Block; 2],
+/// How the arrays lie in two blocks: what only goes in, and what also comes back.
+pub struct Copies<'a> {
+    buffers: &'a [Buffer],
+    groups: Vec<Group>,
+    pub sizes: [usize; 2],
     /// One for each buffer.
     pub places: Vec<Location>,
 }
 
-impl Copies {
+impl<'a> Copies<'a> {
     /// # Safety
     ///
     /// Each buffer must be null, or as large as it says.
-    pub unsafe fn new(buffers: &[Buffer], pool: &Pool) -> Result<Self, Failure> {
+    pub unsafe fn new(buffers: &'a [Buffer], pool: &Pool) -> Result<Self, Failure> {
         let (mut places, mut sizes) = (vec![Location::default(); buffers.len()], [0; 2]);
         let groups = group(buffers);
         for Group { span, members } in &groups {
             if span.len().saturating_add(sizes[0] + sizes[1]) > MAX_BYTES {
                 let message = "an array's size is negative, or the arrays have more than 2 GiB";
-                return Err(Failure(Code::BadBuffer, message.into()));
+                return Err(Failure::new(Code::BadBuffer, message));
             }
             let block = usize::from(members.iter().any(|&member| buffers[member].writable == 1));
             let start = sizes[block] + span.start % ALIGNMENT;
@@ -72,29 +74,28 @@ impl Copies {
                 places[member] = Location { is_present: 1, block, offset, size, home };
             }
         }
-        let mut copies = Self { blocks: sizes.map(Block::new), places };
-        for Group { members, .. } in &groups {
-            for &member in members {
-                // SAFETY: the caller's promise.
-                unsafe { buffers[member].copy_to(copies.bytes(member), members.len() > 1) };
+        Ok(Self { buffers, groups, sizes, places })
+    }
+
+    /// Copies the arrays of one block into `bytes`, which are zeros with the full alignment.
+    pub fn fill(&self, block: usize, bytes: &mut [u8]) {
+        for Group { members, .. } in &self.groups {
+            for &member in members.iter().filter(|&&it| self.places[it].block == block) {
+                let Location { offset, size, .. } = self.places[member];
+                let copy = &mut bytes[offset..][..size];
+                // SAFETY: the promise to `new`.
+                unsafe { self.buffers[member].copy_to(copy, members.len() > 1) };
             }
         }
-        Ok(copies)
     }
 
-    fn bytes(&mut self, buffer: usize) -> &mut [u8] {
-        let Location { block, offset, size, .. } = self.places[buffer];
-        &mut self.blocks[block].bytes()[offset..][..size]
-    }
-
-    /// # Safety
-    ///
-    /// `buffers` must be those from which the copies were made.
-    pub unsafe fn write_back(&mut self, buffers: &[Buffer]) {
-        for (number, buffer) in buffers.iter().enumerate() {
+    /// Takes the second block, as the virtine has left it.
+    pub fn write_back(&self, bytes: &[u8]) {
+        for (buffer, place) in self.buffers.iter().zip(&self.places) {
             if buffer.writable == 1 && !buffer.data.is_null() {
-                // SAFETY: the caller's promise.
-                unsafe { update(buffer.data, self.bytes(number).as_ptr(), buffer.size) };
+                let copy = &bytes[place.offset..][..buffer.size];
+                // SAFETY: the promise to `new`.
+                unsafe { update(buffer.data, copy.as_ptr(), buffer.size) };
             }
         }
     }
@@ -126,7 +127,7 @@ impl Location {
     ///
     /// # Safety
     ///
-    /// `blocks` must be the virtine's instances of [`Copies::blocks`].
+    /// `blocks` must be the two blocks of [`Copies`], in the virtine.
     pub unsafe fn enter(&self, blocks: [*mut u8; 2]) -> usize {
         let copy = blocks[self.block].wrapping_add(self.offset);
         match (self.is_present, self.home) {
@@ -193,14 +194,14 @@ fn group(buffers: &[Buffer]) -> Vec<Group> {
 struct Line([u8; ALIGNMENT]);
 
 /// Bytes that are aligned as they will be in the virtine.
-pub struct Block(Vec<Line>);
+struct Block(Vec<Line>);
 
 impl Block {
     fn new(size: usize) -> Self {
         Self(vec![Line([0; ALIGNMENT]); size.div_ceil(ALIGNMENT)])
     }
 
-    pub fn bytes(&mut self) -> &mut [u8] {
+    fn bytes(&mut self) -> &mut [u8] {
         // SAFETY: lines are nothing but bytes.
         unsafe { slice::from_raw_parts_mut(self.0.as_mut_ptr().cast(), self.0.len() * ALIGNMENT) }
     }

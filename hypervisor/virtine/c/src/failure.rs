@@ -2,11 +2,11 @@
 
 //! Errors as C sees them: a number and a message.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ffi::c_char;
 use std::io::{self, Write};
 
-use virtine::{Error, Hypercall, Request};
+use virtine::{Backtrace, Error, Hypercall, Request};
 
 use crate::handlers;
 
@@ -32,12 +32,19 @@ pub enum Code {
     BadBuffer,
     Aborted,
     Exited,
+    Cancelled,
+    StateLost,
 }
 
-pub struct Failure(pub Code, pub String);
+pub struct Failure {
+    code: Code,
+    message: String,
+    backtrace: Option<Backtrace>,
+}
 
 thread_local! {
     static MESSAGE: Cell<[u8; MAX_MESSAGE + 1]> = const { Cell::new([0; MAX_MESSAGE + 1]) };
+    static BACKTRACE: RefCell<Option<Backtrace>> = const { RefCell::new(None) };
 }
 
 impl From<Error> for Failure {
@@ -57,6 +64,8 @@ impl From<Error> for Failure {
             Error::BadBuffer { .. } => Code::BadBuffer,
             Error::Aborted | Error::Panicked(_) => Code::Aborted,
             Error::Exited(_) => Code::Exited,
+            Error::Cancelled => Code::Cancelled,
+            Error::StateLost => Code::StateLost,
             _ => Code::Failed,
         };
         let fix = match error {
@@ -64,13 +73,14 @@ impl From<Error> for Failure {
             Error::Refused { hypercall: Hypercall::WRITE, .. } => "; see virtine_grant_write",
             Error::Refused { .. } => "; see virtine_serve",
             Error::SystemCall(96 | 201 | 228) => "; see virtine_grant_clock",
+            Error::StateLost | Error::OtherPool => " with virtine_reset",
             _ => "",
         };
         let message = format!("{error}{fix}")
             .replace("`memory`", "VIRTINE_MEMORY")
             .replace("`stack`", "VIRTINE_STACK")
             .replace("`time_limit`", "VIRTINE_TIME_MS");
-        Self(code, message)
+        Self::new(code, message)
     }
 }
 
@@ -101,38 +111,68 @@ impl StderrCapture {
     }
 
     /// The result of the call, with the captured text in its error.
-    pub fn explain<T>(self, result: virtine::Result<T>) -> Result<T, Failure> {
+    pub fn explain<T>(&self, result: virtine::Result<T>) -> Result<T, Failure> {
         if self.0.is_empty() {
             return Ok(result?);
         }
         let text = String::from_utf8_lossy(&self.0).trim_end().replace(char::is_control, " ");
         // `assert` prints through stdio, and so does not get as far as its abort.
         if matches!(result, Err(Error::Aborted)) || text.contains("Assertion `") {
-            return Err(Failure(Code::Aborted, format!("the virtine aborted: {text}")));
+            return Err(Failure::new(Code::Aborted, format!("the virtine aborted: {text}")));
         }
-        let Failure(code, message) = refused(libc::STDERR_FILENO).into();
-        Err(Failure(code, format!("{message}. It began: {text}")))
+        let Failure { code, message, .. } = refused(libc::STDERR_FILENO).into();
+        Err(Failure::new(code, format!("{message}. It began: {text}")))
     }
 }
 
 impl Failure {
-    /// Keeps the message for `virtine_message`.
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), backtrace: None }
+    }
+
+    pub fn at(self, backtrace: Option<Backtrace>) -> Self {
+        Self { backtrace, ..self }
+    }
+
+    /// Keeps it for `virtine_message` and `virtine_backtrace`.
     pub fn record(self, function: &str) -> Code {
         let mut message = [0; MAX_MESSAGE + 1];
         // What does not fit is cut off.
-        drop(write!(&mut message[..MAX_MESSAGE], "{function}: {}", self.1));
+        drop(write!(&mut message[..MAX_MESSAGE], "{function}: {}", self.message));
         MESSAGE.set(message);
-        self.0
+        // An `atexit` handler has no such variable any more.
+        drop(BACKTRACE.try_with(|last| last.replace(self.backtrace)));
+        self.code
     }
 
     /// Ends a program that has no `virtine_try` around the call.
     pub fn abort(self, function: &str) -> ! {
-        drop(io::stderr().write_all(format!("{function}: {}\n", self.1).as_bytes()));
+        drop(io::stderr().write_all(format!("{function}: {}\n", self.message).as_bytes()));
+        drop(io::stderr().write_all(lines(self.backtrace.as_ref()).as_bytes()));
         std::process::abort()
     }
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn virtine_message() -> *const c_char {
+pub extern "C" fn message() -> *const c_char {
     MESSAGE.with(|message| message.as_ptr().cast())
+}
+
+fn lines(backtrace: Option<&Backtrace>) -> String {
+    backtrace.map(Backtrace::to_string).unwrap_or_default()
+}
+
+/// # Safety
+///
+/// `text` must have `room` bytes.
+pub unsafe extern "C" fn backtrace(text: *mut u8, room: usize) -> usize {
+    let lines = BACKTRACE.try_with(|last| lines(last.borrow().as_ref())).unwrap_or_default();
+    if let Some(most) = room.checked_sub(1) {
+        let length = lines.len().min(most);
+        // SAFETY: the caller's promise.
+        unsafe {
+            text.copy_from_nonoverlapping(lines.as_ptr(), length);
+            text.add(length).write(0);
+        }
+    }
+    lines.len()
 }

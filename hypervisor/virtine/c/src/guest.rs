@@ -10,12 +10,8 @@ use virtine::Hypercall;
 
 use crate::arrays::Location;
 use crate::floating_point::Environment;
-use crate::stdio::{Streams, stdout};
+use crate::stdio::{__fpurge, Streams, stdout};
 use crate::{errno, fail_with, set_errno};
-
-unsafe extern "C" {
-    fn __fpurge(stream: *mut libc::FILE);
-}
 
 /// Runs before the snapshot. Drops what constructors printed, which the host prints itself, and
 /// makes stdout line-buffered, so that a fault loses no finished line. The buffer also starts the
@@ -33,6 +29,7 @@ pub extern "C" fn prepare() {
 }
 
 /// What a function shares with its caller beside its arguments. It has no padding.
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Context {
     /// The address of the generated entry.
@@ -70,7 +67,7 @@ pub unsafe extern "C" fn enter(
         places.iter().for_each(|place| place.leave([constant, writable]));
     }
     context.errno = errno().into();
-    (context.floating_point, context.streams) = (Environment::current(), Streams::current());
+    (context.floating_point, context.streams) = (Environment::current(), Streams::take());
 }
 
 /// The last thing that a generated entry does.

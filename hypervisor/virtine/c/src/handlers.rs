@@ -42,18 +42,12 @@ pub fn handle(handler: Handler, data: usize, request: &mut Request<'_>) -> Resul
     call.error.map_or(Ok(result), Err)
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn virtine_readable(
-    call: &mut CRequest<'_, '_>,
-    address: u64,
-    length: u64,
-) -> *const u8 {
+pub extern "C" fn readable(call: &mut CRequest<'_, '_>, address: u64, length: u64) -> *const u8 {
     let bytes = call.request.bytes(address, length).map(<[u8]>::as_ptr);
     bytes.map_err(|error| call.error = Some(error)).unwrap_or(ptr::null())
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn virtine_writable(call: &mut CRequest<'_, '_>, address: u64, length: u64) -> *mut u8 {
+pub extern "C" fn writable(call: &mut CRequest<'_, '_>, address: u64, length: u64) -> *mut u8 {
     let bytes = call.request.bytes_mut(address, length).map(<[u8]>::as_mut_ptr);
     bytes.map_err(|error| call.error = Some(error)).unwrap_or(ptr::null_mut())
 }

@@ -6,6 +6,7 @@
 
 mod arrays;
 mod call;
+mod exports;
 mod failure;
 mod floating_point;
 mod guest;
@@ -14,6 +15,7 @@ mod lock;
 mod policy;
 mod pools;
 mod scope;
+mod state;
 mod stdio;
 
 use std::ffi::c_int;

@@ -2,16 +2,18 @@
 
 //! `virtine_policy`: grants and limits.
 
+use std::cell::RefCell;
 use std::ffi::{c_int, c_uint, c_void};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use virtine::{Error, Grants, Hypercall, Options};
+use virtine::{Cancellation, Error, Grants, Hypercall, Options};
 
 use crate::fail_with;
 use crate::handlers::{self, Handler, Server};
 use crate::lock::without_fork;
+use crate::state::State;
 use crate::stdio::{Input, flush_stdout};
 
 /// A call keeps the rules that it began with, whatever happens to their policy meanwhile.
@@ -21,6 +23,8 @@ pub struct Policy(Mutex<Arc<Rules>>);
 #[derive(Clone, Default)]
 pub struct Rules {
     pub options: Options,
+    pub state: Option<Arc<State>>,
+    pub cancellation: Cancellation,
     grants: Vec<Grant>,
 }
 
@@ -41,7 +45,7 @@ impl Policy {
 }
 
 impl Rules {
-    pub fn grant<'a>(&self, grants: &mut Grants<'a>, input: &'a mut Input) {
+    pub fn grant<'a>(&self, grants: &mut Grants<'a>, input: &'a RefCell<Input>) {
         let mut stdin = None;
         for grant in &self.grants {
             match *grant {
@@ -76,7 +80,7 @@ impl Rules {
         &self,
         grants: &mut Grants<'a>,
         stdin: BorrowedFd<'a>,
-        input: &'a mut Input,
+        input: &'a RefCell<Input>,
     ) {
         let own = self.grants.iter().rev().find_map(|grant| match *grant {
             Grant::Handle(number, handler, data) if number == Hypercall::READ.number() => {
@@ -85,7 +89,7 @@ impl Rules {
             _ => None,
         });
         grants.handle(Hypercall::READ, move |request| match (handlers::descriptor(request), own) {
-            (libc::STDIN_FILENO, _) => input.read(stdin, request),
+            (libc::STDIN_FILENO, _) => input.borrow_mut().read(stdin, request),
             (_, Some((handler, data))) => handlers::handle(handler, data, request),
             (other, None) => {
                 Err(Error::Refused { hypercall: Hypercall::READ, descriptor: Some(other) })
@@ -105,48 +109,65 @@ fn borrow(descriptor: c_int) -> Option<BorrowedFd<'static>> {
     (descriptor >= 0).then(|| unsafe { BorrowedFd::borrow_raw(descriptor) })
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn virtine_policy_new() -> Box<Policy> {
+pub extern "C" fn new() -> Box<Policy> {
     Box::default()
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn virtine_policy_free(_: Option<Box<Policy>>) {}
+pub extern "C" fn free(_: Option<Box<Policy>>) {}
 
-#[unsafe(no_mangle)]
-extern "C" fn virtine_set(policy: Option<&Policy>, setting: c_uint, value: usize) -> c_int {
+pub extern "C" fn set(policy: Option<&Policy>, setting: c_uint, value: usize) -> c_int {
     let Some(policy) = policy else { return fail_with(libc::EINVAL) };
     policy.with_rules(|rules| {
+        let rules = Arc::make_mut(rules);
         let options = rules.options.clone();
-        Arc::make_mut(rules).options = match setting {
+        rules.options = match setting {
             0 => options.memory(value),
             1 => options.stack(value),
             2 if value == 0 => options.time_limit(Duration::MAX),
             2 => options.time_limit(Duration::from_millis(value as u64)),
             3 => options.keep(value),
+            4 => {
+                rules.state = (value != 0).then(|| rules.state.clone().unwrap_or_default());
+                options
+            }
             _ => return fail_with(libc::EINVAL),
         };
         0
     })
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn virtine_grant_read(policy: Option<&Policy>, descriptor: c_int) -> c_int {
+pub extern "C" fn reset(policy: Option<&Policy>) -> c_int {
+    let Some(policy) = policy else { return fail_with(libc::EINVAL) };
+    // The old virtine is dropped outside the lock.
+    let _old = policy.with_rules(|rules| {
+        let rules = Arc::make_mut(rules);
+        if rules.cancellation.is_cancelled() {
+            rules.cancellation = Cancellation::new();
+        }
+        rules.state.as_mut().map(std::mem::take)
+    });
+    0
+}
+
+pub extern "C" fn cancel(policy: Option<&Policy>) -> c_int {
+    let Some(policy) = policy else { return fail_with(libc::EINVAL) };
+    policy.with_rules(|rules| rules.cancellation.clone()).cancel();
+    0
+}
+
+pub extern "C" fn grant_read(policy: Option<&Policy>, descriptor: c_int) -> c_int {
     add(policy, borrow(descriptor).map(Grant::Read))
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn virtine_grant_write(policy: Option<&Policy>, descriptor: c_int) -> c_int {
+pub extern "C" fn grant_write(policy: Option<&Policy>, descriptor: c_int) -> c_int {
     add(policy, borrow(descriptor).map(Grant::Write))
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn virtine_grant_clock(policy: Option<&Policy>) -> c_int {
+pub extern "C" fn grant_clock(policy: Option<&Policy>) -> c_int {
     add(policy, Some(Grant::Clock))
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn virtine_serve(
+pub extern "C" fn serve(
     policy: Option<&Policy>,
     id: c_uint,
     server: Option<Server>,
@@ -156,8 +177,7 @@ extern "C" fn virtine_serve(
     add(policy, both.map(|(id, server)| Grant::Serve(id, server, data.expose_provenance())))
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn virtine_handle(
+pub extern "C" fn handle(
     policy: Option<&Policy>,
     number: c_uint,
     handler: Option<Handler>,

@@ -34,15 +34,13 @@ pub fn lend(call: impl FnOnce(Option<&mut Scope>)) {
     replace(scope);
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn __virtine_enter(policy: Option<&Policy>, catches: c_int) {
+pub extern "C" fn enter(policy: Option<&Policy>, catches: c_int) {
     let (rules, outer) =
         (policy.map(|policy| policy.with_rules(|rules| rules.clone())), replace(None));
     replace(Some(Box::new(Scope { rules, catches: catches != 0, outcome: Code::Ok, outer })));
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn __virtine_leave() -> Code {
+pub extern "C" fn leave() -> Code {
     replace(None).map_or(Code::Ok, |scope| {
         replace(scope.outer);
         scope.outcome

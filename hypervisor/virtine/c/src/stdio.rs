@@ -13,6 +13,7 @@ use crate::failure::{Code, Failure};
 unsafe extern "C" {
     static stdin: *mut FILE;
     pub static stdout: *mut FILE;
+    pub fn __fpurge(stream: *mut FILE);
     fn flockfile(stream: *mut FILE);
     fn funlockfile(stream: *mut FILE);
 }
@@ -86,11 +87,19 @@ pub struct Streams {
 }
 
 impl Streams {
-    /// In the virtine.
-    pub fn current() -> Self {
-        // SAFETY: a virtine has one thread.
-        let (unread, flags) = unsafe { (Unread::now(), (*stdout.cast::<Stream>()).flags) };
-        Self { unread, stdout_failed: usize::from(flags & ERROR_SEEN != 0) }
+    /// In the virtine, which may be called again, and must not keep what it hands over.
+    pub fn take() -> Self {
+        // SAFETY: a virtine has one thread, and both streams are the C library's.
+        unsafe {
+            let (unread, flags) = (Unread::now(), (*stdout.cast::<Stream>()).flags);
+            if unread.count > 0 {
+                __fpurge(stdin);
+            }
+            if flags & ERROR_SEEN != 0 {
+                libc::clearerr(stdout);
+            }
+            Self { unread, stdout_failed: usize::from(flags & ERROR_SEEN != 0) }
+        }
     }
 
     /// On the host, has `ferror(stdout)` report what the virtine failed to write, and gives stdin
@@ -115,7 +124,7 @@ impl Streams {
         }
         let message = "the virtine left input in stdin's buffer that cannot be given back; do not \
                        mix stdio with read(0, ...), and ungetc only what you got";
-        Err(Failure(Code::Failed, message.into()))
+        Err(Failure::new(Code::Failed, message))
     }
 }
 

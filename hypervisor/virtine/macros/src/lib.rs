@@ -55,7 +55,8 @@ fn expand(settings: TokenStream, function: TokenStream) -> Result<TokenStream> {
         #lints
         #[allow(dead_code, reason = "the program may call it only with grants")]
         #vis fn #name(#(#shown: #types),*) -> ::virtine::Result<#output> {
-            <#name>::with(&mut ::virtine::Grants::new(), #(#shown),*)
+            // Empty grants own nothing, and dropping them would take 60 instructions.
+            <#name>::with(&mut ::core::mem::ManuallyDrop::new(::virtine::Grants::new()), #(#shown),*)
         }
 
         #[doc = #about]
@@ -73,19 +74,25 @@ fn expand(settings: TokenStream, function: TokenStream) -> Result<TokenStream> {
                 #[allow(unused_imports)]
                 use ::virtine::__private::Fallback as _;
 
-                unsafe extern "C" fn __enter(
+                #[inline(always)]
+                fn __virtine_serve(
+                    mut __call: ::virtine::__private::Call<'_>,
+                ) -> ::virtine::Result<::virtine::__private::Reply> {
+                    #serve
+                }
+                unsafe extern "C" fn __virtine_entry_(
                     buffer: *mut u8,
                     length: usize,
-                    has_grants: bool,
+                    flags: u64,
                 ) -> ::virtine::__private::Reply {
-                    let call = #serve;
-                    // SAFETY: the host passes the buffer that it has filled.
-                    unsafe { ::virtine::__private::serve(buffer, length, has_grants, call) }
+                    // SAFETY: only the host calls this, with the buffer that it has filled.
+                    let call = unsafe { ::virtine::__private::Call::new(buffer, length, flags) };
+                    __virtine_serve(call).unwrap_or_else(::virtine::__private::abort_call)
                 }
                 static __SITE: ::virtine::__private::CallSite =
-                    ::virtine::__private::CallSite::new(__enter, #init, || #options);
+                    ::virtine::__private::CallSite::new(__virtine_entry_, #init, || #options);
 
-                if ::virtine::is_inside() {
+                if ::virtine::__private::is_plain_call() {
                     return ::core::result::Result::Ok(Self::native(#(#names),*));
                 }
                 #call
@@ -104,7 +111,7 @@ fn expand(settings: TokenStream, function: TokenStream) -> Result<TokenStream> {
 fn check(sig: &Signature) -> Result<()> {
     let refuse = |part: &dyn ToTokens, why| Err(Error::new_spanned(part, why));
     if let Some(word) = &sig.asyncness {
-        refuse(word, "a virtine cannot be async: its caller waits for it")
+        refuse(word, "a virtine cannot be async: await `virtine::spawn(|| f())` instead")
     } else if let Some(word) = &sig.constness {
         refuse(word, "a virtine cannot be const: it needs a VM")
     } else if let Some(word) = &sig.unsafety {
@@ -125,13 +132,7 @@ fn read_settings(settings: TokenStream) -> Result<(TokenStream, TokenStream)> {
     let settings = Punctuated::<MetaNameValue, Token![,]>::parse_terminated.parse2(settings)?;
     for MetaNameValue { path, value, .. } in settings {
         if path.is_ident("init") {
-            init = quote!(::core::option::Option::Some({
-                extern "C" fn __init() {
-                    let init: fn() = #value;
-                    init();
-                }
-                __init
-            }));
+            init = quote!(::core::option::Option::Some(#value));
         } else if SETTINGS.iter().any(|name| path.is_ident(name)) {
             options.extend(quote!(.#path(#value)));
         } else {

@@ -6,18 +6,15 @@ use proc_macro2::{Ident, TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote};
 use syn::{Error, FnArg, Pat, Result, Type};
 
-/// The owned type that a value is decoded as.
-pub enum Wire {
-    /// A `Vec<u8>` or `[u8]`, which is copied whole rather than byte by byte.
-    Bytes,
-    /// The type as written, and the owned one.
-    Other(TokenStream, TokenStream),
+/// A value's type as written, and the owned type that it is decoded as.
+pub struct Wire {
+    ty: TokenStream,
+    owned: TokenStream,
 }
 
 impl Wire {
     fn of(ty: &Type) -> Result<Self> {
         let refuse = |why| Err(Error::new_spanned(ty, why));
-        let text = ty.to_token_stream().to_string().replace(' ', "");
         let owned = match ty {
             Type::Ptr(_) => return refuse("a pointer means nothing in a virtine: pass a slice"),
             Type::ImplTrait(_) | Type::TraitObject(_) | Type::BareFn(_) => {
@@ -26,43 +23,27 @@ impl Wire {
             _ if has_reference(ty.to_token_stream()) => {
                 return refuse("only a whole argument can be a reference: use an owned type here");
             }
-            _ if text == "[u8]" || text == "Vec<u8>" => return Ok(Self::Bytes),
-            _ if text == "str" => quote!(::std::string::String),
+            Type::Path(path) if path.path.is_ident("str") => quote!(::std::string::String),
             Type::Slice(syn::TypeSlice { elem, .. }) => quote!(::std::vec::Vec<#elem>),
             _ => quote!(#ty),
         };
-        Ok(Self::Other(quote!(#ty), owned))
+        Ok(Self { ty: quote!(#ty), owned })
     }
 
     pub fn of_result(ty: &Type) -> Result<Self> {
         Self::of(plain(ty))
     }
 
-    /// The type in a message.
-    pub fn ty(&self) -> TokenStream {
-        match self {
-            Self::Bytes => quote!(::virtine::__private::ByteBuf),
-            Self::Other(_, owned) => quote!(::virtine::__private::Packed<#owned>),
-        }
+    /// Gives `__writer` the variable `name`, which is the value or a reference to it.
+    pub fn put(&self, name: &Ident) -> TokenStream {
+        let (Self { ty, owned }, traits) = (self, traits(&self.ty));
+        quote!(__writer.put::<#ty, #owned>(#traits, &#name)?)
     }
 
-    /// What to encode for the variable `name`, which is the value or a reference to it.
-    pub fn pack(&self, name: &Ident) -> TokenStream {
-        match self {
-            Self::Bytes => quote!(::virtine::__private::Bytes::new(&#name[..])),
-            Self::Other(ty, owned) => {
-                let traits = traits(ty);
-                quote!(#traits.pack::<#owned>(&#name)?)
-            }
-        }
-    }
-
-    /// The owned value from the variable `name` of a message, by way of `function`.
-    pub fn unpack(&self, name: &Ident, function: &TokenStream) -> TokenStream {
-        match self {
-            Self::Bytes => quote!(#name.into_vec()),
-            Self::Other(..) => quote!(#function(#name)?),
-        }
+    /// The owned value, from `__reader`.
+    pub fn take(&self) -> TokenStream {
+        let owned = &self.owned;
+        quote!(__reader.take::<#owned>()?)
     }
 }
 
@@ -93,6 +74,8 @@ fn has_reference(tokens: TokenStream) -> bool {
 
 enum Mode {
     Owned,
+    /// A `&[u8]` or a `&str`, which the function reads where the host has put it.
+    InPlace,
     Shared,
     Mutable,
     MutableSlice,
@@ -121,7 +104,13 @@ impl Parameter {
         };
         let (mode, target) = match plain(&input.ty) {
             Type::Reference(to) => match plain(&to.elem) {
-                target if to.mutability.is_none() => (Mode::Shared, target),
+                target if to.mutability.is_none() => {
+                    let text = target.to_token_stream().to_string().replace(' ', "");
+                    (
+                        if text == "[u8]" || text == "str" { Mode::InPlace } else { Mode::Shared },
+                        target,
+                    )
+                }
                 target @ Type::Slice(_) => (Mode::MutableSlice, target),
                 Type::Path(path) if path.path.is_ident("str") => {
                     return Err(Error::new_spanned(to, "use `&mut String` in a virtine"));
@@ -138,11 +127,25 @@ impl Parameter {
         matches!(self.mode, Mode::Mutable | Mode::MutableSlice)
     }
 
+    /// Whether the virtine still owns its decoded value when the function has returned.
+    pub fn outlives_call(&self) -> bool {
+        !matches!(self.mode, Mode::Owned | Mode::InPlace)
+    }
+
+    /// In the virtine: its decoded value.
+    pub fn receive(&self) -> TokenStream {
+        let ty = &self.wire.ty;
+        match self.mode {
+            Mode::InPlace => quote!(__reader.lend::<&#ty>()?),
+            _ => self.wire.take(),
+        }
+    }
+
     /// In the virtine: the argument, from its decoded value.
     pub fn lend(&self) -> TokenStream {
         let name = &self.name;
         match self.mode {
-            Mode::Owned => quote!(#name),
+            Mode::Owned | Mode::InPlace => quote!(#name),
             Mode::Shared => quote!(&#name),
             Mode::Mutable | Mode::MutableSlice => quote!(&mut #name),
         }
@@ -150,9 +153,8 @@ impl Parameter {
 
     /// In the virtine: what notices a change through a shared reference.
     pub fn watch(&self) -> Option<TokenStream> {
-        let (Mode::Shared, Wire::Other(ty, _)) = (&self.mode, &self.wire) else { return None };
-        let (name, traits) = (&self.name, traits(ty));
-        Some(quote!(#traits.watch(&#name)?))
+        let (name, traits) = (&self.name, traits(&self.wire.ty));
+        matches!(self.mode, Mode::Shared).then(|| quote!(#traits.watch(&#name)?))
     }
 
     /// On the host: a statement that puts `copy` in the argument's place.

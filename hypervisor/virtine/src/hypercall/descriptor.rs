@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::Request;
 use crate::abi::{Hypercall, syscall_result};
-use crate::{Error, Result};
+use crate::{Error, Result, cancel};
 
 /// How to keep from blocking, without changing the flags of the caller's descriptor.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,6 +23,9 @@ enum Method {
 
 /// The position that stands for the descriptor's own.
 const CURRENT_OFFSET: libc::off_t = -1;
+
+/// How often a wait looks whether its call has been cancelled.
+const CANCEL_CHECK: Duration = Duration::from_millis(50);
 
 fn is_pipe(descriptor: BorrowedFd<'_>) -> bool {
     // SAFETY: the request takes no argument, and only pipes answer it.
@@ -100,6 +103,7 @@ fn wait(fd: RawFd, events: c_short, request: &Request<'_>) -> Result<()> {
         if left.is_zero() {
             return Err(Error::TimedOut(Duration::ZERO));
         }
+        let left = if cancel::is_possible() { left.min(CANCEL_CHECK) } else { left };
         let milliseconds = (left.as_millis() + 1).try_into().unwrap_or(i32::MAX);
         let mut watched = libc::pollfd { fd, events, revents: 0 };
         // SAFETY: it is given one valid record.

@@ -5,7 +5,7 @@
 use std::os::fd::{AsFd, AsRawFd};
 use std::{fmt, io};
 
-use super::{Request, clock, descriptor, runtime};
+use super::{Request, clock, descriptor, files, runtime};
 use crate::abi::{Hypercall, failure, syscall_result};
 use crate::address::index;
 use crate::{Error, Result};
@@ -111,6 +111,9 @@ impl<'a> Grants<'a> {
 
     pub(crate) fn answer(&mut self, request: &mut Request<'_>) -> Result<i64> {
         let (hypercall, number) = (request.hypercall, request.int(0));
+        if (hypercall, number) == (Hypercall::READ, files::RANDOM) {
+            return runtime::fill_at_random(request, request.args[1], request.args[2]);
+        }
         let mut descriptors =
             self.descriptors.iter().filter(|d| d.0 == hypercall).map(|d| d.1.as_fd());
         if let Some(fd) = descriptors.find(|fd| fd.as_raw_fd() == number) {

@@ -5,9 +5,11 @@
 //! They are made with `syscall` and Linux's convention, so that an unchanged C library and Rust's
 //! `std` can make them.
 
-mod clock;
+pub(crate) mod clock;
 mod descriptor;
+pub(crate) mod files;
 mod grants;
+pub(crate) mod memory;
 pub(crate) mod runtime;
 
 use std::fmt;

@@ -6,15 +6,19 @@ mod elf;
 mod library;
 mod objects;
 mod own;
+mod plugin;
 
 use std::fs::{File, OpenOptions};
 use std::os::fd::FromRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{fmt, io};
 
 pub(crate) use elf::Elf;
 pub(crate) use objects::{Object, thread_pointer};
+pub use plugin::keep_loaded;
+pub(crate) use plugin::{Plugin, loader_function};
 
 use crate::address::PROGRAM;
 
@@ -41,8 +45,12 @@ pub enum ImageError {
     NoMain,
     #[error("the image has no function {0:?}; check that it is neither inlined nor stripped")]
     NoFunction(String),
-    #[error("the function is not in the program or a library that it loads at start-up")]
+    #[error(
+        "the function is not in the pool's image; for a library from `dlopen`, use `Image::own_with`"
+    )]
     NotLinked,
+    #[error("the library {0:?} does not load in a virtine: {1:?}")]
+    NotLoaded(PathBuf, String),
     #[error("/proc/self/exe is not the running program; start it directly, not through ld.so")]
     NotRunning,
     #[error("the library {0:?} has been written to since it was loaded; restart the program")]
@@ -65,11 +73,28 @@ pub struct Function {
 /// A program with `main` runs up to there before its snapshot is taken. One without must be
 /// freestanding, and is only loaded.
 pub struct Image {
-    pub(crate) bytes: Box<dyn AsRef<[u8]> + Send + Sync>,
+    pub(crate) bytes: Contents,
     pub(crate) elf: Elf,
-    pub(crate) main: Option<u64>,
+    pub(crate) main: Option<Main>,
     /// For the running program, itself and its libraries.
     pub(crate) objects: Vec<Object>,
+    /// The objects that a virtine must have, even if the host has them from `dlopen`: the one with
+    /// this crate, and one more.
+    pub(crate) wanted: Option<[usize; 2]>,
+    /// How many objects the host had unloaded before it listed `objects`.
+    pub(crate) unloads: u64,
+}
+
+/// The bytes of a file.
+pub(crate) type Contents = Arc<dyn AsRef<[u8]> + Send + Sync>;
+
+/// How to find `main`.
+#[derive(Clone, Copy)]
+pub(crate) enum Main {
+    /// As linked.
+    At(u64),
+    /// It is the first argument of `__libc_start_main`. A library cannot count on its symbol.
+    ArgumentOf(Function),
 }
 
 impl Image {
@@ -90,11 +115,18 @@ impl Image {
     /// Takes the contents of a program's file.
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self, ImageError> {
         let elf = Elf::parse(&bytes)?;
-        let main = elf.symbol(&bytes, "main")?;
+        let main = elf.symbol(&bytes, "main")?.map(Main::At);
         if main.is_none() && elf.dynamic {
             return Err(ImageError::NoMain);
         }
-        Ok(Self { bytes: Box::new(bytes), elf, main, objects: Vec::new() })
+        Ok(Self {
+            bytes: Arc::new(bytes),
+            elf,
+            main,
+            objects: Vec::new(),
+            wanted: None,
+            unloads: 0,
+        })
     }
 
     /// Finds a function in the program's symbol table.

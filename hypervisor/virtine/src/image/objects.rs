@@ -12,6 +12,7 @@ use libc::{Elf64_Phdr, dl_phdr_info};
 
 use crate::address::{PAGE, index};
 
+#[derive(Clone)]
 pub struct Object {
     pub path: PathBuf,
     pub bias: u64,
@@ -29,6 +30,13 @@ impl Object {
     /// The address of its first page, as linked.
     pub fn start(&self) -> u64 {
         self.segments.first().map_or(0, |first| first.p_vaddr & !(PAGE - 1))
+    }
+
+    /// The address as linked, if `pointer` lies in its code.
+    pub fn code_address(&self, pointer: *const ()) -> Option<u64> {
+        let address = (pointer.addr() as u64).wrapping_sub(self.bias);
+        let mut code = self.segments.iter().filter(|it| it.p_flags & libc::PF_X != 0);
+        code.any(|it| (it.p_vaddr..it.p_vaddr + it.p_memsz).contains(&address)).then_some(address)
     }
 
     /// # Safety
@@ -88,6 +96,19 @@ pub fn for_each<F: FnMut(Object)>(mut visit: F) {
     }
     // SAFETY: `next` takes the closure that it is given here.
     unsafe { libc::dl_iterate_phdr(Some(next::<F>), (&raw mut visit).cast()) };
+}
+
+/// How many objects the process has unloaded so far.
+pub fn unloads() -> u64 {
+    unsafe extern "C" fn first(info: *mut dl_phdr_info, _: usize, count: *mut c_void) -> c_int {
+        // SAFETY: the C library passes a valid record, and `count` is the variable from below.
+        unsafe { *count.cast() = (*info).dlpi_subs };
+        1
+    }
+    let mut count = 0u64;
+    // SAFETY: `first` takes the variable that it is given here.
+    unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut count).cast()) };
+    count
 }
 
 #[inline]

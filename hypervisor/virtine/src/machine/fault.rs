@@ -2,10 +2,9 @@
 
 //! Names what a virtine did to raise an exception.
 
-use kvm_bindings::kvm_sync_regs;
+use kvm_bindings::kvm_regs;
 
 use super::memory::Memory;
-use super::system::{self, STACK_TOP};
 use crate::Error;
 use crate::abi::low_half;
 use crate::address::GUARD;
@@ -15,10 +14,9 @@ const STACK_SEGMENT: u8 = 12;
 const GENERAL_PROTECTION: u8 = 13;
 const PAGE_FAULT: u8 = 14;
 
-pub fn explain(vector: u8, state: &kvm_sync_regs, memory: &Memory, system: &[u8]) -> Error {
-    let at = system::word(system, STACK_TOP - 40);
-    let rsp = system::word(system, STACK_TOP - 16);
-    let (address, stack) = (state.sregs.cr2, &memory.layout.stack);
+/// `regs` are those of ring 3, and `address` is CR2.
+pub fn explain(vector: u8, regs: &kvm_regs, address: u64, memory: &Memory) -> Error {
+    let (at, rsp, stack) = (regs.rip, regs.rsp, &memory.layout.stack);
     let is_just_below =
         vector == PAGE_FAULT && (stack.start - GUARD..stack.start).contains(&address);
     // A large frame takes the stack pointer anywhere, even to an address that is not canonical.
@@ -30,7 +28,7 @@ pub fn explain(vector: u8, state: &kvm_sync_regs, memory: &Memory, system: &[u8]
         (PAGE_FAULT, _) => Error::WildPointer { address: Some(address), at },
         // `int 0x80` and `sysenter`. Which exception they raise depends on the host.
         (INVALID_OPCODE | GENERAL_PROTECTION, [0xcd, 0x80] | [0x0f, 0x34]) => {
-            Error::SystemCall(low_half(state.regs.rax))
+            Error::SystemCall(low_half(regs.rax))
         }
         (INVALID_OPCODE | GENERAL_PROTECTION, opcode) if is_privileged(opcode) => {
             Error::PrivilegedInstruction { at }

@@ -3,7 +3,7 @@
 //! A VM's memory, and which of its pages may differ from the snapshot.
 //!
 //! KVM reports a page in its dirty ring at the first write, and then leaves it writable. Such
-//! pages stay on our list from call to call and are compared at every reset, which is a hundred
+//! pages stay on our list from call to call and are restored at every reset, which is a hundred
 //! times cheaper than the fault that watching them again would cost. So a call that dirties the
 //! same pages as the last one takes no fault, and its reset no system call.
 
@@ -18,7 +18,7 @@ use kvm_bindings::{KVM_DIRTY_LOG_PAGE_OFFSET, kvm_dirty_gfn};
 use kvm_ioctls::{VcpuFd, VmFd};
 use memmap2::{MmapMut, MmapOptions, MmapRaw, UncheckedAdvice};
 
-use super::{Layout, SnapshotMemory};
+use super::{Layout, SnapshotMemory, page};
 use crate::address::{PAGE, READ, STUBS, WRITE, index, pages};
 use crate::{Error, Result};
 
@@ -30,7 +30,7 @@ const KVM_RESET_DIRTY_RINGS: libc::Ioctl = 0xaec7;
 
 /// The list is dropped after this many resets in a row at which most of it was unchanged.
 const MAX_WASTEFUL_RESETS: u32 = 8;
-/// So few unchanged pages are never worth dropping.
+/// So few pages are never worth dropping, and so are restored without a look at them.
 const SLACK: usize = 16;
 
 pub struct Memory {
@@ -38,9 +38,16 @@ pub struct Memory {
     next_entry: usize,
     map: MmapMut,
     pub layout: Arc<Layout>,
-    dirty: Vec<usize>,
+    /// Each with whether it lies in a hole.
+    dirty: Vec<(usize, bool)>,
     is_dirty: Vec<bool>,
     wasteful_resets: u32,
+    /// What the snapshot has as zeros, among other pages.
+    holes: Arc<[Range<usize>]>,
+    /// How many listed pages the call has used and then freed, so that they look unchanged.
+    cleared: usize,
+    /// How many listed pages lie in the reserve, and how many did at the last reset.
+    reserved: [usize; 2],
 }
 
 #[inline]
@@ -48,51 +55,40 @@ fn span(page: usize) -> Range<usize> {
     page * index(PAGE)..(page + 1) * index(PAGE)
 }
 
-/// Copies only the parts that differ, in one pass, and says whether there were any.
-#[inline]
-fn restore_page(page: &mut [u8], original: &[u8]) -> bool {
-    #[target_feature(enable = "avx2")]
-    fn with_avx2(page: &mut [u8], original: &[u8]) -> bool {
-        copy_differences(page, original)
-    }
-    match is_x86_feature_detected!("avx2") {
-        // SAFETY: the CPU has it.
-        true => unsafe { with_avx2(page, original) },
-        false => copy_differences(page, original),
-    }
-}
-
-#[inline(always)]
-fn copy_differences(page: &mut [u8], original: &[u8]) -> bool {
-    let mut changed = false;
-    for (ours, original) in
-        page.as_chunks_mut::<128>().0.iter_mut().zip(original.as_chunks::<128>().0)
-    {
-        if ours.iter().zip(original).fold(0, |differences, (a, b)| differences | (a ^ b)) != 0 {
-            (*ours, changed) = (*original, true);
-        }
-    }
-    changed
-}
-
 impl Memory {
-    pub fn new(map: MmapMut, layout: Arc<Layout>, vcpu: &VcpuFd) -> Result<Self> {
+    pub fn new(
+        map: MmapMut,
+        layout: Arc<Layout>,
+        holes: Arc<[Range<usize>]>,
+        vcpu: &VcpuFd,
+    ) -> Result<Self> {
         let offset = u64::from(KVM_DIRTY_LOG_PAGE_OFFSET) * PAGE;
         let ring = MmapOptions::new().offset(offset).len(RING_BYTES).map_raw(vcpu.as_raw_fd());
         let ring = ring.map_err(Error::host("map a dirty ring"))?;
         let is_dirty = vec![false; layout.rights.len()];
-        Ok(Self { ring, next_entry: 0, map, layout, dirty: vec![], is_dirty, wasteful_resets: 0 })
+        Ok(Self {
+            ring,
+            next_entry: 0,
+            map,
+            layout,
+            dirty: vec![],
+            is_dirty,
+            wasteful_resets: 0,
+            holes,
+            cleared: 0,
+            reserved: [0; 2],
+        })
     }
 
     /// Bytes that the guest may read.
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&self, address: u64, length: u64) -> Result<&[u8]> {
         let range = self.layout.check(address, length, READ)?;
         Ok(&self.map[index(range.start)..index(range.end)])
     }
 
     /// Bytes that the guest may write. KVM does not see the host's writes, so they are noted here.
-    #[inline]
+    #[inline(always)]
     pub fn bytes_mut(&mut self, address: u64, length: u64) -> Result<&mut [u8]> {
         let range = self.layout.check(address, length, WRITE)?;
         pages(&range).for_each(|page| self.note(page));
@@ -113,34 +109,60 @@ impl Memory {
         Ok(self.bytes(address, 8)?.first_chunk().map_or(0, |&bytes| u64::from_le_bytes(bytes)))
     }
 
-    /// Whether the page of `address` may differ from the snapshot. The list is usually short, and
-    /// in the cache.
-    #[inline]
+    /// Whether the page of `address` may differ from the snapshot.
+    #[inline(always)]
     pub fn may_have_changed(&mut self, address: u64) -> bool {
         self.collect();
-        self.dirty.contains(&index(address / PAGE))
+        self.is_dirty.get(index(address / PAGE)) != Some(&false)
+    }
+
+    #[inline]
+    pub fn dirty_pages(&mut self) -> usize {
+        self.collect();
+        self.dirty.len()
+    }
+
+    #[inline]
+    pub fn is_worth_releasing(&self) -> bool {
+        self.dirty.len() > SLACK
+    }
+
+    /// Whether more of the reserve has been written since the last reset than the heap would hold.
+    pub fn has_outgrown_heap(&self) -> bool {
+        self.reserved[0] - self.reserved[1] > pages(&self.layout.heap).len()
     }
 
     /// Zeroes whole pages, but leaves untouched those that are known to be zero.
-    pub fn clear(&mut self, range: &Range<u64>, used_in_snapshot: impl Fn(u64) -> bool) {
+    pub fn clear(&mut self, range: &Range<u64>) {
         self.collect();
         for page in pages(range) {
-            if self.is_dirty[page] || used_in_snapshot(page as u64 * PAGE) {
+            if self.is_dirty[page] || !self.is_in_hole(page) {
                 self.note(page);
-                self.map[span(page)].fill(0);
+                self.cleared +=
+                    usize::from(page::restore(&mut self.map.as_chunks_mut().0[page], None));
             }
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn note(&mut self, page: usize) {
-        if !std::mem::replace(&mut self.is_dirty[page], true) {
-            self.dirty.push(page);
+        if !self.is_dirty[page] {
+            self.add(page);
         }
     }
 
+    fn add(&mut self, page: usize) {
+        self.is_dirty[page] = true;
+        self.dirty.push((page, self.is_in_hole(page)));
+        self.reserved[0] += usize::from(page >= index(self.layout.reserve.start / PAGE));
+    }
+
+    fn is_in_hole(&self, page: usize) -> bool {
+        self.holes.iter().any(|hole| hole.contains(&span(page).start))
+    }
+
     /// Moves KVM's new entries to the list.
-    #[inline]
+    #[inline(always)]
     fn collect(&mut self) {
         loop {
             // SAFETY: the entry is inside the mapping, and aligned. KVM shares only its flags,
@@ -174,31 +196,49 @@ impl Memory {
     }
 
     /// Makes memory equal to `snapshot`, of which it is a private mapping.
+    #[inline(always)]
     pub fn restore(&mut self, snapshot: &SnapshotMemory, vm: &VmFd) -> Result<()> {
         self.collect();
-        let mut changed = 0;
-        for &page in &self.dirty {
-            changed +=
-                usize::from(restore_page(&mut self.map[span(page)], snapshot.page(span(page))));
+        let cleared = std::mem::take(&mut self.cleared);
+        self.reserved[1] = self.reserved[0];
+        if self.dirty.len() > SLACK {
+            return self.restore_many(snapshot, vm, cleared);
         }
-        let wasteful = self.dirty.len() > 2 * changed + SLACK;
-        self.wasteful_resets = if wasteful { self.wasteful_resets + 1 } else { 0 };
-        if self.wasteful_resets == MAX_WASTEFUL_RESETS { self.drop_list(vm) } else { Ok(()) }
+        let (own, originals) = (self.map.as_chunks_mut().0, snapshot.pages());
+        for &(page, is_zero) in &self.dirty {
+            page::overwrite(&mut own[page], (!is_zero).then(|| &originals[page]));
+        }
+        Ok(())
     }
 
-    /// Gives the copies of the listed pages back to the system. That also unmaps them from the
-    /// guest, so that KVM reports the next write.
-    fn drop_list(&mut self, vm: &VmFd) -> Result<()> {
+    fn restore_many(&mut self, snapshot: &SnapshotMemory, vm: &VmFd, cleared: usize) -> Result<()> {
+        let (own, originals) = (self.map.as_chunks_mut().0, snapshot.pages());
+        let has_changed = |&&(page, is_zero): &&(usize, bool)| {
+            page::restore(&mut own[page], (!is_zero).then(|| &originals[page]))
+        };
+        let changed = cleared + self.dirty.iter().filter(has_changed).count();
+        let wasteful = self.dirty.len() > 2 * changed + SLACK;
+        self.wasteful_resets = if wasteful { self.wasteful_resets + 1 } else { 0 };
+        let is_too_long = self.reserved[0] > pages(&self.layout.heap).len();
+        if self.wasteful_resets == MAX_WASTEFUL_RESETS || is_too_long {
+            self.release(vm)?;
+        }
+        Ok(())
+    }
+
+    /// After a reset, gives the copies of the listed pages back to the system. That also unmaps them
+    /// from the guest, so that KVM reports the next write.
+    pub fn release(&mut self, vm: &VmFd) -> Result<()> {
         self.drain_ring(vm)?;
         self.dirty.sort_unstable();
-        for run in self.dirty.chunk_by(|page, next| page + 1 == *next) {
-            let (start, length) = (span(run[0]).start, run.len() * index(PAGE));
+        for run in self.dirty.chunk_by(|page, next| page.0 + 1 == next.0) {
+            let (start, length) = (span(run[0].0).start, run.len() * index(PAGE));
             // SAFETY: nothing borrows the pages, and they read the same afterwards.
             unsafe { self.map.unchecked_advise_range(UncheckedAdvice::DontNeed, start, length) }
                 .map_err(Error::host("release a virtine's memory"))?;
         }
-        self.dirty.drain(..).for_each(|page| self.is_dirty[page] = false);
-        self.wasteful_resets = 0;
+        self.dirty.drain(..).for_each(|(page, _)| self.is_dirty[page] = false);
+        (self.wasteful_resets, self.reserved) = (0, [0; 2]);
         Ok(())
     }
 }

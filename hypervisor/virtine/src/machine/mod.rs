@@ -2,17 +2,20 @@
 
 //! One VM with one vCPU, in long mode at ring 3.
 //!
-//! Registers travel in `kvm_run`, so a call is a single `KVM_RUN`.
+//! The general registers travel in `kvm_run`, so a call is a single `KVM_RUN`. The segment registers
+//! are slow for KVM to report, so the host does not look at them after a call: a stub resets them.
 
 mod fault;
 mod host;
 mod layout;
 mod memory;
+mod page;
 mod snapshot;
 pub mod stubs;
 mod system;
 mod watchdog;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,11 +30,10 @@ use memmap2::MmapMut;
 pub use memory::Memory;
 pub use snapshot::SnapshotMemory;
 pub use system::build as system_pages;
-pub use watchdog::spawn;
+pub use watchdog::{Alarm, spawn};
 
 use self::host::Host;
-use self::watchdog::Alarm;
-use crate::address::SYSTEM;
+use crate::address::{PAGE, SYSTEM};
 use crate::heap::Heap;
 use crate::{Error, Result};
 
@@ -39,6 +41,7 @@ const MAIN_SLOT: u32 = 0;
 const SYSTEM_SLOT: u32 = 1;
 /// Three pages that KVM wants for itself on Intel.
 const KVM_TSS: usize = 0xfffb_d000;
+const HWCAP2_FSGSBASE: u64 = 1 << 1;
 
 /// The reserved bit, and IF as in any process. No interrupt ever comes, but while IF is clear Bochs holds
 /// back the host's too, and with them the time limit.
@@ -51,37 +54,93 @@ const FLAGS_USER: u64 = 0xcd5;
 pub enum Stop {
     Returned,
     SystemCall,
+    /// The call has to be started again. A guest that claims so only repeats its own call.
+    WrongMode,
     /// It wrote to the port elsewhere, and must not go on from there.
     Port,
+}
+
+/// What [`Vm::probe`] and start-up have found out about the vCPU, or set in it.
+#[derive(Clone, Copy, Default)]
+pub struct Cpu {
+    has_keys: bool,
+    has_fsgsbase: bool,
+    /// Whether `syscall` stays in ring 3.
+    stays_in_ring_3: bool,
+    pub thread_pointer: u64,
+}
+
+/// All that a new VM gets but its memory.
+pub struct Template {
+    pub layout: Arc<Layout>,
+    pub system: Vec<u8>,
+    pub heap: Arc<Heap>,
+    /// Parts of memory that are known to hold zeros.
+    pub holes: Arc<[Range<usize>]>,
+    pub cpu: Cpu,
+    pub has_clock: bool,
 }
 
 /// The fields drop in this order, so that memory outlives the vCPU.
 pub struct Vm {
     vcpu: VcpuFd,
-    alarm: Arc<Alarm>,
+    pub alarm: Arc<Alarm>,
     pub memory: Memory,
     system: MmapMut,
     /// What each call starts with.
     sregs: kvm_sregs,
+    pub cpu: Cpu,
     pub heap: Heap,
-    pub first_heap: Arc<Heap>,
+    first_heap: Arc<Heap>,
+    /// The address and length of each buffer that the host has put on the heap.
+    buffers: Vec<(u64, u64)>,
+    /// Whether the monotonic clocks need no grant.
+    pub has_clock: bool,
     /// Whether it may hold state that no reset reaches, such as half an instruction.
-    pub poisoned: bool,
-    /// Whether the last request that the runtime answered in this call was `gettid`.
-    pub follows_gettid: bool,
+    pub is_poisoned: bool,
+    /// Whether it has started since the last reset, and not returned.
+    is_mid_call: bool,
+    /// Whether it is known to be in ring 3.
+    has_returned: bool,
 }
 
 impl Vm {
-    pub fn new(map: MmapMut, layout: Arc<Layout>, pages: &[u8], heap: Arc<Heap>) -> Result<Self> {
-        let host = Host::get()?;
+    pub fn new(map: MmapMut, template: &Template) -> Result<Self> {
+        let (host, pages) = (Host::get()?, &template.system);
         let mut system = MmapMut::map_anon(pages.len()).map_err(Error::host("map page tables"))?;
         system.copy_from_slice(pages);
         let vm = create(host, &map, &system).map_err(Error::host("create a VM"))?;
-        let (vcpu, sregs) = create_vcpu(host, &vm).map_err(Error::host("create a vCPU"))?;
-        let memory = Memory::new(map, layout, &vcpu)?;
-        let (alarm, first_heap, heap) = (Alarm::new(vm)?, heap.clone(), Heap::clone(&heap));
-        let (poisoned, follows_gettid) = (false, false);
-        Ok(Self { vcpu, alarm, memory, system, sregs, heap, first_heap, poisoned, follows_gettid })
+        let (vcpu, sregs) = create_vcpu(host, &vm, template.cpu.thread_pointer)
+            .map_err(Error::host("create a vCPU"))?;
+        Ok(Self {
+            memory: Memory::new(map, template.layout.clone(), template.holes.clone(), &vcpu)?,
+            vcpu,
+            alarm: Alarm::new(vm)?,
+            system,
+            sregs,
+            cpu: template.cpu,
+            heap: Heap::clone(&template.heap),
+            first_heap: template.heap.clone(),
+            buffers: Vec::new(),
+            has_clock: template.has_clock,
+            is_poisoned: false,
+            is_mid_call: false,
+            has_returned: true,
+        })
+    }
+
+    /// Finds out how the host's KVM treats the vCPU. No untrusted code may have run yet.
+    pub fn probe(&mut self) -> Result<()> {
+        self.start(kvm_regs { rip: stubs::PROBE, ..Default::default() });
+        self.run()?;
+        self.cpu.has_keys = self.regs().rdi != 0;
+        self.cpu.stays_in_ring_3 = self.segments()?.cs.selector == stubs::USER_CS;
+        // PVM hides the feature, but its guests run with the host's CR4.
+        // SAFETY: it only reads the auxiliary vector.
+        let is_on_in_host = unsafe { libc::getauxval(libc::AT_HWCAP2) } & HWCAP2_FSGSBASE != 0;
+        self.cpu.has_fsgsbase =
+            Host::get()?.has_fsgsbase || self.cpu.stays_in_ring_3 && is_on_in_host;
+        Ok(())
     }
 
     #[inline]
@@ -89,16 +148,51 @@ impl Vm {
         &mut self.vcpu.sync_regs_mut().regs
     }
 
-    pub fn thread_pointer(&self) -> u64 {
-        self.sregs.fs.base
+    fn segments(&self) -> Result<kvm_sregs> {
+        self.vcpu.get_sregs().map_err(Error::host("read a vCPU's registers"))
+    }
+
+    fn set_segments(&mut self, sregs: kvm_sregs) {
+        self.vcpu.sync_regs_mut().sregs = sregs;
+        self.vcpu.set_sync_dirty_reg(SyncReg::SystemRegister);
     }
 
     /// Sets the FS base, for now and for every later call.
-    pub fn set_thread_pointer(&mut self, address: u64) {
-        self.sregs.fs.base = address;
-        let now = &mut self.vcpu.sync_regs_mut().sregs;
-        *now = kvm_sregs { cs: now.cs, ss: now.ss, ..self.sregs };
-        self.vcpu.set_sync_dirty_reg(SyncReg::SystemRegister);
+    pub fn set_thread_pointer(&mut self, address: u64) -> Result<()> {
+        (self.cpu.thread_pointer, self.sregs.fs.base) = (address, address);
+        let now = self.segments()?;
+        self.set_segments(kvm_sregs { cs: now.cs, ss: now.ss, ..self.sregs });
+        Ok(())
+    }
+
+    #[inline]
+    pub fn is_mid_call(&self) -> bool {
+        self.is_mid_call
+    }
+
+    /// The registers with which a call has left ring 3 without returning, and whether `rip` has
+    /// passed the instruction by which it left.
+    pub fn user_registers(&mut self) -> Option<(kvm_regs, bool)> {
+        let regs = *self.regs();
+        self.is_mid_call.then(|| match system::interrupted(&self.system, regs.rip) {
+            Some([rip, rsp]) => (kvm_regs { rip, rsp, ..regs }, false),
+            None if (stubs::SYSCALL..stubs::JUMP).contains(&regs.rip) => {
+                (kvm_regs { rip: regs.rcx, ..regs }, true)
+            }
+            None => (regs, false),
+        })
+    }
+
+    /// Makes room on the heap for an argument.
+    pub fn map_buffer(&mut self, length: u64) -> Result<u64> {
+        self.heap.map(length).inspect(|&address| self.buffers.push((address, length)))
+    }
+
+    /// Frees all such room without a reset.
+    pub fn unmap_buffers(&mut self) {
+        for (address, length) in self.buffers.drain(..) {
+            self.memory.clear(&self.heap.unmap(address, length));
+        }
     }
 
     /// Makes the present floating-point modes those of every later call. A constructor may have set
@@ -109,27 +203,32 @@ impl Vm {
         Ok(())
     }
 
-    /// Makes the next run start at ring 3 with `regs`, and no segment left from before.
-    #[inline]
+    /// Makes the next run start at ring 3 with `regs`.
+    #[inline(always)]
     pub fn start(&mut self, regs: kvm_regs) {
-        let visible =
-            |s: &kvm_sregs| [s.cs, s.ss, s.ds, s.es, s.fs, s.gs].map(|s| (s.selector, s.base));
-        self.follows_gettid = false;
-        let state = self.vcpu.sync_regs_mut();
-        state.regs = kvm_regs { rflags: FLAGS_FIXED, ..regs };
-        if visible(&state.sregs) != visible(&self.sregs) {
-            state.sregs = self.sregs;
-            self.vcpu.set_sync_dirty_reg(SyncReg::SystemRegister);
+        if !std::mem::take(&mut self.has_returned) || !self.cpu.has_fsgsbase {
+            self.set_segments(self.sregs);
         }
+        self.is_mid_call = true;
+        *self.regs() = kvm_regs { rflags: FLAGS_FIXED, ..regs };
         self.vcpu.set_sync_dirty_reg(SyncReg::Register);
+    }
+
+    /// Makes the next run call `function`, with no register left from before.
+    #[inline(always)]
+    pub fn start_call(&mut self, function: u64, rsp: u64, args: [u64; 6]) {
+        let [rdi, rsi, r12, r13, r8, r9] = args;
+        let (rip, rbx, r11) = (stubs::ENTER, self.cpu.has_keys.into(), function);
+        let (r14, r15) = (self.cpu.thread_pointer, self.cpu.has_fsgsbase.into());
+        let rest = kvm_regs::default();
+        self.start(kvm_regs { rip, rsp, rbx, r11, r14, r15, rdi, rsi, r12, r13, r8, r9, ..rest });
     }
 
     /// Makes the next run return `result` from the system call.
     pub fn answer(&mut self, result: i64) {
-        let state = self.vcpu.sync_regs_mut();
-        let regs = &mut state.regs;
+        let regs = &mut self.vcpu.sync_regs_mut().regs;
         regs.rax = result.cast_unsigned();
-        if state.sregs.cs.selector == system::USER_CS {
+        if self.cpu.stays_in_ring_3 {
             // The guest may have jumped to the stub, so these two are not to be trusted.
             regs.rip = regs.rcx.min(SYSTEM);
             regs.rflags = regs.r11 & FLAGS_USER | FLAGS_FIXED;
@@ -146,46 +245,52 @@ impl Vm {
         [address, address + stubs::OUT.len() as u64].contains(&self.regs().rip)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn run(&mut self) -> Result<Stop> {
-        let was_poisoned = std::mem::replace(&mut self.poisoned, true);
-        let port = loop {
+        let was_poisoned = std::mem::replace(&mut self.is_poisoned, true);
+        let stop = loop {
             match self.vcpu.run() {
-                Ok(VcpuExit::IoOut(port, _)) => break port,
+                Ok(VcpuExit::IoOut(port, _)) => match u8::try_from(port) {
+                    Ok(vector @ ..system::VECTORS) => return Err(self.explain(vector)),
+                    _ if self.stopped_at(stubs::RETURNED) => {
+                        (self.is_mid_call, self.has_returned) = (false, true);
+                        break Stop::Returned;
+                    }
+                    _ if self.stopped_at(stubs::SYSCALL) => break Stop::SystemCall,
+                    _ if self.stopped_at(stubs::WRONG_MODE) => break Stop::WrongMode,
+                    _ => return Ok(Stop::Port),
+                },
                 Ok(VcpuExit::IoIn(..)) => return Ok(Stop::Port),
-                Ok(VcpuExit::Unsupported(KVM_EXIT_DIRTY_RING_FULL)) => {
-                    self.memory.drain_ring(&self.alarm.vm)?;
-                }
+                Ok(VcpuExit::Unsupported(KVM_EXIT_DIRTY_RING_FULL)) => self.drain_ring()?,
                 Ok(exit) => return Err(Error::Stopped(format!("{exit:?}"))),
                 Err(error) if error.errno() == libc::EINTR => {}
                 Err(error) => return Err(Error::host("run a VM")(error)),
             }
         };
-        if let Ok(vector @ ..system::VECTORS) = u8::try_from(port) {
-            let state = self.vcpu.sync_regs_mut();
-            return Err(fault::explain(vector, state, &self.memory, &self.system));
-        }
-        let stop = match () {
-            () if self.stopped_at(stubs::RETURNED) => Stop::Returned,
-            () if self.stopped_at(stubs::SYSCALL) => Stop::SystemCall,
-            () => return Ok(Stop::Port),
-        };
-        self.poisoned = was_poisoned || self.regs().rflags & FLAGS_TRAP != 0;
+        self.is_poisoned = was_poisoned || self.regs().rflags & FLAGS_TRAP != 0;
         Ok(stop)
     }
 
-    /// Does `work`, and stops the guest if that takes longer than `limit`.
-    #[inline]
-    pub fn within<T>(
-        &mut self,
-        limit: Duration,
-        work: impl FnOnce(&mut Self) -> Result<T>,
-    ) -> Result<T> {
-        self.alarm.arm(limit);
-        let result = work(self);
+    #[cold]
+    fn drain_ring(&mut self) -> Result<()> {
+        self.memory.drain_ring(&self.alarm.vm)?;
+        if self.memory.has_outgrown_heap() { Err(self.heap.no_room(PAGE)) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn explain(&mut self, vector: u8) -> Error {
+        let regs = self.user_registers().unwrap_or_default().0;
+        let explain = |sregs: kvm_sregs| fault::explain(vector, &regs, sregs.cr2, &self.memory);
+        self.segments().map_or_else(|error| error, explain)
+    }
+
+    /// Ends the work for which the alarm was armed with `limit`, and says if that has stopped it.
+    #[inline(always)]
+    pub fn disarm<T>(&mut self, limit: Duration, result: Result<T>) -> Result<T> {
         let expired = self.alarm.disarm();
-        self.poisoned |= expired;
+        self.is_poisoned |= expired;
         match result {
+            Err(Error::Cancelled) => Err(Error::Cancelled),
             // A wait for a descriptor may give up before the alarm rings.
             Err(error) if expired || matches!(error, Error::TimedOut(Duration::ZERO)) => {
                 Err(Error::TimedOut(limit))
@@ -199,10 +304,17 @@ impl Vm {
     }
 
     /// Puts memory back to `snapshot`. Registers are put back as the next call starts.
-    #[inline]
+    #[inline(always)]
     pub fn reset(&mut self, snapshot: &SnapshotMemory) -> Result<()> {
+        self.is_mid_call = false;
+        self.buffers.clear();
         self.heap.restore(&self.first_heap);
         self.memory.restore(snapshot, &self.alarm.vm)
+    }
+
+    /// After a reset, gives its own pages back to the system.
+    pub fn release_memory(&mut self) -> Result<()> {
+        self.memory.release(&self.alarm.vm)
     }
 }
 
@@ -234,12 +346,17 @@ fn create(host: &Host, main: &MmapMut, system: &MmapMut) -> Result<VmFd, kvm_ioc
     Ok(vm)
 }
 
-fn create_vcpu(host: &Host, vm: &VmFd) -> Result<(VcpuFd, kvm_sregs), kvm_ioctls::Error> {
+fn create_vcpu(
+    host: &Host,
+    vm: &VmFd,
+    thread_pointer: u64,
+) -> Result<(VcpuFd, kvm_sregs), kvm_ioctls::Error> {
     let invalid = kvm_ioctls::Error::new(libc::EINVAL);
     let mut vcpu = vm.create_vcpu(0)?;
     vcpu.set_cpuid2(&host.cpuid)?;
     let mut sregs = vcpu.get_sregs()?;
     system::enter_ring_3(&mut sregs, host);
+    sregs.fs.base = thread_pointer;
     vcpu.set_sregs(&sregs)?;
     let mut xcrs = kvm_xcrs { nr_xcrs: 1, ..Default::default() };
     xcrs.xcrs[0].value = host.xcr0;
@@ -248,8 +365,6 @@ fn create_vcpu(host: &Host, vm: &VmFd) -> Result<(VcpuFd, kvm_sregs), kvm_ioctls
     if vcpu.set_msrs(&Msrs::from_entries(&msrs).or(Err(invalid))?)? != msrs.len() {
         return Err(invalid);
     }
-    vcpu.sync_regs_mut().sregs = sregs;
     vcpu.set_sync_valid_reg(SyncReg::Register);
-    vcpu.set_sync_valid_reg(SyncReg::SystemRegister);
     Ok((vcpu, sregs))
 }

@@ -12,17 +12,24 @@ pub const PORT: u8 = 0xe0;
 /// `out PORT, al`
 pub const OUT: [u8; 2] = [0xe6, PORT];
 
-/// Resets the state that `kvm_run` does not carry, and calls `r11`. The third and fourth arguments
-/// come in `r12` and `r13`, and `rbx` says whether the CPU has protection keys.
+/// Resets the state that the general registers do not cover, and calls `r11`. The third and fourth
+/// arguments come in `r12` and `r13`. `r14` is the thread pointer. `rbx` says whether the CPU has
+/// protection keys, and `r15` whether it has `wrfsbase`.
 pub const ENTER: u64 = STUBS.start;
-pub const RETURNED: u64 = STUBS.start + 0x50;
+pub const RETURNED: u64 = STUBS.start + 0x60;
+/// Where [`ENTER`] gives up if the last call has left another code segment, as PVM allows.
+pub const WRONG_MODE: u64 = STUBS.start + 0x68;
 /// The target of `syscall`: in ring 0 on hardware, but still in ring 3 under PVM.
-pub const SYSCALL: u64 = STUBS.start + 0x60;
-pub const SYSRET: u64 = STUBS.start + 0x70;
-/// A function that returns 1 if the guest can use protection keys, as it can under PVM whatever
-/// CR4 says.
-pub const HAS_KEYS: u64 = STUBS.start + 0x80;
-const CODE_SIZE: usize = 0xa0;
+pub const SYSCALL: u64 = STUBS.start + 0x70;
+pub const SYSRET: u64 = STUBS.start + 0x78;
+/// Jumps to `r11`.
+pub const JUMP: u64 = STUBS.start + 0x80;
+/// Makes a system call, with 1 in `rdi` if the guest can use protection keys, as it can under PVM
+/// whatever CR4 says.
+pub const PROBE: u64 = STUBS.start + 0x88;
+const CODE_SIZE: usize = 0xb0;
+/// Linux's, which is the only one that PVM runs natively.
+pub const USER_CS: u16 = 0x33;
 
 /// An XSAVE area that names no component, so that XRSTOR gives each its initial value. It
 /// shares the page of the code, which saves each call a miss in the TLB.
@@ -40,6 +47,9 @@ const COMPONENTS: usize = VECTOR_STATE + 512;
 extern "C" fn code() {
     naked_asm!(
         "2:",
+        "mov eax, cs", // These three mean the same in every mode.
+        "cmp al, {user_cs}",
+        "jne 5f",
         "xor eax, eax",
         "test ebx, ebx",
         "jz 3f",
@@ -47,16 +57,13 @@ extern "C" fn code() {
         "xor edx, edx",
         "wrpkru", // First, since the last call may have locked all memory.
         "3:",
-        "mov ds, eax", // PVM neither reports nor sets the selectors of these four.
+        "mov ds, eax",
         "mov es, eax",
-        "mov ecx, fs",
-        "mov edx, gs",
-        "or ecx, edx",
+        "test r15, r15",
         "jz 4f",
-        "rdfsbase rcx",
         "mov fs, eax",
         "mov gs, eax",
-        "wrfsbase rcx",
+        "wrfsbase r14",
         "wrgsbase rax",
         "4:",
         "fninit", // Some AMD CPUs keep the x87 error pointers across XRSTOR.
@@ -66,28 +73,36 @@ extern "C" fn code() {
         "mov rdx, r12",
         "mov rcx, r13",
         "xor eax, eax",
-        ".org 2b + {returned} - 3, 0x90",
-        "call r11",
+        "jmp 6f",
+        ".org 2b + {returned} - 3, 0xcc",
+        "6: call r11",
         "out {port}, al",
+        ".org 2b + {wrong_mode}, 0xcc",
+        "5: out {port}, al",
         ".org 2b + {syscall}, 0xcc",
         "out {port}, al",
         ".org 2b + {sysret}, 0xcc",
         "sysretq",
-        ".org 2b + {has_keys}, 0xcc",
+        ".org 2b + {jump}, 0xcc",
+        "jmp r11",
+        ".org 2b + {probe}, 0xcc",
         "mov eax, 7",
         "xor ecx, ecx",
         "cpuid",
-        "xor eax, eax",
+        "xor edi, edi",
         "bt ecx, 4", // OSPKE
-        "setc al",
-        "ret",
+        "setc dil",
+        "syscall",
         ".org 2b + {size}, 0xcc",
         port = const PORT,
         vector_state = const index(STUBS.start) + VECTOR_STATE,
         returned = const RETURNED - ENTER,
         syscall = const SYSCALL - ENTER,
         sysret = const SYSRET - ENTER,
-        has_keys = const HAS_KEYS - ENTER,
+        wrong_mode = const WRONG_MODE - ENTER,
+        jump = const JUMP - ENTER,
+        probe = const PROBE - ENTER,
+        user_cs = const USER_CS,
         size = const CODE_SIZE,
     )
 }

@@ -6,8 +6,9 @@
 
 use kvm_bindings::{kvm_dtable, kvm_segment, kvm_sregs};
 
+use super::Layout;
 use super::host::Host;
-use super::{Layout, stubs};
+use super::stubs::{self, USER_CS};
 use crate::address::{EXECUTE, PAGE, STACK_OFFSET, SYSTEM, WRITE, index};
 
 const GDT: u64 = SYSTEM;
@@ -15,14 +16,13 @@ const TSS: u64 = SYSTEM + 0x100;
 const IDT: u64 = SYSTEM + 0x400;
 const HANDLERS: u64 = SYSTEM + 0x800;
 /// An exception's frame lies just below.
-pub const STACK_TOP: u64 = SYSTEM + 2 * PAGE;
+const STACK_TOP: u64 = SYSTEM + 2 * PAGE;
 const PML4: u64 = STACK_TOP;
 pub const VECTORS: u8 = 32;
 
 /// Linux's selectors, which are the only ones that PVM runs natively.
 const KERNEL_CS: u64 = 0x10;
 const USER_SS: u16 = 0x2b;
-pub const USER_CS: u16 = 0x33;
 const DESCRIPTORS: [u64; 7] = [
     0,
     0,
@@ -124,7 +124,12 @@ impl Pages {
     }
 }
 
-pub fn word(pages: &[u8], address: u64) -> u64 {
+/// The instruction and stack pointers that an exception has saved, if `rip` is in its handler.
+pub fn interrupted(pages: &[u8], rip: u64) -> Option<[u64; 2]> {
+    (HANDLERS..SYSTEM + PAGE).contains(&rip).then(|| [40, 16].map(|at| word(pages, STACK_TOP - at)))
+}
+
+fn word(pages: &[u8], address: u64) -> u64 {
     pages[index(address - SYSTEM)..].first_chunk().map_or(0, |&bytes| u64::from_le_bytes(bytes))
 }
 

@@ -3,12 +3,18 @@
 //! Time limits, with no signal and no system call for a call that keeps to its own.
 //!
 //! One thread sleeps until the earliest deadline that it has heard of. It stops an overdue VM by
-//! taking its memory away, so that the very next instruction cannot be fetched.
+//! taking its memory away, so that the very next instruction cannot be fetched. The same thread does
+//! the pools' chores.
+//!
+//! Reading the clock is a twentieth of what a call adds to `KVM_RUN`. So while calls come thick and
+//! fast, one with a long limit stores only that limit. The thread then looks within a tick, and turns
+//! the limit of a call that it finds running into a deadline.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::SeqCst;
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{mem, ptr, thread};
 
 use kvm_bindings::kvm_userspace_memory_region;
@@ -18,15 +24,30 @@ use super::MAIN_SLOT;
 use crate::fork::PerProcess;
 use crate::{Error, Result};
 
-/// Times are nanoseconds since the watchdog's start, or one of these.
+/// Times are nanoseconds of the monotonic clock, or one of these.
 const NEVER: u64 = u64::MAX;
 const EXPIRED: u64 = u64::MAX - 1;
+/// With a limit added to it, a deadline whose start is not known yet.
+const UNDATED: u64 = 1 << 63;
+const LATEST: u64 = UNDATED - 1;
+const SECOND: u64 = 1_000_000_000;
+/// The limits that may be left undated, in seconds. They end up to a tick late.
+const LONG: Range<u64> = 1..1 << 32;
+const TICK: u64 = SECOND / 50;
+/// Waking the thread costs a system call, so only one in this many of the dated calls does.
+const CALLS_PER_WAKE: u64 = 32;
+
+/// When it is due, and the work, which says whether it is to be done again.
+type Chore = (u64, Box<dyn FnMut() -> bool + Send>);
 
 struct Watchdog {
-    start: Instant,
     /// No armed deadline is earlier.
     next_check: AtomicU64,
+    /// Whether the next check is at most a tick away.
+    looks_soon: AtomicBool,
+    dated_calls: AtomicU64,
     alarms: Mutex<Vec<Weak<Alarm>>>,
+    chores: Mutex<Vec<Chore>>,
     wake: Condvar,
 }
 
@@ -49,20 +70,49 @@ impl Alarm {
 
     #[inline]
     pub fn arm(&self, limit: Duration) {
-        let watchdog = &self.watchdog;
-        let deadline = watchdog.now().saturating_add(nanoseconds(limit)).min(EXPIRED - 1);
+        if LONG.contains(&limit.as_secs()) {
+            let limit = limit.as_secs() * SECOND + u64::from(limit.subsec_nanos());
+            self.deadline.store(UNDATED + limit, SeqCst);
+            if self.watchdog.looks_soon.load(SeqCst) {
+                return;
+            }
+        }
+        self.arm_with_clock(limit);
+    }
+
+    fn arm_with_clock(&self, limit: Duration) {
+        let (now, limit) = (now(), limit.as_nanos().try_into().unwrap_or(NEVER));
+        let deadline = now.saturating_add(limit).min(LATEST);
         self.deadline.store(deadline, SeqCst);
-        if deadline < watchdog.next_check.load(SeqCst) {
-            let _asleep = watchdog.lock();
-            watchdog.next_check.fetch_min(deadline, SeqCst);
-            watchdog.wake.notify_one();
+        self.watchdog.check_by(deadline);
+        if self.watchdog.dated_calls.fetch_add(1, Relaxed) % CALLS_PER_WAKE == CALLS_PER_WAKE - 1 {
+            self.watchdog.looks_soon.store(true, SeqCst);
+            self.watchdog.check_by(now + TICK);
         }
     }
 
+    /// The deadline, which is counted from now if it was undated.
+    fn dated(&self) -> u64 {
+        let date =
+            |it| (UNDATED..EXPIRED).contains(&it).then(|| (it - UNDATED + now()).min(LATEST));
+        match self.deadline.fetch_update(SeqCst, SeqCst, date) {
+            Ok(_) => self.dated(),
+            Err(deadline) => deadline,
+        }
+    }
+
+    /// Has the watchdog's thread do `chore` once a second, until that returns false.
+    #[cold]
+    pub fn every_second(&self, chore: impl FnMut() -> bool + Send + 'static) {
+        let due = now() + SECOND;
+        self.watchdog.chores().push((due, Box::new(chore)));
+        self.watchdog.check_by(due);
+    }
+
     pub fn time_left(&self) -> Duration {
-        match self.deadline.load(SeqCst) {
+        match self.dated() {
             EXPIRED => Duration::ZERO,
-            deadline => Duration::from_nanos(deadline.saturating_sub(self.watchdog.now())),
+            deadline => Duration::from_nanos(deadline.saturating_sub(now())),
         }
     }
 
@@ -72,9 +122,14 @@ impl Alarm {
         self.deadline.swap(NEVER, SeqCst) == EXPIRED
     }
 
+    /// Stops the VM now, if it is in a call.
+    pub fn ring(&self) {
+        self.check(LATEST);
+    }
+
     /// Stops the VM if its deadline has passed, and else returns when to check again.
     fn check(&self, now: u64) -> u64 {
-        let deadline = self.deadline.load(SeqCst);
+        let deadline = self.dated();
         if deadline > now {
             return deadline;
         }
@@ -90,9 +145,12 @@ impl Alarm {
     }
 }
 
-#[inline]
-fn nanoseconds(time: Duration) -> u64 {
-    time.as_nanos().try_into().unwrap_or(NEVER)
+/// An `Instant` does not fit into an atomic.
+fn now() -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is a valid place, and this clock always exists.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &raw mut time) };
+    time.tv_sec.cast_unsigned() * SECOND + time.tv_nsec.cast_unsigned()
 }
 
 impl Watchdog {
@@ -103,9 +161,11 @@ impl Watchdog {
             return Ok(watchdog.clone());
         }
         let watchdog = Arc::new(Self {
-            start: Instant::now(),
             next_check: NEVER.into(),
+            looks_soon: false.into(),
+            dated_calls: 0.into(),
             alarms: Mutex::default(),
+            chores: Mutex::default(),
             wake: Condvar::new(),
         });
         let watching = watchdog.clone();
@@ -114,8 +174,16 @@ impl Watchdog {
     }
 
     #[inline]
-    fn now(&self) -> u64 {
-        nanoseconds(self.start.elapsed())
+    fn check_by(&self, time: u64) {
+        if time < self.next_check.load(SeqCst) {
+            let _asleep = self.lock();
+            self.next_check.fetch_min(time, SeqCst);
+            self.wake.notify_one();
+        }
+    }
+
+    fn chores(&self) -> MutexGuard<'_, Vec<Chore>> {
+        self.chores.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn lock(&self) -> MutexGuard<'_, Vec<Weak<Alarm>>> {
@@ -125,18 +193,27 @@ impl Watchdog {
     fn watch(&self) {
         loop {
             let alarms = self.lock();
-            let (now, next_check) = (self.now(), self.next_check.load(SeqCst));
+            let (now, next_check) = (now(), self.next_check.load(SeqCst));
             if now < next_check {
                 drop(self.wake.wait_timeout(alarms, Duration::from_nanos(next_check - now)));
                 continue;
             }
             // From here on, a call that is armed either is seen below or lowers this itself.
             self.next_check.store(NEVER, SeqCst);
+            self.looks_soon.store(false, SeqCst);
             let watched = alarms.clone();
             drop(alarms);
             for alarm in watched.iter().filter_map(Weak::upgrade) {
                 self.next_check.fetch_min(alarm.check(now), SeqCst);
             }
+            let due: Vec<_> = self.chores().extract_if(.., |(due, _)| *due <= now).collect();
+            for (_, mut chore) in due {
+                if chore() {
+                    self.chores().push((now + SECOND, chore));
+                }
+            }
+            let next_chore = self.chores().iter().map(|(due, _)| *due).min();
+            self.next_check.fetch_min(next_chore.unwrap_or(NEVER), SeqCst);
         }
     }
 }

@@ -5,7 +5,7 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::image::{Elf, open_regular};
 use crate::{Image, ImageError};
@@ -14,6 +14,8 @@ const LOADER_CACHE: &str = "/etc/ld.so.cache";
 
 pub struct Library {
     pub file: File,
+    /// As it was opened.
+    pub path: PathBuf,
     pub position: u64,
     /// Which of the image's objects it is.
     pub object: Option<usize>,
@@ -39,11 +41,17 @@ impl Library {
                 libraries().find(|(_, loaded)| loaded.path.file_name() == path.file_name())
             });
         let Some((object, loaded)) = found else { return Ok(None) };
-        Ok(Some(Self { file: loaded.open()?, position: 0, object: Some(object) }))
+        Ok(Some(Self {
+            file: loaded.open()?,
+            path: path.into(),
+            position: 0,
+            object: Some(object),
+        }))
     }
 
     fn open_foreign(path: &Path) -> Option<Self> {
-        let library = Self { file: open_regular(path).ok()?, position: 0, object: None };
+        let library =
+            Self { file: open_regular(path).ok()?, path: path.into(), position: 0, object: None };
         let mut header = [0; 64];
         library.read_at(&mut header, 0).ok()?;
         (path == Path::new(LOADER_CACHE) || Elf::is_library(&header)).then_some(library)

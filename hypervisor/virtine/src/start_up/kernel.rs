@@ -3,25 +3,23 @@
 //! As much of Linux as a dynamic loader and a C library need to reach `main`. Every other system
 //! call fails with ENOSYS.
 
-use std::ffi::OsStr;
 use std::io;
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::Biases;
 use super::files::Library;
+use super::{Biases, Module};
 use crate::abi::{failure, syscall_result};
 use crate::address::{PAGE, READ, SYSTEM, index, page_up, pages};
-use crate::hypercall::runtime;
+use crate::hypercall::{clock, files, memory, runtime};
 use crate::image::Elf;
 use crate::machine::{Layout, Vm};
 use crate::{Error, Image, ImageError, Request, Result};
 
 const FIRST_DESCRIPTOR: usize = 3;
 const MAX_OPEN_FILES: usize = 16;
+const MAX_MODULES: usize = 1024;
 const MAX_OUTPUT: usize = 4096;
-const MAX_PATH: u64 = 4096;
 const ARCH_SET_FS: i32 = 0x1002;
 
 pub struct Kernel<'a> {
@@ -35,23 +33,27 @@ pub struct Kernel<'a> {
     searched: Option<PathBuf>,
     output: Vec<u8>,
     pub biases: Biases,
+    modules: Vec<Module>,
 }
 
 impl<'a> Kernel<'a> {
-    pub fn new(image: &'a Image, layout: Layout) -> Self {
+    pub fn new(image: &'a Image, layout: Layout, program: Range<u64>) -> Self {
         let mut biases = vec![Some(image.elf.bias)];
         biases.resize(image.objects.len().max(1), None);
         let (unused, files, biases) = (layout.libraries.start, Default::default(), Biases(biases));
-        Self { image, layout, unused, files, searched: None, output: Vec::new(), biases }
+        let modules = vec![Module::program(image, program)];
+        Self { image, layout, unused, files, searched: None, output: Vec::new(), biases, modules }
     }
 
     pub fn output(&self) -> String {
         String::from_utf8_lossy(&self.output).into()
     }
 
-    pub fn finish(mut self) -> (Layout, Biases) {
-        self.layout.rights.truncate(index(self.unused / PAGE));
-        (self.layout, self.biases)
+    pub fn finish(mut self) -> (Layout, Biases, Vec<Module>) {
+        if self.layout.reserve.is_empty() {
+            self.layout.rights.truncate(index(self.unused / PAGE));
+        }
+        (self.layout, self.biases, self.modules)
     }
 
     pub fn load(&mut self, vm: &mut Vm, elf: &Elf, bytes: &[u8], bias: u64) -> Result<()> {
@@ -72,13 +74,16 @@ impl<'a> Kernel<'a> {
         let mut bytes = vec![0; index(size.min(self.layout.libraries.end - self.unused))];
         library.read_at(&mut bytes, 0).map_err(unreadable)?;
         let elf = Elf::parse(&bytes)?;
-        let bias = self.reserve(elf.end()).ok_or(ImageError::OutOfRange)?.start;
+        let range = self.reserve(elf.end()).ok_or(ImageError::OutOfRange)?;
+        let bias = range.start;
+        self.note(path, library.object, range);
         self.load(vm, &elf, &bytes, bias)?;
         Ok((bias, bias.wrapping_add(elf.entry)))
     }
 
     pub fn answer(&mut self, request: &mut Request<'_>) -> Result<i64> {
         let [first, second, third, fourth, ..] = request.args;
+        let path = |request: &Request<'_>, address| files::path(&request.vm.memory, address);
         Ok(match request.number() {
             libc::SYS_open => self.open(&path(request, first)?)?,
             libc::SYS_openat => self.open(&path(request, second)?)?,
@@ -102,13 +107,20 @@ impl<'a> Kernel<'a> {
             // Rust's standard library probes for `statx` in this way.
             libc::SYS_newfstatat if second == 0 => failure(libc::EFAULT),
             libc::SYS_newfstatat => self.describe(request, &path(request, second)?, third)?,
-            libc::SYS_mmap if !runtime::is_plain_memory(request) => self.map(request)?,
-            libc::SYS_mprotect => self.protect(first, second, request.int(2)),
-            libc::SYS_munmap if first >= self.layout.libraries.start => {
+            libc::SYS_mmap if self.is_for_library(request) => self.map(request)?,
+            libc::SYS_mprotect if self.loaded(first, second).is_some() => {
+                self.protect(first, second, request.int(2))
+            }
+            libc::SYS_munmap if self.layout.libraries.contains(&first) => {
                 self.protect(first, second, 0)
             }
+            // An allocator reads it as it starts, and then now and again in any call.
+            libc::SYS_clock_gettime if clock::is_monotonic(request.int(0)) => {
+                request.vm.has_clock = true;
+                clock::answer(request)?
+            }
             libc::SYS_arch_prctl if request.int(0) == ARCH_SET_FS && second < SYSTEM => {
-                request.vm.set_thread_pointer(second);
+                request.vm.set_thread_pointer(second)?;
                 0
             }
             libc::SYS_set_tid_address => runtime::THREAD_ID,
@@ -168,6 +180,26 @@ impl<'a> Kernel<'a> {
         (inside && address.is_multiple_of(PAGE)).then_some(range)
     }
 
+    /// The loader maps anonymous memory for a library's `.bss`, and to find room for the library.
+    fn is_for_library(&self, mmap: &Request<'_>) -> bool {
+        !memory::is_anonymous(mmap)
+            || match mmap.int(3) & libc::MAP_FIXED {
+                0 => mmap.int(2) == libc::PROT_NONE && self.files.iter().any(Option::is_some),
+                _ => self.loaded(mmap.args[0], mmap.args[1]).is_some(),
+            }
+    }
+
+    /// Notes that a library's first page lies at the start of `range`.
+    fn note(&mut self, path: &Path, object: Option<usize>, range: Range<u64>) {
+        let loaded = object.map(|object| &self.image.objects[object]);
+        if let Some((object, loaded)) = object.zip(loaded) {
+            self.biases.0[object].get_or_insert(range.start.wrapping_sub(loaded.start()));
+        }
+        if self.modules.len() < MAX_MODULES {
+            self.modules.push(Module::library(path, loaded, range));
+        }
+    }
+
     fn map(&mut self, request: &mut Request<'_>) -> Result<i64> {
         let [address, length, _, _, descriptor, offset] = request.args;
         let fixed = request.int(3) & libc::MAP_FIXED != 0;
@@ -175,17 +207,16 @@ impl<'a> Kernel<'a> {
         let Some(Range { start, end }) = range else { return Ok(failure(libc::ENOMEM)) };
         let memory = request.bytes_mut(start, end - start)?;
         let mut filled = 0;
-        let mut object = None;
+        let mut first_page_of = None;
         if let Some(Some(library)) = self.slot(descriptor) {
             filled = library.read_at(memory, offset).map_err(Error::host("read a library"))?;
-            object = library.object.filter(|_| offset == 0);
+            first_page_of = (offset == 0).then(|| (library.path.clone(), library.object));
         }
         if fixed {
             memory[filled..].fill(0);
         }
-        if let Some(object) = object {
-            let bias = start.wrapping_sub(self.image.objects[object].start());
-            self.biases.0[object].get_or_insert(bias);
+        if let Some((path, object)) = first_page_of {
+            self.note(&path, object, start..end);
         }
         self.protect(start, length, request.int(2));
         Ok(start.cast_signed())
@@ -202,12 +233,3 @@ impl<'a> Kernel<'a> {
 }
 
 const BAD_FILE: i64 = -(libc::EBADF as i64);
-
-fn path(request: &Request<'_>, address: u64) -> Result<PathBuf> {
-    for length in 0..MAX_PATH {
-        if let [path @ .., 0] = request.bytes(address, length + 1)? {
-            return Ok(OsStr::from_bytes(path).into());
-        }
-    }
-    Err(Error::BadBuffer { address, length: MAX_PATH })
-}

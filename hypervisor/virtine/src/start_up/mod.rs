@@ -8,96 +8,124 @@
 
 mod files;
 mod kernel;
+mod launch;
+mod modules;
 mod stack;
 mod statics;
 
 use std::fs::File;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use kvm_bindings::kvm_regs;
 use memmap2::MmapMut;
 
 use self::kernel::Kernel;
+use self::launch::Launch;
+pub use self::modules::Module;
 use self::statics::Statics;
-use crate::address::{EXECUTE, PAGE, READ, WRITE};
-use crate::call::{self, EntryState};
+use crate::address::{EXECUTE, PAGE, READ, WRITE, index};
 use crate::heap::Heap;
-use crate::image::memory_file;
-use crate::machine::{self, Layout, SnapshotMemory, Vm, stubs};
-use crate::stdout::{self, Canary};
-use crate::{Error, Function, Grants, Image, ImageError, Options, Result, guest};
+use crate::image::{Plugin, keep_loaded, memory_file};
+use crate::machine::{self, Cpu, Layout, SnapshotMemory, Template, Vm, stubs};
+use crate::stdout::Canary;
+use crate::{Error, Function, Image, ImageError, Options, Result};
 
 /// What every call starts from.
 pub struct Snapshot {
     pub memory: SnapshotMemory,
-    layout: Arc<Layout>,
-    system: Vec<u8>,
-    heap: Arc<Heap>,
-    thread_pointer: u64,
-    pub entry: EntryState,
+    template: Template,
+    pub stack_pointer: u64,
     pub biases: Biases,
     pub statics: Statics,
+    pub modules: Arc<[Module]>,
+    pub plugin: Option<Plugin>,
     pub stdout_canary: Option<Canary>,
 }
 
 /// Where the program and each of the image's other objects were loaded, if they were.
+#[derive(Clone)]
 pub struct Biases(Vec<Option<u64>>);
 
 impl Biases {
     #[inline]
     pub fn locate(&self, function: Function) -> Result<u64> {
-        let bias = self.0.get(function.object).copied().flatten();
-        Ok(bias.ok_or(ImageError::NotLinked)?.wrapping_add(function.address))
+        match self.0.get(function.object) {
+            Some(Some(bias)) => Ok(bias.wrapping_add(function.address)),
+            _ => Err(ImageError::NotLinked.into()),
+        }
+    }
+
+    fn has(&self, object: usize) -> bool {
+        self.0[object].is_some()
     }
 }
 
 impl Snapshot {
     pub fn take(image: &Image, options: &Options) -> Result<Self> {
-        let program = image.elf.bias + image.elf.segments[0].memory.start;
+        // The crate's threads would be left without their code.
+        static IS_KEPT: AtomicBool = AtomicBool::new(false);
+        if !IS_KEPT.swap(true, Relaxed) {
+            keep_loaded(Self::take as *const ());
+        }
+        // The reserve makes each VM slower to create, so only a program that asks for one gets it.
+        let mut wants_reserve = false;
+        let first = Self::take_with(image, options, &mut wants_reserve);
+        if wants_reserve { Self::take_with(image, options, &mut true) } else { first }
+    }
+
+    /// Gives the program a reserve if `reserve` is set, and sets that if the program missed one.
+    fn take_with(image: &Image, options: &Options, reserve: &mut bool) -> Result<Self> {
+        let program = (image.elf.bias + image.elf.segments[0].memory.start) & !(PAGE - 1);
         let program = program..image.elf.bias + image.elf.end();
-        let layout = Layout::new(program.end, options)?;
+        let layout = Layout::new(program.end, options, *reserve)?;
         let mut open = layout.clone();
         open.grant(&program, READ | WRITE | EXECUTE);
         open.grant(&layout.libraries, READ | WRITE | EXECUTE);
 
         let (file, mut map) = create_memory(open.size()).map_err(Error::host("map a snapshot"))?;
         stubs::install(&mut map);
-        let (system, heap) = (machine::system_pages(&open), Heap::new(layout.heap.clone()));
-        let mut vm = Vm::new(map, open.into(), &system, heap.into())?;
-        let mut kernel = Kernel::new(image, layout);
-        let limit = options.time_limit.max(Options::new().time_limit);
-        let started = vm.within(limit, |vm| {
-            let entry = start(vm, &mut kernel, image, options)?;
-            let print = image.function_at(stdout::print_canary as *const ());
-            let place = |function| Canary::place(vm, entry, kernel.biases.locate(function)?);
-            Ok((entry, print.ok().filter(|_| cfg!(feature = "macros")).map(place).transpose()?))
-        });
-        let (entry, stdout_canary) = match started {
-            Ok(started) => started,
-            Err(error @ (Error::Image(_) | Error::Host { .. })) => return Err(error),
-            Err(cause) => {
-                return Err(Error::StartUp { cause: cause.into(), output: kernel.output() });
-            }
+        let template = Template {
+            system: machine::system_pages(&open),
+            heap: Heap::new(layout.heap.clone(), layout.reserve.clone()).into(),
+            holes: [&layout.heap, &layout.reserve].map(|it| index(it.start)..index(it.end)).into(),
+            layout: open.into(),
+            cpu: Cpu::default(),
+            has_clock: false,
         };
-        let (heap, thread_pointer) = (Arc::new(vm.heap.clone()), vm.thread_pointer());
+        let mut vm = Vm::new(map, &template)?;
+        let stack_pointer = layout.stack.end;
+        let mut kernel = Kernel::new(image, layout, program);
+        let limit = options.time_limit.max(Options::new().time_limit);
+        vm.alarm.arm(limit);
+        let started = vm.probe().and_then(|()| {
+            let mut launch =
+                Launch { image, vm: &mut vm, kernel: &mut kernel, stack_pointer, plugin: None };
+            Ok((launch.run(options.init)?, launch.stack_pointer, launch.plugin))
+        });
+        let started = vm.disarm(limit, started);
+        *reserve = vm.heap.unreserved().is_some();
+        let (stdout_canary, stack_pointer, plugin) = started.map_err(|error| match error {
+            Error::Image(_) | Error::Host { .. } => error,
+            cause => Error::StartUp { cause: cause.into(), output: kernel.output() },
+        })?;
+        let (heap, cpu, has_clock) = (vm.heap.snapshot().into(), vm.cpu, vm.has_clock);
         drop(vm);
 
-        let (layout, biases) = kernel.finish();
+        let (layout, biases, modules) = kernel.finish();
         // SAFETY: nothing else has the file, and all later mappings of it are private.
-        let memory = unsafe { SnapshotMemory::new(file, &layout) };
+        let memory = unsafe { SnapshotMemory::new(file, &layout, stack_pointer) };
         let memory = memory.map_err(Error::host("map a snapshot"))?;
-        let (system, layout) = (machine::system_pages(&layout), Arc::new(layout));
-        let statics = Statics::new(image, &biases, thread_pointer);
+        let (system, holes) = (machine::system_pages(&layout), memory.holes.clone().into());
         Ok(Self {
             memory,
-            layout,
-            system,
-            heap,
-            thread_pointer,
-            entry,
-            statics,
+            template: Template { layout: layout.into(), system, heap, holes, cpu, has_clock },
+            stack_pointer,
+            statics: Statics::new(image, &biases, cpu.thread_pointer),
+            plugin,
             biases,
+            modules: modules.into(),
             stdout_canary,
         })
     }
@@ -105,9 +133,7 @@ impl Snapshot {
     /// A new VM, which shares each page with the snapshot until it writes to it.
     pub fn spawn(&self) -> Result<Vm> {
         let map = self.memory.copy().map_err(Error::host("map a virtine's memory"))?;
-        let mut vm = Vm::new(map, self.layout.clone(), &self.system, self.heap.clone())?;
-        vm.set_thread_pointer(self.thread_pointer);
-        Ok(vm)
+        Vm::new(map, &self.template)
     }
 }
 
@@ -116,42 +142,4 @@ fn create_memory(size: u64) -> io::Result<(File, MmapMut)> {
     file.set_len(size)?;
     // SAFETY: nothing else has the file.
     unsafe { MmapMut::map_mut(&file) }.map(|map| (file, map))
-}
-
-fn start(vm: &mut Vm, kernel: &mut Kernel, image: &Image, options: &Options) -> Result<EntryState> {
-    let call = |vm: &mut Vm, entry: EntryState, function| {
-        entry.call(vm, function, &mut [], &mut Grants::new()).map(|[result, _]| result)
-    };
-    let mut entry = EntryState { stack_pointer: vm.memory.layout.stack.end, has_keys: false };
-    entry.has_keys = call(vm, entry, stubs::HAS_KEYS)? != 0;
-    kernel.load(vm, &image.elf, (*image.bytes).as_ref(), image.elf.bias)?;
-    if let Some(main) = image.main {
-        entry.stack_pointer = run_to_main(vm, kernel, image, image.elf.bias + main)?;
-    }
-    let own = image.function_at(guest::prepare as *const ()).ok();
-    for function in own.into_iter().chain(options.init) {
-        call(vm, entry, kernel.biases.locate(function)?)?;
-    }
-    Ok(entry)
-}
-
-/// Returns a stack pointer below all that start-up keeps on the stack.
-fn run_to_main(vm: &mut Vm, kernel: &mut Kernel, image: &Image, main: u64) -> Result<u64> {
-    let (loader, rip) = match &image.elf.loader {
-        Some(path) => kernel.load_loader(vm, path)?,
-        None => (0, image.elf.bias.wrapping_add(image.elf.entry)),
-    };
-    let stack = stack::build(&mut vm.memory, image, loader)?;
-    let displaced = vm.memory.bytes(main, stubs::OUT.len() as u64)?.to_vec();
-    vm.memory.write(main, &stubs::OUT)?;
-    vm.start(kvm_regs { rip, rsp: stack.pointer, ..Default::default() });
-    call::run(vm, |request| kernel.answer(request))?;
-    let kvm_regs { rip, rsp, .. } = *vm.regs();
-    if !vm.stopped_at(main) || !vm.memory.layout.stack.contains(&rsp) {
-        return Err(Error::PrivilegedInstruction { at: rip });
-    }
-    vm.keep_floating_point_modes()?;
-    vm.memory.write(main, &displaced)?;
-    vm.memory.write(stack.environment, &[0; 8])?;
-    Ok(rsp & !(PAGE - 1))
 }

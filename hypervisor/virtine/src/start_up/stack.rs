@@ -3,6 +3,7 @@
 //! The stack that Linux gives a new program, with nothing of the host's in it.
 
 use super::files::alias;
+use crate::abi::AT_VIRTINE;
 use crate::address::PAGE;
 use crate::hypercall::runtime::random;
 use crate::machine::Memory;
@@ -36,6 +37,7 @@ pub fn build(memory: &mut Memory, image: &Image, loader: u64) -> Result<Stack> {
         [libc::AT_PAGESZ, PAGE],
         [libc::AT_RANDOM, seed],
         [libc::AT_SECURE, 0],
+        [AT_VIRTINE, 1],
         [libc::AT_NULL, 0],
     ];
     let words =

@@ -7,26 +7,39 @@ use std::hash::{DefaultHasher, Hasher};
 use std::io;
 
 use serde::Serialize;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
+use super::bulk::Bulk;
 use super::failed;
 use crate::Result;
 
+/// A string or a vector of so many bytes is hashed whole, and not counted byte by byte.
+const LONG: usize = 256;
+
 /// Hashes what serde sees of a value, in order.
 pub fn of_encoding<T: Serialize + ?Sized>(value: &T) -> Result<u64> {
-    let mut hasher = DefaultHasher::new();
-    stream(value, |bytes| hasher.write(bytes)).map(|()| hasher.finish())
+    let mut hasher = Xxh3::new();
+    stream(value, |bytes| hasher.update(bytes)).map(|()| hasher.digest())
 }
 
 /// How often each byte occurs in the encoding that has the names of fields and variants. The order
-/// cannot count, since the copy of a hash table has its own.
-pub fn histogram<T: Serialize + ?Sized>(value: &T) -> Result<[u32; 256]> {
-    let mut counts = [0u32; 256];
-    stream(value, |bytes| {
-        for &byte in bytes {
-            counts[usize::from(byte)] = counts[usize::from(byte)].wrapping_add(1);
+/// cannot count, since the copy of a hash table has its own. Long runs of bytes are summed apart:
+/// their hashes if `reads_long_runs` is set, and else their lengths.
+pub fn histogram<T>(value: &T, reads_long_runs: bool) -> Result<([u32; 256], u64)>
+where
+    T: Serialize + ?Sized,
+{
+    let (mut counts, mut runs) = ([0u32; 256], 0u64);
+    stream(value, |bytes| match bytes.len() {
+        LONG.. if reads_long_runs => runs = runs.wrapping_add(xxh3_64(bytes)),
+        length @ LONG.. => runs = runs.wrapping_add(length as u64),
+        _ => {
+            for &byte in bytes {
+                counts[usize::from(byte)] = counts[usize::from(byte)].wrapping_add(1);
+            }
         }
     })?;
-    Ok(counts)
+    Ok((counts, runs))
 }
 
 fn stream<T: Serialize + ?Sized>(value: &T, take: impl FnMut(&[u8])) -> Result<()> {
@@ -42,7 +55,7 @@ fn stream<T: Serialize + ?Sized>(value: &T, take: impl FnMut(&[u8])) -> Result<(
             Ok(())
         }
     }
-    rmp_serde::encode::write_named(&mut Sink(take), value).map_err(failed)
+    rmp_serde::encode::write_named(&mut Sink(take), &Bulk(value)).map_err(failed)
 }
 
 /// Sums the hashes of the items in the `Debug` text, so that their order does not count either.

@@ -14,7 +14,7 @@ use serde::de::{
     VariantAccess, Visitor,
 };
 
-use super::failed;
+use super::{bulk, failed};
 
 /// How much of the stack a recursive type may take to decode.
 const MAX_STACK: usize = 256 << 10;
@@ -29,6 +29,8 @@ pub struct Meter {
     /// Of the innermost struct.
     fields: Cell<Fields>,
     saw_gap: Cell<bool>,
+    /// Whether the input is postcard's, in which a list of bytes can be read as a block.
+    is_compact: Cell<bool>,
 }
 
 #[inline]
@@ -47,7 +49,19 @@ impl Meter {
             went_too_deep: false.into(),
             fields: Cell::default(),
             saw_gap: false.into(),
+            is_compact: false.into(),
         }
+    }
+
+    #[inline]
+    pub fn decode_compact<'de, T: Deserialize<'de>>(
+        &self,
+        input: &mut postcard::Deserializer<'de, impl postcard::de_flavors::Flavor<'de>>,
+    ) -> crate::Result<T> {
+        self.is_compact.set(true);
+        let value = self.decode(input);
+        self.is_compact.set(false);
+        value
     }
 
     #[inline]
@@ -178,7 +192,17 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Metered<'_, D> {
         deserialize_option();
         deserialize_enum(name: &'static str, variants: &'static [&'static str]);
     }
-    deserialize! { Collection: deserialize_seq(); deserialize_map(); deserialize_any(); }
+    deserialize! { Collection: deserialize_map(); deserialize_any(); }
+
+    /// A block of bytes is no larger than its input, and so is not charged for.
+    #[inline]
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Self::Error> {
+        let Self { inner, meter, .. } = self;
+        let bytes =
+            if meter.is_compact.get() { bulk::decode_bytes::<V, D>(inner) } else { Err(inner) };
+        let visitor = Metered { inner: visitor, meter, role: Role::Collection };
+        bytes.unwrap_or_else(|inner| inner.deserialize_seq(visitor))
+    }
 
     fn is_human_readable(&self) -> bool {
         self.inner.is_human_readable()

@@ -26,8 +26,8 @@ enum Act {
     ReadCr3,
     In(u16),
     Out(u16),
-    GetPid,
-    OpenFile,
+    Kill,
+    CreateFile,
     Spawn,
     Int80,
     Divide,
@@ -69,8 +69,8 @@ fn misbehave(act: Act) -> u8 {
             Act::ReadCr3 => asm!("mov {}, cr3", out(reg) _),
             Act::In(port) => asm!("in al, dx", in("dx") port, out("al") _),
             Act::Out(port) => asm!("out dx, al", in("dx") port),
-            Act::GetPid => drop(std::process::id()),
-            Act::OpenFile => drop(std::fs::File::open("/dev/null")),
+            Act::Kill => drop(libc::kill(1, 0)),
+            Act::CreateFile => drop(std::fs::File::create("/dev/null")),
             Act::Spawn => drop(std::thread::spawn(|| ())),
             Act::Int80 => asm!("int 0x80", inout("eax") 20 => _),
             Act::Divide => asm!("div {}", in(reg) 0u64, out("rax") _, out("rdx") _),
@@ -133,8 +133,8 @@ gives! {
         In(0xe0) => PrivilegedInstruction { .. },
     }
     system_calls {
-        GetPid => SystemCall(39),
-        OpenFile => SystemCall(257),
+        Kill => SystemCall(62),
+        CreateFile => SystemCall(257),
         Spawn => SystemCall(_),
         Int80 => SystemCall(20),
     }
@@ -196,4 +196,14 @@ fn a_short_limit_holds_beside_a_long_one_and_with_all_signals_blocked() {
         Ok(Vec::new())
     });
     (0..5).for_each(|_| unlimited::with(&mut grants).unwrap());
+}
+
+#[test]
+fn a_limit_holds_after_a_burst_of_calls() {
+    needs_kvm!();
+    // Calls in such a row do not read the clock.
+    (0..100).for_each(|_| assert_eq!(misbehave(Act::Behave).unwrap(), 7));
+    let start = std::time::Instant::now();
+    assert!(matches!(misbehave(Act::Spin), Err(Error::TimedOut(LIMIT))));
+    assert!(start.elapsed() >= LIMIT);
 }

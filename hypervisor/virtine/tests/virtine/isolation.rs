@@ -66,7 +66,7 @@ fn memory_is_reset() {
 fn memory_is_reset_in_the_background() {
     #[virtine(reset = Reset::Background)]
     fn visit() -> usize {
-        look_then_leave(8, false)
+        look_then_leave(70, false)
     }
     needs_kvm!();
     assert!((0..200).all(|_| visit().unwrap() == 0));
@@ -116,6 +116,23 @@ fn freed_memory_comes_back_as_zeros() {
     }
     needs_kvm!();
     assert!(reuse().unwrap());
+}
+
+#[test]
+fn a_call_that_returns_in_32_bit_mode_leaves_the_next_one_in_64() {
+    /// Returns to Linux's 32-bit code segment, which PVM has whatever the guest's GDT says.
+    #[unsafe(naked)]
+    extern "C" fn narrow() {
+        naked_asm!("pop rax", "push 0x23", "push rax", "retfq")
+    }
+    #[unsafe(naked)]
+    extern "C" fn code_segment() {
+        naked_asm!("mov eax, cs", "ret")
+    }
+    needs_kvm!();
+    let (pool, [narrow, code_segment]) = own_pool([narrow as _, code_segment as _]);
+    drop(pool.call(narrow, &mut []));
+    assert_eq!(pool.call(code_segment, &mut []).unwrap(), 0x33);
 }
 
 const XSAVE_AT: usize = 256;

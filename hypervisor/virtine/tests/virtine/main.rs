@@ -6,11 +6,16 @@
 #[macro_use]
 mod support;
 
+mod backtraces;
 mod calls;
 mod faults;
 mod hypercalls;
 mod images;
+mod instances;
 mod isolation;
 mod libraries;
+mod mixed;
+mod nested;
 mod pools;
+mod tasks;
 mod values;

@@ -161,5 +161,14 @@ fn the_memory_of_a_large_call_goes_back_to_the_system() {
         assert!(usage()[3] > before + (15 << 10));
         (0..20).for_each(|_| fill(1).unwrap());
         assert!(usage()[3] < before + 1024, "{before} KiB became {}", usage()[3]);
+
+        // It also does if no call follows.
+        fill(16 << 20).unwrap();
+        let is_released = |_| {
+            thread::sleep(Duration::from_millis(100));
+            usage()[3] < before + 1024
+        };
+        assert!((0..600).any(is_released), "{before} KiB became {}", usage()[3]);
+        fill(16 << 20).unwrap();
     }
 }

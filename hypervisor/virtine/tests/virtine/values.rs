@@ -249,3 +249,19 @@ fn neither_a_nan_nor_the_order_of_a_hash_table_counts_as_a_change() {
     let table = echo(Table((0..50).map(|n| (format!("{n}, "), f64::NAN)).collect())).unwrap();
     assert!(table.0.len() == 50 && table.0["7, "].is_nan());
 }
+
+#[test]
+fn long_runs_of_bytes_come_back_from_wherever_they_are() {
+    type Runs = (Vec<Vec<u8>>, Option<String>, Vec<u8>);
+    #[virtine]
+    fn split(sizes: &[usize], changed: &mut Vec<u8>) -> Runs {
+        changed.resize(9000, 9);
+        let runs = sizes.iter().zip(1..).map(|(&size, byte)| vec![byte; size]);
+        (runs.collect(), Some("é".repeat(3000)), vec![1, 2])
+    }
+    needs_kvm!();
+    let sizes = [[4095, 4096, 0, 1 << 20]; 10].concat();
+    let (mut changed, mut expected) = (vec![1], vec![1]);
+    assert!(split(&sizes, &mut changed).unwrap() == split::native(&sizes, &mut expected));
+    assert!(changed == expected);
+}

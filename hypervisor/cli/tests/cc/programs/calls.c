@@ -24,7 +24,11 @@ virtine int fib(int n) { return n < 2 ? n : fib(n - 1) + fib(n - 2); }
 virtine bool inside(void) { return virtine_is_inside(); }
 static virtine inline int nested(register int n) { return fib(n) + inside(); }
 virtine __attribute__((noinline, weak)) int (named)(int named) { return named + sizeof(__func__); }
+#ifdef __clang__
+virtine __attribute__((cold)) enum side other(const enum side side) { return !side; }
+#else
 virtine [[gnu::cold]] enum side other([[maybe_unused]] const enum side side) { return !side; }
+#endif
 virtine quad twice(quad q) { return q + q; }
 
 virtine long double many(char a, short b, int c, long d, float e, double f, long double g,
@@ -60,7 +64,11 @@ virtine void seven(key a, const key b, int c[1], int d[1], int e[1], int f[1], i
 	g[1] = *c + *d + *e + *f;
 }
 
+#ifdef __clang__
+virtine int late(const char text[0], int n) { return text ? n : -1; }
+#else
 virtine int late(int n; const char text[n], int n) { return text ? n : -1; }
+#endif
 virtine int hides(const key key, shape shape) { return key[15] + shape.id; }
 virtine char first(char text[1]) { return *text; }
 

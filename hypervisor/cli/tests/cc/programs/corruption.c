@@ -15,6 +15,7 @@ virtine int fixed(void)
 {
 	volatile char frame[3 << 20];
 
+	asm volatile("" : : "r"(frame));
 	return frame[0] = 1;
 }
 

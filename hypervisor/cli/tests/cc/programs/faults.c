@@ -23,7 +23,7 @@ virtine int misbehave(enum virtine_error how, char out[1])
 	case VIRTINE_ILLEGAL_INSTRUCTION: __builtin_trap();
 	case VIRTINE_PRIVILEGED_INSTRUCTION: asm volatile("hlt"); break;
 	case VIRTINE_EXCEPTION: return lie / zero;
-	case VIRTINE_SYSTEM_CALL: return getpid();
+	case VIRTINE_SYSTEM_CALL: return unlink("file");
 	case VIRTINE_TIMED_OUT: while (!zero) {} break;
 	case VIRTINE_OUT_OF_MEMORY: return puts(calloc(8, 1 << 20));
 	case VIRTINE_REFUSED: return read(0, out, 1);

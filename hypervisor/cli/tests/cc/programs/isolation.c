@@ -9,7 +9,12 @@ extern char **environ;
 static int changed = 1;
 static __thread int local = 1;
 
-struct gaps { char a; long b; long double c; };
+struct gaps {
+	char a;
+	long b;
+	long double c;
+	struct { unsigned low : 3, : 13, high : 2; union { char one; short two[1]; } both; } d[2];
+};
 struct seen { unsigned long data, heap, stack, general, vector, segment, rounding; };
 
 /* Reports what it finds, and then leaves its mark in each place. */
@@ -49,6 +54,12 @@ static int count(const void *data, size_t size)
 
 virtine int padding(struct gaps value, int n, const struct gaps array[n])
 {
+	for (int i = 0; i < 2; i++)
+		if (value.d[i].low != 5 || array[1].d[i].high != 3 || array[1].d[i].both.two[0] != -1)
+			return -1;
+	/* Of the byte that has `low`, the other bits are padding. */
+	if (*(const volatile char *)array[1].d != 5 || value.c != -1.0L / 3)
+		return -2;
 	return count(&value, sizeof(value)) + count(array, n * sizeof(*array));
 }
 
@@ -73,7 +84,12 @@ int main(void)
 	memset(gaps, 0xee, sizeof(gaps));
 	for (int i = 0; i < 2; i++) {
 		gaps[i].a = gaps[i].b = 1;
-		gaps[i].c = 1;
+		gaps[i].c = -1.0L / 3;
+		for (int j = 0; j < 2; j++) {
+			gaps[i].d[j].low = 5;
+			gaps[i].d[j].high = 3;
+			gaps[i].d[j].both.two[0] = -1;
+		}
 	}
 	CHECK(padding(gaps[0], 2, gaps) == 0 && count(gaps, sizeof(gaps)) > 0);
 	puts("ok");
