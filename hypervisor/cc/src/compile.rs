@@ -10,6 +10,7 @@ use std::ffi::OsStr;
 use std::process::Stdio;
 
 use crate::cc1::{self, Cc1};
+use crate::declaration::KEYWORD;
 use crate::tokens::{Edits, Source};
 use crate::{Error, cxx, declaration, generate, link, signature, types};
 
@@ -18,7 +19,10 @@ pub fn compile(mut cc1: Cc1<'_>) -> Result<u8, Error> {
     let source = Source::new(&text);
     let unit = if cc1.is_cxx { cxx::find(&source) } else { declaration::find(&source) };
     if unit.keywords.is_empty() {
-        return Err(cc1::exec(&mut cc1.on_input(|_| true)?));
+        // If the word is there all the same, no fallback macro may erase it unseen.
+        let has_word = cc1.is_cxx && (0..source.len()).any(|at| source.at(at) == KEYWORD);
+        let keep = cc1.keep_keyword().filter(|_| has_word);
+        return Err(cc1::exec(cc1.on_input(|_| true)?.args(keep)));
     }
     let mut plain = Edits::default();
     unit.keywords.iter().for_each(|keyword| plain.erase(&source, *keyword));

@@ -112,6 +112,8 @@ pub fn run(vm: &mut Vm, answer: Answer<'_>) -> Result<Stop> {
         match vm.run()? {
             Stop::SystemCall => {
                 let result = dispatch(vm, &mut *answer)?;
+                // The host's own writes do not fill KVM's ring.
+                vm.check_reserve()?;
                 vm.answer(result);
             }
             stop => return Ok(stop),

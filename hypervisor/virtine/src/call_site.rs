@@ -9,7 +9,7 @@ use crate::call::Frame;
 use crate::fork::PerProcess;
 use crate::machine::Vm;
 use crate::serve::{Entry, FLUSH, FREE, LEND};
-use crate::wire::{Reader, Writer};
+use crate::wire::{self, Reader, Writer};
 use crate::{Grants, Image, Options, Pool, Request, Result, backtrace, is_inside, nested, pool};
 
 /// What a buffer has beyond its arguments, so that a small result fits there.
@@ -62,14 +62,13 @@ impl CallSite {
             let answer = &mut |request: &mut Request<'_>| {
                 nested::answer(pool, request, &mut |request| grants.answer(request), 0)
             };
-            let [address, length] =
-                pool::enter(vm, &frame, entry, pool.options().time_limit, answer)?;
+            let place = pool::enter(vm, &frame, entry, pool.options().time_limit, answer)?;
             if let Some(canary) = pool.snapshot().stdout_canary.filter(|_| flags & FLUSH == 0) {
                 canary.check(&mut vm.memory)?;
             }
             // A result that the guest really built cannot be larger than its heap and stack.
             let room = pool.options().memory + pool.options().stack;
-            read(&mut Reader::new(vm.memory.bytes(address, length)?, room, Some(&vm.memory)))
+            read(&mut Reader::new(wire::reply(&vm.memory, place, room)?, room, Some(&vm.memory)))
         })
     }
 

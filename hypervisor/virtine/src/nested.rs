@@ -174,9 +174,8 @@ pub fn answer(
         let mut frame = pool.frame();
         frame.copy_in(vm, &[Arg::In(input), Arg::Int(input_length), Arg::Int(FLUSH)])?;
         let answer = &mut |inner: &mut Request<'_>| answer(pool, inner, &mut narrowed, depth + 1);
-        let [address, length] =
-            pool::enter(vm, &frame, order.entry, limit.min(order.time_limit), answer)?;
-        encode(Ok(vm.memory.bytes(address, length)?))
+        let place = pool::enter(vm, &frame, order.entry, limit.min(order.time_limit), answer)?;
+        encode(Ok(wire::reply(&vm.memory, place, pool.options().memory + pool.options().stack)?))
     };
     let reply = match depth {
         ..MAX_DEPTH => pool.with_clean_vm(&mut run),

@@ -150,6 +150,10 @@ impl<'a> Type<'a> {
         self.bare().is_some_and(|entry| entry.is_bool)
     }
 
+    pub fn is_union(self) -> bool {
+        self.bare_if(dw::DW_TAG_union_type).is_some()
+    }
+
     pub fn is_function(self) -> bool {
         self.bare_if(dw::DW_TAG_subroutine_type).is_some()
     }

@@ -51,11 +51,16 @@ fn mark(of: Type<'_>, mask: &mut [u8], has_x87: bool) -> Option<()> {
         let all = mask.iter_mut().zip(one.iter().cycle().take(count.checked_mul(one.len())?));
         all.for_each(|(byte, bits)| *byte |= bits);
     } else if let Some(members) = of.members() {
+        let mut end = 0;
         for member in members {
+            // clang 14 gives a bit-field that is as wide as its type no width, and rounds its
+            // place down.
+            let first_bit = member.first_bit.filter(|it| *it >= end || of.is_union())?;
+            end = first_bit + member.width.or(member.of.size().map(|it| 8 * it))?;
             match member.width {
-                None => mark(member.of, mask.get_mut(member.first_bit? / 8..)?, has_x87)?,
-                Some(width) => {
-                    for bit in (member.first_bit?..).take(width) {
+                None => mark(member.of, mask.get_mut(first_bit / 8..)?, has_x87)?,
+                Some(_) => {
+                    for bit in first_bit..end {
                         *mask.get_mut(bit / 8)? |= 1 << (bit % 8);
                     }
                 }
@@ -63,6 +68,8 @@ fn mark(of: Type<'_>, mask: &mut [u8], has_x87: bool) -> Option<()> {
         }
     } else if mask.len() > 16 && of.is_named("complex") {
         // Its halves may be `long double` or `__float128`.
+        return None;
+    } else if of.is_named("_BitInt") || of.is_named("unsigned _BitInt") {
         return None;
     } else {
         let is_x87 = has_x87 && mask.len() > X87_BYTES && of.is_named("long double");

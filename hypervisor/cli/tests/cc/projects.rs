@@ -138,6 +138,46 @@ fn cxx_calls_a_virtine_and_cannot_define_one() {
 }
 
 #[test]
+fn no_fallback_macro_turns_a_virtine_of_cxx_into_a_plain_function() {
+    let folder = Folder::new();
+    for source in [
+        "struct s { virtine static int f() { return 0; } };",
+        "struct s { virtine int f(); }; int s::f() { return 0; }",
+        "namespace n { int f(); } virtine int n::f() { return 0; }",
+        "extern \"C\" virtine decltype(0) f() { return 0; }",
+        "typedef int t; virtine ::t f(); virtine int g() { return 0; }",
+    ] {
+        folder.write("a.cc", format!("#ifndef virtine\n#define virtine\n#endif\n{source}\n"));
+        folder.shell("g++ -c a.cc");
+        for compiler in COMPILERS {
+            let errors = text(&folder.attempt(&format!("{compiler} -c a.cc")).stderr);
+            assert!(errors.contains("a.cc:4:") && errors.contains("error"), "{source}: {errors}");
+        }
+    }
+}
+
+#[test]
+fn a_reserved_area_holds_no_more_than_the_heap_whoever_writes_it() {
+    let source = "#include <sys/mman.h>\n#include <sys/random.h>\n#include <string.h>\n#include <virtine.h>
+        static char *area;
+        __attribute__((constructor)) static void reserve(void)
+        { area = mmap(0, 1 << 30, 3, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0); }
+        virtine void fill(int size, int by_host)
+        { for (int at = 0; at < size; at += 4096) area[by_host ? 0 : at] = !by_host || getrandom(area + at, 1, 0); }
+        int main(void)
+        {
+            virtine_policy *policy = virtine_policy_new();
+            virtine_set(policy, VIRTINE_MEMORY, 1 << 20);
+            return virtine_try(policy, fill(1 << 19, 0), fill(1 << 19, 1)) ||
+                   virtine_try(policy, fill(64 << 20, 0)) != VIRTINE_OUT_OF_MEMORY ||
+                   virtine_try(policy, fill(64 << 20, 1)) != VIRTINE_OUT_OF_MEMORY;
+        }";
+    let folder = Folder::new();
+    folder.write("a.c", source).shell("fclab cc a.c");
+    assert_eq!(folder.run("./a.out; echo $?"), "0\n");
+}
+
+#[test]
 fn zlib_sqlite_and_openssl_do_real_work_with_each_allocator() {
     let folder = Folder::new();
     for allocator in ["", "-lmimalloc", "-ljemalloc"] {

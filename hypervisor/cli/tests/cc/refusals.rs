@@ -56,6 +56,21 @@ fn each_says_why_and_what_to_write() {
 }
 
 #[test]
+fn a_packed_bit_field_arrives_whole_or_is_refused() {
+    let source = "struct __attribute__((packed)) s { unsigned a : 4, b : 32; };
+        virtine unsigned f(struct s it) { return it.b; }
+        int main(void) { return f((struct s){ 0, ~0u }) != ~0u; }";
+    let folder = Folder::new();
+    for compiler in COMPILERS {
+        let output = folder.write("a.c", source).attempt(&format!("{compiler} a.c"));
+        match output.status.success() {
+            true => assert_eq!(folder.run("./a.out; echo $?"), "0\n"),
+            false => assert!(text(&output.stderr).contains("clang does not describe")),
+        }
+    }
+}
+
+#[test]
 fn the_diagnostics_and_status_are_those_of_gcc() {
     let folder = Folder::new();
     let warns = "#define SAME(a) ((a) == (a))\nvirtine int f(int n)\n{\n\tint  unused, unset;\n\

@@ -273,7 +273,10 @@ impl Vm {
 
     #[cold]
     fn drain_ring(&mut self) -> Result<()> {
-        self.memory.drain_ring(&self.alarm.vm)?;
+        self.memory.drain_ring(&self.alarm.vm).and_then(|()| self.check_reserve())
+    }
+
+    pub fn check_reserve(&self) -> Result<()> {
         if self.memory.has_outgrown_heap() { Err(self.heap.no_room(PAGE)) } else { Ok(()) }
     }
 

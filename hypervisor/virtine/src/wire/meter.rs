@@ -19,7 +19,8 @@ use super::{bulk, failed};
 /// How much of the stack a recursive type may take to decode.
 const MAX_STACK: usize = 256 << 10;
 /// An honest result fitted into the guest, but an option in a list is charged for twice.
-const MAX_GROWTH: usize = 4;
+pub const MAX_GROWTH: usize = 4;
+pub const TOO_LARGE: &str = "it is far larger than the virtine's `memory`";
 
 pub struct Meter {
     /// The bytes that may still be made. `None` once it is overdrawn.
@@ -71,7 +72,7 @@ impl Meter {
     ) -> crate::Result<T> {
         T::deserialize(Metered::new(input, self)).map_err(|error| match self.budget.get() {
             _ if self.went_too_deep() => failed("it is nested too deeply"),
-            None => failed("it is far larger than the virtine's `memory`"),
+            None => failed(TOO_LARGE),
             Some(_) => failed(error),
         })
     }

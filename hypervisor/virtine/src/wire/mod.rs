@@ -18,7 +18,8 @@ pub use reader::Reader;
 pub use traits::{Fallback, Probe, Traits};
 pub use writer::Writer;
 
-use crate::address::{MAX_HEAP, MAX_STACK};
+use crate::address::{MAX_HEAP, MAX_STACK, index};
+use crate::machine::Memory;
 use crate::{Error, Result};
 
 /// In postcard.
@@ -33,6 +34,16 @@ pub const MAX_MEMORY: usize = MAX_HEAP + MAX_STACK;
 
 pub fn failed(error: impl Display) -> Error {
     Error::Encoding(error.to_string())
+}
+
+/// The reply that a virtine with `room` bytes of heap and stack has returned. It could name far
+/// more memory than it has ever written.
+#[inline(always)]
+pub fn reply(memory: &Memory, [address, length]: [u64; 2], room: usize) -> Result<&[u8]> {
+    match index(length) / meter::MAX_GROWTH <= room {
+        true => memory.bytes(address, length),
+        false => Err(failed(meter::TOO_LARGE)),
+    }
 }
 
 /// The message that `write` makes, in a buffer of its own that starts with `room` bytes.

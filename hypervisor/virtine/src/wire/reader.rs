@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::in_place::{Input, Lender};
-use super::meter::Meter;
+use super::meter::{MAX_GROWTH, Meter};
 use super::{COMPACT, IN_PLACE, failed};
 use crate::Result;
 use crate::machine::Memory;
@@ -28,7 +28,11 @@ impl<'a> Reader<'a> {
     /// For a message from a sender whose heap and stack are `room` bytes. It may refer to `memory`.
     #[inline]
     pub(crate) fn new(message: &'a [u8], room: usize, memory: Option<&'a Memory>) -> Self {
-        Self { rest: message, meter: Meter::new(room), lender: Lender { memory, room } }
+        Self {
+            rest: message,
+            meter: Meter::new(room),
+            lender: Lender { memory, room: MAX_GROWTH * room },
+        }
     }
 
     /// A copy of the next value.
