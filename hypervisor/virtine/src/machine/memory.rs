@@ -30,8 +30,10 @@ const KVM_RESET_DIRTY_RINGS: libc::Ioctl = 0xaec7;
 
 /// The list is dropped after this many resets in a row at which most of it was unchanged.
 const MAX_WASTEFUL_RESETS: u32 = 8;
-/// So few pages are never worth dropping, and so are restored without a look at them.
+/// So few pages are restored without a look at them.
 const SLACK: usize = 16;
+/// But one in this many resets does look, and drops the list if it has pages of past calls.
+const REVIEW_INTERVAL: u32 = 512;
 
 pub struct Memory {
     ring: MmapRaw,
@@ -41,6 +43,7 @@ pub struct Memory {
     /// Each with whether it lies in a hole.
     dirty: Vec<(usize, bool)>,
     is_dirty: Vec<bool>,
+    resets: u32,
     wasteful_resets: u32,
     /// What the snapshot has as zeros, among other pages.
     holes: Arc<[Range<usize>]>,
@@ -73,6 +76,7 @@ impl Memory {
             layout,
             dirty: vec![],
             is_dirty,
+            resets: 0,
             wasteful_resets: 0,
             holes,
             cleared: 0,
@@ -201,8 +205,9 @@ impl Memory {
         self.collect();
         let cleared = std::mem::take(&mut self.cleared);
         self.reserved[1] = self.reserved[0];
-        if self.dirty.len() > SLACK {
-            return self.restore_many(snapshot, vm, cleared);
+        self.resets = self.resets.wrapping_add(1);
+        if self.dirty.len() > SLACK || self.resets.is_multiple_of(REVIEW_INTERVAL) {
+            return self.restore_changed(snapshot, vm, cleared);
         }
         let (own, originals) = (self.map.as_chunks_mut().0, snapshot.pages());
         for &(page, is_zero) in &self.dirty {
@@ -211,7 +216,12 @@ impl Memory {
         Ok(())
     }
 
-    fn restore_many(&mut self, snapshot: &SnapshotMemory, vm: &VmFd, cleared: usize) -> Result<()> {
+    fn restore_changed(
+        &mut self,
+        snapshot: &SnapshotMemory,
+        vm: &VmFd,
+        cleared: usize,
+    ) -> Result<()> {
         let (own, originals) = (self.map.as_chunks_mut().0, snapshot.pages());
         let has_changed = |&&(page, is_zero): &&(usize, bool)| {
             page::restore(&mut own[page], (!is_zero).then(|| &originals[page]))
@@ -220,7 +230,8 @@ impl Memory {
         let wasteful = self.dirty.len() > 2 * changed + SLACK;
         self.wasteful_resets = if wasteful { self.wasteful_resets + 1 } else { 0 };
         let is_too_long = self.reserved[0] > pages(&self.layout.heap).len();
-        if self.wasteful_resets == MAX_WASTEFUL_RESETS || is_too_long {
+        let is_stale = (changed + 2..=SLACK).contains(&self.dirty.len());
+        if self.wasteful_resets == MAX_WASTEFUL_RESETS || is_too_long || is_stale {
             self.release(vm)?;
         }
         Ok(())
