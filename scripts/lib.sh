@@ -26,7 +26,8 @@ TEST_NEEDS=(
     gnu/stubs-32.h:gcc-multilib pahole:dwarves /usr/share/doc/python3-venv:python3-venv
     gdb:gdb tshark:tshark curl:curl openssl:openssl openssl/aes.h:libssl-dev git:git zstd:zstd
     clang:clang rsync:rsync sqlite3:sqlite3 crun:crun runc:runc cmake:cmake g++:g++ ld.lld:lld
-    sqlite3.h:libsqlite3-dev zlib.h:zlib1g-dev jemalloc/jemalloc.h:libjemalloc-dev mimalloc.h:libmimalloc-dev
+    ld.gold:binutils-gold sqlite3.h:libsqlite3-dev zlib.h:zlib1g-dev
+    jemalloc/jemalloc.h:libjemalloc-dev mimalloc.h:libmimalloc-dev
 )
 QEMU_NEED=qemu-system-x86_64:qemu-system-x86
 SOURCE_NEED=/usr/src/linux-source-6.12.tar.xz:linux-source-6.12

@@ -8,8 +8,17 @@ use crate::number;
 use crate::series::Series;
 
 /// Those of `work/MECHANISM/ROUNDS`. The first is the baseline.
-pub const MECHANISMS: [&str; 7] =
-    ["native", "fastcall", "syscall", "virtine-pooled", "virtine-cold", "thread", "process"];
+pub const MECHANISMS: [&str; 9] = [
+    "native",
+    "fastcall",
+    "syscall",
+    "virtine-pooled",
+    "virtine-cold",
+    "thread",
+    "process",
+    "container-reused",
+    "container-cold",
+];
 
 /// All in the unit of the series.
 #[derive(Serialize)]

@@ -22,6 +22,7 @@ mod document;
 mod escape;
 pub mod model;
 mod number;
+mod payoff;
 mod plot;
 mod published;
 mod render;
@@ -31,5 +32,5 @@ mod series;
 
 pub use comparison::{comparison, comparison_json};
 pub use document::Document;
-pub use report::{report, report_json};
+pub use report::{function_json, function_report, report, report_json};
 pub use series::Run;

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! The report on one or more runs.
 
-use fclab_results::{Measurement, Status, Suite};
+use fclab_results::{Function, Measurement, Status, Suite};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::document::{Block, Document, Table, Tone};
 use crate::published::{CLAIMS, SOURCES};
-use crate::sections::{self, SECTIONS, headlines, machine, protection, tables};
+use crate::sections::{self, SECTIONS, function, headlines, machine, protection, tables};
 use crate::series::{Run, Series};
 use crate::{break_even, model, number};
 
@@ -38,7 +38,13 @@ pub fn report(runs: &[Run]) -> Document {
     for name in suites.sorted_by_key(|&name| rank(name)) {
         // The series are in the order of their suites.
         let from = &series[series.partition_point(|series| series.suite < name)..];
-        blocks.extend(suite(runs, name, from.iter().take_while(|series| series.suite == name)));
+        let series = from.iter().take_while(|series| series.suite == name);
+        // A user's suite of commands may have that name too.
+        if name == Function::SUITE && runs.iter().any(|run| run.results.function.is_some()) {
+            blocks.extend(functions(runs, &series.collect::<Vec<_>>()));
+        } else {
+            blocks.extend(suite(runs, name, series));
+        }
     }
 
     blocks.extend([model::of_results(&series), protection::blocks()]);
@@ -58,6 +64,37 @@ pub fn report(runs: &[Run]) -> Document {
         subtitle += " · quick, with few samples";
     }
     Document { title: "What a call costs".into(), subtitle, blocks }
+}
+
+/// The one table of a run of `bench function`, and whether a fastcall pays.
+pub fn function_report(run: &Run) -> Document {
+    let mut blocks = unfinished(&[*run], |suite| suite.status.is_failure());
+    let measured = run.results.function.as_ref();
+    blocks.extend(measured.iter().flat_map(|it| function::blocks(run, it, "")));
+    let title = format!("What {} costs", measured.map_or("the function", |it| &it.call));
+    Document { title, subtitle: machine::summary(&run.results.host), blocks }
+}
+
+/// The same as JSON, with how the run ended.
+pub fn function_json(run: &Run) -> Value {
+    let measured = run.results.function.clone().unwrap_or_default();
+    let (mut body, failed) = (function::json(run, &measured), run.results.failed_suites().next());
+    body["passed"] = failed.is_none().into();
+    body["failure"] = json!(failed.and_then(|it| it.reason.as_ref()));
+    body
+}
+
+fn functions(runs: &[Run], series: &[&Series]) -> Vec<Block> {
+    let mut blocks = vec![Block::Heading("Your function".into())];
+    for run in runs {
+        let Some(it) = &run.results.function else { continue };
+        let place = if runs.len() > 1 { format!(" ({})", run.label) } else { String::new() };
+        blocks.extend(function::blocks(run, it, &format!("One call of {}{place}", it.call)));
+    }
+    let numbers =
+        Block::Fold("The numbers behind the table".into(), tables::of_suite(series, |_| true));
+    blocks.push(Block::PageOnly(vec![numbers]));
+    blocks
 }
 
 /// An alert for each chosen suite that did not pass, or that gives a reason.
@@ -135,6 +172,7 @@ pub fn report_json(runs: &[Run]) -> Value {
         json!({
             "label": run.label, "host": run.results.host, "suites": run.results.suites,
             "break_even": points, "ratios": ratios,
+            "function": run.results.function.as_ref().map(|_| function_json(run)),
         })
     };
     json!({ "runs": runs.iter().map(run).collect::<Vec<_>>() })

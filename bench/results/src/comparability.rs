@@ -69,6 +69,9 @@ pub(crate) fn remarks(old: &Results, new: &Results) -> Vec<String> {
     if old.quick != new.quick {
         remarks.push("only one of the runs was made with --quick".into());
     }
+    if let Some((old, new)) = old.function.as_ref().zip(new.function.as_ref()) {
+        remarks.extend(differ("the call", Some(&old.call), Some(&new.call)));
+    }
     for old in &old.guests {
         let same =
             new.guests.iter().find(|it| it.engine == old.engine && it.variant == old.variant);

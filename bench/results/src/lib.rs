@@ -28,7 +28,8 @@
 //! | `calls` | `OPERATION/MECHANISM`. Operations: `noop`, `copy64`, `copy64-nt`. Mechanisms: `function`, `vdso`, `fastcall`, `syscall`, `ioctl`, `io_uring` |
 //! | `control` | `register/plain`, `register/mappings`, `remove/plain`, `remove/mappings`; `fork/off`, `fork/0`, `fork/100`, and the same for `vfork` |
 //! | `syscall-cost` | `getpid`, `close`, and `copy/BUFFER-BYTES`, which is the cost of copying one MiB |
-//! | `isolation` | `work/MECHANISM/ROUNDS`. Mechanisms: `native`, `fastcall`, `syscall`, `virtine-pooled`, `virtine-cold`, `thread`, `process`. Also `virtine/…` and `apps/…` |
+//! | `isolation` | `work/MECHANISM/ROUNDS`. Mechanisms: `native`, `fastcall`, `syscall`, `virtine-pooled`, `virtine-cold`, `thread`, `process`, `container-reused`, `container-cold`. Also `virtine/…` and `apps/…` |
+//! | `function` | `NAME/WAY`, where [`Results::function`] has the name and the ways |
 //! | `vmm` | `boot/fclab`, `boot/microvm`, `memory/fclab`, `memory/microvm`, `exit` |
 //!
 //! The variant says how the guest was booted: `default`, `pti=on`, `nopti`, `mitigations=off`, or
@@ -42,6 +43,7 @@ mod csv_file;
 mod error;
 mod file;
 mod folder;
+mod function;
 mod measurement;
 mod permutation;
 mod rounds;
@@ -54,8 +56,9 @@ pub use compare::{Change, Comparison, compare};
 pub use error::Error;
 pub use file::{CSV_FILE, JSON_FILE, MAX_FILE_BYTES};
 pub use folder::Folder;
+pub use function::{Function, Way};
 pub use measurement::{
-    DEFAULT_VARIANT, ENOUGH_BOOTS, Key, Measurement, Noise, Target, engine, unit,
+    DEFAULT_VARIANT, ENOUGH_BOOTS, Key, Measurement, Noise, PER_ITERATION, Target, engine, unit,
 };
 pub use run::{Guest, Host, Results, Status, Suite};
 pub use secrets::Secrets;

@@ -10,6 +10,9 @@ use crate::{Error, stats};
 /// The variant of a guest that was booted in the ordinary way, and of results without a guest.
 pub const DEFAULT_VARIANT: &str = "default";
 
+/// Ends the name of the cost of one iteration of a user's command.
+pub const PER_ITERATION: &str = "/iteration";
+
 /// With fewer boots a side, not even a complete separation of the two is significant at 1%.
 pub const ENOUGH_BOOTS: u32 = 5;
 

@@ -33,6 +33,13 @@ pub(crate) fn load(folder: &Path) -> Result<Results, Error> {
         differences.extend(comparability::of_emulators(&all.host, &run.host));
         let commits = [&all.host, &run.host].map(|host| host.commit.as_deref());
         differences.extend(comparability::differ("the commit", commits[0], commits[1]));
+        if let Some((first, later)) = all.function.as_ref().zip(run.function.as_ref()) {
+            differences.extend(comparability::differ(
+                "the call",
+                Some(&first.call),
+                Some(&later.call),
+            ));
+        }
         if !differences.is_empty() {
             let differences = differences.join(", ");
             return Err(damaged(format!("run {number} is unlike the first: {differences}")));

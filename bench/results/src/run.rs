@@ -6,7 +6,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Measurement;
+use crate::{Function, Measurement};
 
 /// The contents of `results.json`, less `schema` and `kind`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -29,6 +29,9 @@ pub struct Results {
     /// One for each engine and variant that was booted.
     #[serde(default)]
     pub guests: Vec<Guest>,
+    /// The user's function, if `bench function` made the results.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub function: Option<Function>,
     /// What was measured. What was not is absent, never zero.
     pub results: Vec<Measurement>,
 }
@@ -167,6 +170,11 @@ impl Results {
                 self.set_suite(suite.clone());
             }
         }
+        match (&mut self.function, &other.function) {
+            (Some(ours), Some(theirs)) => ours.add_boots(theirs),
+            (ours @ None, theirs) => ours.clone_from(theirs),
+            (Some(_), None) => {}
+        }
         for guest in &other.guests {
             let is_same = |it: &Guest| it.engine == guest.engine && it.variant == guest.variant;
             if !self.guests.iter().any(is_same) {
@@ -176,8 +184,10 @@ impl Results {
     }
 
     pub(crate) fn check(&self) -> Result<(), String> {
-        if self.results.len() > 20_000 || self.suites.len().max(self.guests.len()) > 1000 {
-            return Err("the limits are 20,000 results, 1,000 suites and 1,000 guests".into());
+        let ways = self.function.as_ref().map_or(0, |it| it.ways.len());
+        if self.results.len() > 20_000 || self.suites.len().max(self.guests.len()).max(ways) > 1000
+        {
+            return Err("the limits are 20,000 results, and 1,000 suites, guests or ways".into());
         }
         let mut keys = HashSet::new();
         for result in &self.results {

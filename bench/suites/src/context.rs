@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::Command;
 
 use fclab_lab::{Engine, Exit, GuestCommand, Vm, VmOptions, kernel_arguments};
-use fclab_protocol::bench::{Request, Task};
+use fclab_protocol::bench::{Answer, Request, Task};
 use fclab_results::{Guest, Measurement, Noise, Results, engine, unit};
 use fclab_util::text::printable;
 
@@ -29,6 +29,8 @@ pub struct Context<'a> {
     pub measured: Results,
     /// What had to be left out, and why.
     pub omissions: Vec<String>,
+    /// What a user's function gave the last worker: its first answers, and its last result.
+    pub answers: (Vec<Answer>, Option<i64>),
 }
 
 impl Context<'_> {
@@ -137,6 +139,11 @@ impl Context<'_> {
             result.noise = it.has_host_noise.map(|it| if it { Noise::Host } else { Noise::Slight });
         }
         self.omissions.extend(report.omissions.iter().map(printable));
+        self.answers = (report.answers, report.last_result);
+        if let Some(runtime) = report.container_runtime {
+            let place = if engine == engine::HOST { "on the host" } else { "in guests" };
+            self.measured.host.notes.insert(format!("container runtime {place}"), runtime);
+        }
         if engine != engine::HOST {
             let (mut guest, system) = (Guest::default(), report.system);
             (guest.engine, guest.variant) = (engine.into(), self.variant.into());

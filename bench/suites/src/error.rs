@@ -36,6 +36,8 @@ pub enum Error {
     #[error(transparent)]
     Image(#[from] fclab_image::Error),
     #[error(transparent)]
+    Verify(#[from] fclab_verify::Error),
+    #[error(transparent)]
     Output(#[from] fclab_util::output::Error),
     #[error(transparent)]
     Results(#[from] fclab_results::Error),
@@ -55,7 +57,7 @@ impl Error {
     }
 }
 
-pub type Result<T = ()> = std::result::Result<T, Error>;
+pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 /// Names what was being done when an I/O error came.
 pub trait IoContext<T> {

@@ -19,9 +19,11 @@
 //! ```
 
 mod cleanup;
+mod container;
 mod context;
 mod error;
 pub mod gate;
+mod gcc;
 mod git;
 mod host;
 mod part;
@@ -41,3 +43,4 @@ pub use error::Error;
 pub use runner::{compare_kernels, run};
 pub use selection::{Selection, list};
 pub use settings::{Pin, Settings};
+pub use suites::function::FunctionCall;

@@ -168,13 +168,15 @@ impl Side {
     /// Gives whether the step is worth repeating.
     fn take_step(&mut self, suite: &str, part: &Part, step: &Step, number: usize) -> Result<bool> {
         let (settings, variant) = (&self.settings, &*step.variant);
-        let (measured, omissions) = Default::default();
-        let mut context = Context { settings, suite, variant, number, measured, omissions };
+        let (measured, omissions, answers) = Default::default();
+        let mut context =
+            Context { settings, suite, variant, number, measured, omissions, answers };
         let outcome = (step.action)(&mut context);
         // A step that a signal cut short has not failed.
         critical_section(|| ());
         let Context { measured, mut omissions, .. } = context;
         self.results.add_boots(&measured);
+        self.results.host.notes.extend(measured.host.notes);
         match &outcome {
             Ok(()) => {}
             Err(Error::Unavailable(reason)) => omissions.push(reason.clone()),

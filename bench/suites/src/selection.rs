@@ -4,6 +4,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
+use std::rc::Rc;
 
 use fclab_results::Secrets;
 
@@ -12,6 +13,7 @@ use crate::part::{Part, Planned};
 use crate::settings::{STOCK, Settings};
 use crate::step::Step;
 use crate::suites::PARTS;
+use crate::suites::function::{self, FunctionCall, FunctionSuite};
 use crate::suites::user::{self, UserSuite};
 use crate::unapplied;
 
@@ -25,9 +27,15 @@ pub fn list() -> impl Iterator<Item = (&'static str, &'static str, bool)> {
 pub struct Selection {
     names: Vec<String>,
     users: Vec<UserSuite>,
+    function: Option<Rc<FunctionSuite>>,
 }
 
 impl Selection {
+    /// The suite `function`, which measures this call in every way. It verifies and builds the function.
+    pub fn of_function(call: &FunctionCall) -> Result<Self> {
+        Ok(Self { function: Some(FunctionSuite::new(call)?), ..Self::default() })
+    }
+
     /// Adds a suite or a part by its name, or a user's suite by the path of its file.
     pub fn add(&mut self, name: &OsStr) -> Result {
         let text = name.to_string_lossy();
@@ -46,15 +54,17 @@ impl Selection {
         &mut self,
         label: Option<&str>,
         argv: &[OsString],
+        iterations: Option<u64>,
         secrets: &Secrets,
     ) -> Result {
-        self.add_user(UserSuite::of_command(label, argv, secrets)?)
+        self.add_user(UserSuite::of_command(label, argv, iterations, secrets)?)
     }
 
     fn add_user(&mut self, suite: UserSuite) -> Result {
         let name = &suite.name;
-        if PARTS.iter().any(|it| it.suite() == name) || self.users.iter().any(|it| it.name == *name)
-        {
+        let mut parts =
+            PARTS.iter().copied().chain(self.function.as_ref().map(|_| &function::PART));
+        if parts.any(|it| it.suite() == name) || self.users.iter().any(|it| it.name == *name) {
             return Err(Error::Usage(format!("two suites are called {name:?}; rename yours")));
         }
         self.users.push(suite);
@@ -69,16 +79,19 @@ impl Selection {
         keep: impl Fn(&Step) -> bool,
     ) -> Result<Vec<Planned>> {
         let is_named = |name: &str| self.names.iter().any(|it| it == name);
-        let is_empty = self.names.is_empty() && self.users.is_empty();
+        let is_empty = self.names.is_empty() && self.users.is_empty() && self.function.is_none();
         let own = PARTS.iter().copied().filter(|part| {
             let is_implied = is_named(part.suite()) || (is_empty && default(part));
             is_named(part.path) || (is_implied && !(part.is_slow && settings.quick))
         });
         let own = own.map(|part| (part.suite(), part, (part.steps)(settings)));
         let users = self.users.iter().map(|it| (&*it.name, &user::PART, it.steps(settings)));
+        let function = self.function.iter();
+        let function =
+            function.map(|it| (function::PART.suite(), &function::PART, it.steps(settings)));
 
         let mut suites: Vec<Planned> = Vec::new();
-        for (name, part, mut steps) in own.chain(users) {
+        for (name, part, mut steps) in own.chain(users).chain(function) {
             let names_stock =
                 part.path == user::PART.path && steps.iter().any(|it| it.variant == STOCK);
             let omission = "the variant stock, which only `bench run --stock` measures";

@@ -2,6 +2,8 @@
 
 //! The embedded program that measures, and the places where it runs.
 
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::process::Output;
 
 use fclab_lab::{Plan, Vm, VmOptions};
@@ -34,6 +36,8 @@ pub fn run_on_host(request: &Request) -> Result<Output> {
     let mut worker = process::tied(WORKER.command().doing("load the worker")?);
     // A worker that a signal ends removes nothing itself.
     let (files, estimates) = (TempDir::new()?, TempDir::in_memory()?);
+    // A container's runtime does not run as root, and must reach its own folder in this one.
+    fs::set_permissions(&files.path, Permissions::from_mode(0o711)).doing("open a folder")?;
     worker.env("TMPDIR", &files.path).env("CRITERION_HOME", &estimates.path);
     process::output(worker.arg(argument(request)))
 }

@@ -10,23 +10,24 @@ pub struct Call {
     is_syscall: bool,
     /// The system call's number, or the function's address.
     target: u64,
-    arguments: [u64; 4],
+    /// Only a fastcall has the last, since its index comes first.
+    arguments: [u64; 5],
 }
 
 /// Runs the instructions with the target in RAX and the arguments where both ABIs want them, between
 /// `before` and `after`, and gives RAX. Those two may use R12.
 macro_rules! make {
     ($call:expr, $before:literal, $instruction:literal, $after:literal) => {{
-        let (result, [first, second, third, fourth]): (u64, _);
-        [first, second, third, fourth] = $call.arguments;
+        let (result, [first, second, third, fourth, fifth]): (u64, _);
+        [first, second, third, fourth, fifth] = $call.arguments;
         // SAFETY: whoever made the `Call` vouched for it. Neither a function, a system call nor a
         // fastcall clobbers more than the C ABI allows, and the stack is aligned for a call.
         unsafe {
             asm!(
                 $before, "mov rax, r13", "mov rdx, r14", $instruction, $after,
                 in("r13") $call.target, in("rdi") first, in("rsi") second, in("r14") third,
-                in("rcx") fourth, in("r10") fourth, out("r12") _, lateout("rax") result,
-                clobber_abi("C"),
+                in("rcx") fourth, in("r10") fourth, in("r8") fifth, out("r12") _,
+                lateout("rax") result, clobber_abi("C"),
             );
         }
         result

@@ -3,6 +3,7 @@
 //! What a stretch of code costs: nanoseconds, or under `--icount` instructions.
 
 use std::arch::asm;
+use std::mem;
 use std::time::Instant;
 
 use rustix::time::{ClockId, clock_gettime};
@@ -41,6 +42,18 @@ impl Clock {
 pub fn cpu_ns() -> u64 {
     let time = clock_gettime(ClockId::ProcessCPUTime);
     (time.tv_sec * 1_000_000_000 + time.tv_nsec).cast_unsigned()
+}
+
+/// The CPU time of all descendants that have been waited for, to the microsecond.
+pub fn children_cpu_ns() -> u64 {
+    // SAFETY: zeros are a valid `rusage`, and the kernel writes only that.
+    let usage = unsafe {
+        let mut usage: libc::rusage = mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &raw mut usage);
+        usage
+    };
+    let ns = |time: libc::timeval| (time.tv_sec * 1_000_000 + time.tv_usec).cast_unsigned() * 1000;
+    ns(usage.ru_utime) + ns(usage.ru_stime)
 }
 
 /// Unlike the intrinsic, this keeps the compiler from moving memory accesses across it.

@@ -6,9 +6,11 @@
 
 mod call;
 mod clock;
+mod container;
 mod error;
 mod meter;
 mod providers;
+mod spawn;
 mod subjects;
 mod system;
 mod twins;

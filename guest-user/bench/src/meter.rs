@@ -10,7 +10,7 @@ use fclab_protocol::bench::{Report, Request, Samples};
 use tempfile::TempDir;
 
 use crate::call::Call;
-use crate::clock::{Clock, cpu_ns};
+use crate::clock::{Clock, children_cpu_ns, cpu_ns};
 use crate::error::{Doing, Result};
 
 /// The samples of a count. Each is the least of several runs.
@@ -28,6 +28,8 @@ const CRITERION_HOME: &str = "CRITERION_HOME";
 pub struct Meter {
     pub is_counting: bool,
     pub is_quick: bool,
+    /// Whether somebody waits for the times, which then get a third as long.
+    pub is_awaited: bool,
     pub report: Report,
     clock: Clock,
     /// Criterion insists on writing its estimates somewhere.
@@ -44,7 +46,8 @@ impl Meter {
             unsafe { env::set_var(CRITERION_HOME, folder.path()) };
         }
         let clock = Clock::new(is_counting);
-        Ok(Self { is_counting, is_quick, report: Report::default(), clock, _scratch: scratch })
+        let (is_awaited, report) = (false, Report::default());
+        Ok(Self { is_counting, is_quick, is_awaited, report, clock, _scratch: scratch })
     }
 
     /// Measures a call that must give `expected`. Its count is of all that follows from the calling
@@ -55,6 +58,11 @@ impl Meter {
             let (got, expected) = (got.cast_signed(), expected.cast_signed());
             return Err(format!("{name} gave {got}, not {expected}").into());
         }
+        self.any_call(name, call)
+    }
+
+    /// The same, whatever the call gives.
+    pub fn any_call(&mut self, name: &str, call: Call) -> Result<&mut Samples> {
         let (is_counting, clock) = (self.is_counting, self.clock);
         let result = self.measure(name, |times| {
             Ok(if is_counting { call.ticks() } else { clock.span(|| call.repeat(times)).1 })
@@ -101,6 +109,27 @@ impl Meter {
     /// it bills for the interrupt, depends on how soon the host lets that happen.
     pub fn iter_blocking(&mut self, name: &str, work: impl FnMut() -> Result) -> Result {
         self.iter_sleeping(name, work).map(|result| result.has_host_noise = Some(true))
+    }
+
+    /// As [`Self::iter_sleeping`], for work that runs other programs and waits for their end. It
+    /// is too long for any run to be free of interrupts, so each sample of a count is one run.
+    pub fn iter_program(
+        &mut self,
+        name: &str,
+        mut work: impl FnMut() -> Result,
+    ) -> Result<&mut Samples> {
+        if !self.is_counting {
+            return self.iter(name, work);
+        }
+        let total = || cpu_ns() + children_cpu_ns();
+        let samples = (0..COUNT_SAMPLES).map(|_| {
+            let before = total();
+            work().map(|()| (total() - before) as f64)
+        });
+        let samples = samples.collect::<Result<_>>().map_err(|error| format!("{name}: {error}"))?;
+        let result = self.record(name, "instructions", samples);
+        result.has_host_noise = Some(false);
+        Ok(result)
     }
 
     /// Measures work that needs setting up or clearing away. It gives the cost of the rest.
@@ -167,7 +196,11 @@ impl Meter {
     /// Criterion warms up, and chooses how often to repeat. The samples are its last calls.
     fn time(&self, routine: &mut dyn FnMut(u64) -> Result<u64>) -> Result<Vec<f64>> {
         routine(1)?;
-        let (samples, warm_up, span) = if self.is_quick { (10, 10, 40) } else { (30, 100, 400) };
+        let (samples, warm_up, span) = match (self.is_quick, self.is_awaited) {
+            (true, _) => (10, 10, 40),
+            (false, true) => (10, 30, 130),
+            (false, false) => (30, 100, 400),
+        };
         let mut criterion = Criterion::default()
             .without_plots()
             .sample_size(samples)

@@ -5,6 +5,7 @@
 #![allow(missing_docs, reason = "the worker's `subjects` and `fclab-results` describe them")]
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +33,8 @@ pub enum Task {
     Wake,
     Verified,
     Isolation { mechanism: String },
+    IsolationInContainer { container: Container, is_cold: bool },
+    Function { function: Box<Function>, way: Way },
     VirtineCalls,
     VirtineModes,
     VirtineRatios,
@@ -40,7 +43,100 @@ pub enum Task {
     VmExit,
     MakeFastcalls { count: u32 },
     SpawnHolders { count: u32 },
-    Command { name: String, setup: String, argv: Vec<String> },
+    Command { name: String, setup: String, argv: Vec<String>, iterations: Option<Iterations> },
+}
+
+/// How often a command repeats what it measures.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Iterations {
+    /// That of the result for one iteration.
+    pub name: String,
+    pub count: u64,
+    /// The command that makes twice as many, if it can be told to.
+    pub doubled: Option<Vec<String>>,
+}
+
+/// A program that answers calls of a function, and what can run it in a container.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Container {
+    pub program: PathBuf,
+    /// The first of these that works is used.
+    pub runtimes: Vec<PathBuf>,
+}
+
+/// One call of a user's function, and gcc's builds of it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Function {
+    /// What the daemon of verified fastcalls calls it.
+    pub name: String,
+    /// Starts the names of its results.
+    pub label: String,
+    pub arguments: [u64; 4],
+    /// The variables that the caller writes, and the file that has their contents, one after another.
+    pub inputs: Vec<Variable>,
+    pub contents: PathBuf,
+    /// The variables that the function writes and the caller reads.
+    pub outputs: Vec<Variable>,
+    pub library: PathBuf,
+    /// Its program is also the image of a virtine.
+    pub container: Container,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Variable {
+    pub name: String,
+    pub size: usize,
+}
+
+/// How a function is called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Way {
+    Native,
+    Fastcall,
+    Ioctl,
+    VirtinePooled,
+    VirtineCold,
+    Thread,
+    Process,
+    ContainerReused,
+    ContainerCold,
+}
+
+impl Way {
+    pub const ALL: [Self; 9] = [
+        Self::Native,
+        Self::Fastcall,
+        Self::Ioctl,
+        Self::VirtinePooled,
+        Self::VirtineCold,
+        Self::Thread,
+        Self::Process,
+        Self::ContainerReused,
+        Self::ContainerCold,
+    ];
+
+    /// As in the names of results.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Native => "native",
+            Self::Fastcall => "fastcall",
+            Self::Ioctl => "ioctl",
+            Self::VirtinePooled => "virtine-pooled",
+            Self::VirtineCold => "virtine-cold",
+            Self::Thread => "thread",
+            Self::Process => "process",
+            Self::ContainerReused => "container-reused",
+            Self::ContainerCold => "container-cold",
+        }
+    }
+}
+
+/// What a call of a function gave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Answer {
+    pub result: i64,
+    /// A hash of its outputs afterwards.
+    pub outputs: u64,
 }
 
 /// A kernel's dispatcher, with jumps in place of `sysretq`. The fields are those of the probe's
@@ -64,6 +160,12 @@ pub struct Report {
     pub results: Vec<Samples>,
     /// What the worker had to leave out, and why.
     pub omissions: Vec<String>,
+    /// Those of the first calls of a user's function: one, if its way keeps no state.
+    pub answers: Vec<Answer>,
+    /// What it returned once it had been measured, if its way keeps state.
+    pub last_result: Option<i64>,
+    /// The name of the runtime that ran a container.
+    pub container_runtime: Option<String>,
 }
 
 /// The machine that the worker runs on, as its kernel describes it.

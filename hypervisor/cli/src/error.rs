@@ -48,7 +48,10 @@ impl From<fclab_image::Error> for Error {
 
 impl From<fclab_bench::Error> for Error {
     fn from(error: fclab_bench::Error) -> Self {
-        Self::new(&error, if error.is_usage() { status::USAGE } else { status::FAILED })
+        match error {
+            fclab_bench::Error::Verify(error) => error.into(),
+            _ => Self::new(&error, if error.is_usage() { status::USAGE } else { status::FAILED }),
+        }
     }
 }
 

@@ -54,6 +54,7 @@ Examples:
 pub const BENCH: &str = "\
 Examples:
   fclab bench run --quick -o out
+  fclab bench function counter.c --args 7 -o out
   fclab bench report out -o report.html";
 
 pub const BENCH_AB: &str = "Examples:\n  fclab bench ab old/bzImage new/bzImage calls --quick";
@@ -68,7 +69,8 @@ pub const MODEL: &str = "\
 Examples:
   fclab model
   fclab model --fastcall 30ns --syscall 0.3us
-  fclab model out --variant pti=on -o model.html";
+  fclab model out --variant pti=on -o model.html
+  fclab model out --fastcall-result my-call --syscall-result my-ioctl";
 
 pub const DOCTOR: &str = "\
 Examples:

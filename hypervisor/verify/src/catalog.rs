@@ -13,14 +13,20 @@ use crate::{Error, Kind, Offer, Verified, symbols};
 
 /// Checks and compiles every function in these policies, C files and objects.
 pub fn compile(files: &[PathBuf]) -> Result<Catalog, Error> {
+    catalog(files, &read_offers(files)?).map(|(catalog, _)| catalog)
+}
+
+/// The same for offers that were read from `files`. Also gives each function as it was checked.
+pub fn catalog(files: &[PathBuf], offers: &[Offer]) -> Result<(Catalog, Vec<Verified>), Error> {
     let (mut functions, mut named) = (Vec::new(), Vec::new());
-    for offer in read_offers(files)? {
+    for offer in offers {
         let verified = offer.verify()?;
-        let function = function(&offer, &verified)?;
+        let function = function(offer, &verified)?;
         named.push((function.name.clone(), verified));
         functions.push(function);
     }
-    Ok(Catalog { files: files.into(), symbols: symbols::module(&named), functions })
+    let catalog = Catalog { files: files.into(), symbols: symbols::module(&named), functions };
+    Ok((catalog, named.into_iter().map(|(_, verified)| verified).collect()))
 }
 
 /// The offers of all the files, in order. A file whose function another file hides is an error.

@@ -11,6 +11,8 @@ pub struct Function {
     pub name: String,
     /// Where its definition starts.
     pub line: Line,
+    /// The width of each parameter in bits, if it was read from C.
+    pub parameters: Option<Vec<u32>>,
     pub code: Code,
     pub memory: Memory,
     pub lines: Lines,
@@ -42,7 +44,8 @@ pub fn misfit(name: &str) -> Flaw {
 
 /// The only one of the functions that are not static.
 pub fn entry<T>(mut all: Vec<T>) -> Result<T, Flaw> {
-    let rule = format!("it must have one function that is not static, and has {}", all.len());
+    let fix = if all.len() > 1 { "; make the others static" } else { "" };
+    let rule = format!("it must have one function that is not static, and has {}{fix}", all.len());
     all.pop().filter(|_| all.is_empty()).ok_or(Flaw(Rule::Signature, rule))
 }
 

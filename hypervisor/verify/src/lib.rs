@@ -36,7 +36,8 @@ mod terms;
 mod verified;
 mod x86;
 
-pub use self::catalog::{compile, read_offers};
+pub use self::catalog::{catalog, compile, read_offers};
+pub use self::clang::headers;
 pub use self::error::{Error, Place, Rejection, Rule};
 pub use self::memory::Kind;
 pub use self::policy::{Offer, Shadowed};

@@ -22,6 +22,9 @@ pub struct Object {
     body: Body,
     /// These replace the initial values of its `FASTCALL_CONSTANT`s.
     pub constants: BTreeMap<String, Vec<i128>>,
+    /// Whether it was compiled just now, and not read from an object file.
+    #[serde(skip)]
+    pub is_from_c: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,7 +49,7 @@ impl Object {
             return Self::decode(&contents, path);
         }
         let (ir, source) = (clang::compile(path, &contents)?, decode_lossy(&contents).0);
-        Ok(Self { body: Body::Llvm { ir, source }, constants: BTreeMap::new() })
+        Ok(Self { body: Body::Llvm { ir, source }, constants: BTreeMap::new(), is_from_c: true })
     }
 
     pub fn decode(bytes: &[u8], path: &Path) -> Result<Self, Error> {
@@ -57,7 +60,11 @@ impl Object {
             Some([version, ..]) => Err(Error::input(path)(format!(
                 "it has version {version}, and this fclab reads version {VERSION}"
             ))),
-            _ => Ok(Self { body: Body::Ebpf(bytes.into()), constants: BTreeMap::new() }),
+            _ => Ok(Self {
+                body: Body::Ebpf(bytes.into()),
+                constants: BTreeMap::new(),
+                is_from_c: false,
+            }),
         }
     }
 

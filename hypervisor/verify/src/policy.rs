@@ -32,6 +32,8 @@ pub struct Offer {
     pub terms: Terms,
     /// Names the object in messages.
     pub label: String,
+    /// Its C file or its object.
+    pub file: PathBuf,
     object: Object,
 }
 
@@ -115,8 +117,14 @@ impl Offer {
     }
 
     fn of_file(path: &Path) -> Result<Self, Error> {
-        let (label, object) = (path.to_string_lossy().into(), Object::open(path)?);
-        Ok(Self { name: None, users: None, terms: Terms::default(), label, object })
+        let (label, file, object) =
+            (path.to_string_lossy().into(), path.into(), Object::open(path)?);
+        Ok(Self { name: None, users: None, terms: Terms::default(), label, file, object })
+    }
+
+    /// Whether its file is source code, and no object.
+    pub fn is_c(&self) -> bool {
+        self.object.is_from_c
     }
 
     /// Checks and compiles it.

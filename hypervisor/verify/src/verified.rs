@@ -5,7 +5,7 @@
 use std::path::Path;
 use std::{io, thread};
 
-use iced_x86::{Decoder, Formatter, GasFormatter};
+use iced_x86::{Decoder, Formatter, GasFormatter, Mnemonic};
 use serde::Serialize;
 
 use crate::error::{Place, flaw};
@@ -33,6 +33,9 @@ pub struct Verified {
     /// Whether it leaves RCX, R9 and R11 alone, so that the dispatcher can take its shorter way.
     #[serde(skip)]
     pub is_light: bool,
+    /// The width of each parameter in bits, unless it came as an eBPF object.
+    #[serde(skip)]
+    pub parameters: Option<Vec<u32>>,
     #[serde(skip)]
     code: Vec<u8>,
     /// Each holds from its offset on.
@@ -119,6 +122,7 @@ impl Verified {
             stack_bytes: compiled.stack_size,
             regions: regions.collect(),
             is_light,
+            parameters: function.parameters,
             code: compiled.code,
             lines: lines.filter(|it| it.1.line.is_some()).collect(),
         })
@@ -127,6 +131,11 @@ impl Verified {
     /// Position-independent x86-64, which starts at its first byte.
     pub fn code(&self) -> &[u8] {
         &self.code
+    }
+
+    /// Whether it calls `fastcall_clock()`.
+    pub fn reads_clock(&self) -> bool {
+        Decoder::new(64, &self.code, 0).into_iter().any(|it| it.mnemonic() == Mnemonic::Rdtsc)
     }
 
     /// The code, disassembled: an offset and an instruction a line.

@@ -13,6 +13,7 @@
 
 mod blocks;
 mod io;
+mod own;
 mod window;
 
 use fclab_results::{DEFAULT_VARIANT, Results, unit};
@@ -22,6 +23,7 @@ use crate::document::{Block, Document, Tone};
 use crate::series::{Run, Series};
 use blocks::Sweep;
 use io::{Interface, Io};
+use own::{Own, Work};
 use window::Window;
 
 /// The fastcall paper's example: a Core i7-4790 with KPTI.
@@ -37,6 +39,10 @@ pub struct Inputs {
     pub fastcall_ns: Option<f64>,
     /// The same for a system call.
     pub syscall_ns: Option<f64>,
+    /// A user's benchmark whose iteration is one fastcall, in place of the one with that word in its name.
+    pub fastcall_result: Option<String>,
+    /// The same for a system call.
+    pub syscall_result: Option<String>,
     /// The variant whose results to use.
     pub variant: String,
     /// The share of the total below which an overhead is negligible, between 0 and 1.
@@ -60,6 +66,8 @@ impl Default for Inputs {
         Self {
             fastcall_ns: None,
             syscall_ns: None,
+            fastcall_result: None,
+            syscall_result: None,
             variant: DEFAULT_VARIANT.into(),
             share: 0.05,
             block_bytes: 4096.0,
@@ -79,16 +87,23 @@ pub enum Error {
     /// The results lack what the model needs.
     #[error(
         "the results have no count or real time of an empty fastcall and system call under the \
-         variant {0:?}; run `fclab bench run calls`, choose another --variant, or give --fastcall \
-         and --syscall instead"
+         variant {0:?}; run `fclab bench run calls`, give your own benchmarks `iterations`, choose \
+         another --variant, or give --fastcall and --syscall instead"
     )]
     NoCalls(String),
+    /// The benchmarks that were named are not there. It has the names of those that are.
+    #[error(
+        "--fastcall-result and --syscall-result must lead to two benchmarks of one suite, each with a \
+         count or a real time for one iteration; the results have {0}"
+    )]
+    NoPair(String),
 }
 
 /// Both models, worked out. It serializes as the body of `fclab model --json`.
 #[derive(Serialize)]
 pub struct Model {
     windows: Vec<Window>,
+    work: Vec<Work>,
     io: Io,
     block_sweeps: Vec<Sweep>,
     /// Whether the I/O model had to fall back on published times although there were results.
@@ -116,10 +131,12 @@ impl Model {
     /// times are only ever set beside what is predicted from them.
     pub fn new(inputs: &Inputs, results: Option<&Results>) -> Result<Self, Error> {
         let series = Series::of(results.map(|results| Run::new("", results)).as_slice());
-        let mut windows = measured(&series, &inputs.variant, inputs.share);
+        let function = results.and_then(|it| it.function.as_ref());
+        let Own { mut windows, mut work } = Own::new(&series, function, inputs)?;
+        windows.extend(measured(&series, &inputs.variant, inputs.share));
         let block_sweeps: Vec<_> =
             series.iter().filter_map(|series| Sweep::of(series, &inputs.variant)).collect();
-        if results.is_some() && windows.is_empty() && block_sweeps.is_empty() {
+        if results.is_some() && windows.is_empty() && work.is_empty() && block_sweeps.is_empty() {
             return Err(Error::NoCalls(inputs.variant.clone()));
         }
         let real = windows.iter().position(|window| window.unit == unit::NS);
@@ -145,15 +162,17 @@ impl Model {
             let epsilon_ns = PUBLISHED_EPSILON_NS + inputs.checks_ns;
             interfaces.push(Interface { name: "syscall, Pentium III", epsilon_ns });
         }
+        work.iter_mut().for_each(|it| it.place_in([&timed].into_iter().chain(&windows)));
         windows.push(timed);
         let lacks_times = is_published && results.is_some() && inputs.epsilon_ns.is_none();
-        Ok(Self { windows, io: Io::new(inputs, interfaces), block_sweeps, lacks_times })
+        Ok(Self { windows, work, io: Io::new(inputs, interfaces), block_sweeps, lacks_times })
     }
 
     /// Both models as tables and plots.
     pub fn document(&self) -> Document {
         let mut blocks = vec![Block::Heading("When a fastcall pays off".into())];
         blocks.extend(window::blocks(&self.windows));
+        blocks.extend(own::blocks(&self.work));
         blocks.push(Block::Heading("I/O throughput lost to an interface".into()));
         if self.lacks_times {
             let text = "The results have no times from hardware, so this uses the published ones.";

@@ -31,6 +31,15 @@ impl Window {
         Self { source, unit: unit.into(), fastcall, syscall, share, work_from, work_to, pays }
     }
 
+    /// Whether this much work is `below`, `within` or `above` it.
+    pub fn place_of(&self, work: f64) -> &'static str {
+        match work {
+            _ if work >= self.work_to => "above",
+            _ if work >= self.work_from => "within",
+            _ => "below",
+        }
+    }
+
     /// Times stay in nanoseconds, as the paper has them.
     fn show(&self, value: f64) -> String {
         format!("{} {}", number::short(value), self.unit)

@@ -31,6 +31,8 @@ pub mod colour {
     pub const RED: &str = "#d55e00";
     pub const PINK: &str = "#cc79a7";
     pub const GREEN: &str = "#009e73";
+    pub const VIOLET: &str = "#aa4499";
+    pub const OLIVE: &str = "#999933";
 }
 
 /// One colour for a mechanism, wherever it appears.
@@ -42,6 +44,8 @@ pub fn colour_of(mechanism: &str) -> &'static str {
         "io_uring" | "thread" => colour::PINK,
         "vdso" | "virtine-pooled" | "bypass" => colour::GREEN,
         "virtine-cold" => colour::SKY,
+        "container-reused" => colour::VIOLET,
+        "container-cold" => colour::OLIVE,
         _ => colour::GREY,
     }
 }

@@ -5,6 +5,7 @@ mod calls;
 mod control;
 mod devices;
 mod dispatcher;
+pub mod function;
 pub mod headlines;
 mod isolation;
 pub mod machine;

@@ -13,7 +13,7 @@ const HEADER: [&str; 6] = [
 ];
 
 #[rustfmt::skip]
-const ROWS: [[&str; 6]; 6] = [
+const ROWS: [[&str; 6]; 7] = [
     ["function, vDSO", "ring 3, the caller's thread", "no", "no", "no", "the process"],
     ["thread", "ring 3, the caller's process", "no", "no", "no", "the process"],
     ["fastcall", "ring 0, the caller's address space", "yes",
@@ -23,6 +23,8 @@ const ROWS: [[&str; 6]; 6] = [
     ["process", "ring 3, a copy of the address space", "partly: a parent may trace it",
         "partly: a parent may trace it",
         "partly: it gets the caller's data, files and system calls", "the child"],
+    ["container", "ring 3, a process in namespaces of its own", "partly: its owner may trace it",
+        "partly: its owner may trace it", "yes, but for bugs in the kernel that both use", "the container"],
     ["virtine", "ring 3 of a VM of its own", "no: the caller owns the VM", "no: the caller owns the VM",
         "yes, but for the hypercalls that it is allowed", "the call"],
 ];
@@ -40,7 +42,7 @@ pub fn blocks() -> Block {
         Block::Heading("Protection".into()),
         Block::Text(
             "What each mechanism protects. A fastcall and a system call guard the callee from its caller, \
-             and a virtine guards the caller from its callee. The table follows from the design, \
+             and a virtine or a container guards the caller from its callee. The table follows from the design, \
              and is not measured."
                 .into(),
         ),

@@ -4,12 +4,14 @@
 
 mod boot;
 mod calls;
+mod containers;
 mod control;
 mod devices;
 mod dispatcher;
 mod exit;
 mod faults;
 mod files;
+pub mod function;
 mod fuzz;
 mod isolation;
 mod kernel_loop;
@@ -38,6 +40,7 @@ pub const PARTS: &[&Part] = &[
     &devices::PART,
     &verified::PART,
     &isolation::WORK,
+    &containers::PART,
     &isolation::VIRTINE,
     &isolation::APPS,
     &boot::PART,

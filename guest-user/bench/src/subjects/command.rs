@@ -4,34 +4,69 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
-use std::mem;
 use std::process::{Command, Stdio};
 
+use fclab_protocol::bench::{Iterations, Samples};
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use crate::clock::children_cpu_ns;
 use crate::{Doing, Meter, Result};
 
 /// How much of a failed command's stderr goes to the host.
 const STDERR_TAIL_BYTES: usize = 64 << 10;
 
-/// Runs the script `setup` once, and then measures `argv`.
-pub fn measure(meter: &mut Meter, name: &str, setup: &str, argv: &[String]) -> Result {
-    let (program, arguments) = argv.split_first().ok_or("the command is empty")?;
+/// Runs the script `setup` once, and then measures `argv`, and each of its iterations if it has any.
+pub fn measure(
+    meter: &mut Meter,
+    name: &str,
+    setup: &str,
+    argv: &[String],
+    iterations: Option<Iterations>,
+) -> Result {
     let mut log = File::from(memfd_create("stderr", MemfdFlags::CLOEXEC).doing("make a file")?);
     if !setup.is_empty() {
         run(Command::new("sh").args(["-ec", setup]), &mut log)
             .map_err(|error| format!("{name}: setup: {error}"))?;
     }
+    let total = whole(meter, name, argv, &mut log)?;
+    let Some(Iterations { name, count, doubled }) = iterations else { return Ok(()) };
+    let (unit, mut costs) = (total.unit.clone(), total.samples.clone());
+    let (result, start) = match doubled {
+        // What twice as many iterations add has nothing of the command's start and end in it.
+        Some(argv) => {
+            costs.sort_by(f64::total_cmp);
+            (whole(meter, &name, &argv, &mut log)?, costs[costs.len() / 2])
+        }
+        None => (meter.record(&name, &unit, costs), 0.0),
+    };
+    result.samples.iter_mut().for_each(|cost| *cost = (*cost - start) / count as f64);
+    if result.samples.iter().any(|&cost| cost <= 0.0) {
+        let what = if meter.is_counting { "count" } else { "time" };
+        meter.report.results.pop();
+        meter.omit(format!(
+            "the {what} of {name}, since {count} more iterations are lost in the noise of \
+             the command's start; raise their number"
+        ));
+    }
+    Ok(())
+}
+
+fn whole<'a>(
+    meter: &'a mut Meter,
+    name: &str,
+    argv: &[String],
+    log: &mut File,
+) -> Result<&'a mut Samples> {
+    let (program, arguments) = argv.split_first().ok_or("the command is empty")?;
     let mut command = Command::new(program);
     command.args(arguments);
     // The TSC also advances while the guest idles. CPU time is instructions alone.
     let is_counted = meter.is_counting;
     meter.iter_custom(name, |clock| {
         let before = children_cpu_ns();
-        let (outcome, time) = clock.span(|| run(&mut command, &mut log));
+        let (outcome, time) = clock.span(|| run(&mut command, log));
         outcome.map(|()| if is_counted { children_cpu_ns() - before } else { time })
-    })?;
-    Ok(())
+    })
 }
 
 fn run(command: &mut Command, log: &mut File) -> Result {
@@ -50,16 +85,4 @@ fn run(command: &mut Command, log: &mut File) -> Result {
     text.push(b'\n');
     io::stderr().write_all(&text[start..]).doing("pass its stderr on")?;
     Err(format!("it ended with {status}").into())
-}
-
-/// The CPU time of all descendants that have been waited for, to the microsecond.
-fn children_cpu_ns() -> u64 {
-    // SAFETY: zeros are a valid `rusage`, and the kernel writes only that.
-    let usage = unsafe {
-        let mut usage: libc::rusage = mem::zeroed();
-        libc::getrusage(libc::RUSAGE_CHILDREN, &raw mut usage);
-        usage
-    };
-    let ns = |time: libc::timeval| (time.tv_sec * 1_000_000 + time.tv_usec).cast_unsigned() * 1000;
-    ns(usage.ru_utime) + ns(usage.ru_stime)
 }

@@ -2,17 +2,16 @@
 
 //! `isolation/work`: one function behind each kind of isolation boundary, as its work grows.
 
-use std::ffi::c_void;
-use std::{io, ptr};
-
 use fastcall::abi;
-use rustix::process::{Pid, WaitOptions, waitpid};
+use fclab_protocol::bench::Container;
 use virtine::virtine;
 
+use crate::container::{Bundle, Running};
 use crate::providers::Examples;
+use crate::spawn::{in_process, in_thread};
 use crate::system::set_realtime_priority;
 use crate::twins;
-use crate::{Call, Doing, Meter, Result, checked};
+use crate::{Call, Meter, Result};
 
 #[virtine]
 fn pooled(rounds: u64) -> u64 {
@@ -34,15 +33,10 @@ pub fn measure(meter: &mut Meter, mechanism: &str) -> Result {
     if meter.is_counting {
         set_realtime_priority()?;
     }
-    // A count of more would have timer interrupts in it.
-    let most = if meter.is_counting { 100_000 } else { 1_000_000 };
-    let step = if meter.is_quick { 2 } else { 1 };
-    let mut sizes: Vec<_> = (0..=6).step_by(step).map(|power| 10u64.pow(power).min(most)).collect();
-    sizes.dedup();
-    for rounds in sizes {
+    for rounds in sizes(meter) {
         let (name, arguments) = (format!("work/{mechanism}/{rounds}"), [SEED, rounds]);
         let expected = twins::work(SEED, rounds);
-        let check = |is_right| if is_right { Ok(()) } else { Err("the result is wrong".into()) };
+        let work = || twins::work(SEED, rounds);
         // SAFETY: both take two integers, and touch no memory.
         let (native, syscall) = unsafe {
             (
@@ -59,48 +53,60 @@ pub fn measure(meter: &mut Meter, mechanism: &str) -> Result {
             }
             "virtine-pooled" => meter.iter(&name, || check(pooled(rounds)? == expected)),
             "virtine-cold" => meter.iter_sleeping(&name, || check(cold(rounds)? == expected)),
-            "thread" => meter.iter(&name, || check(in_thread(rounds)? == expected)),
-            "process" => {
-                meter.iter(&name, || check(in_process(rounds)? == Some(low_byte(expected))))
-            }
+            "thread" => meter.iter(&name, || check(in_thread(&work)? == expected)),
+            "process" => meter.iter(&name, || {
+                // SAFETY: the child only computes.
+                check(unsafe { in_process(|| low_byte(work())) }? == Some(low_byte(expected)))
+            }),
             _ => Err(format!("there is no mechanism {mechanism}").into()),
         }?;
     }
     Ok(())
 }
 
-/// A bare POSIX thread, as in the virtines paper.
-fn in_thread(rounds: u64) -> Result<u64> {
-    extern "C" fn start(rounds: *mut c_void) -> *mut c_void {
-        twins::work(SEED, rounds as u64) as _
-    }
-    let (mut thread, mut result) = (0, ptr::null_mut());
-    // SAFETY: the thread takes and gives integers, and is joined only if it was created.
-    let error = unsafe {
-        match libc::pthread_create(&raw mut thread, ptr::null(), start, rounds as _) {
-            0 => libc::pthread_join(thread, &raw mut result),
-            error => error,
+pub fn in_container(meter: &mut Meter, container: &Container, is_cold: bool) -> Result {
+    let mut bundle = match Bundle::new(container, &mut meter.report)? {
+        Ok(bundle) => bundle,
+        Err(reason) => {
+            meter.omit(format!("containers: {reason}"));
+            return Ok(());
         }
     };
-    if error == 0 {
-        Ok(result as u64)
-    } else {
-        Err(io::Error::from_raw_os_error(error)).doing("run a thread")
+    let mut sizes = sizes(meter);
+    if is_cold {
+        // A start takes a second under emulation, and the work is lost in it.
+        sizes.drain(1..sizes.len() - usize::from(!meter.is_quick));
     }
+    let mut reused = (!is_cold).then(|| bundle.start()).transpose()?;
+    for rounds in sizes {
+        let (arguments, expected) = ([SEED, rounds, 0, 0], twins::work(SEED, rounds));
+        match &mut reused {
+            Some(it) => meter.iter(&format!("work/container-reused/{rounds}"), || {
+                check(it.call(arguments)? == expected)
+            }),
+            None => meter.iter_program(&format!("work/container-cold/{rounds}"), || {
+                check(bundle.call_once(arguments, &[], &mut [])? == expected)
+            }),
+        }?;
+    }
+    reused.map_or(Ok(()), Running::stop)
 }
 
-/// Gives as much of the result as an exit status holds.
-fn in_process(rounds: u64) -> Result<Option<i32>> {
-    // SAFETY: the child only computes and exits.
-    let child = checked(unsafe { libc::fork() }).doing("fork")?;
-    if child == 0 {
-        // SAFETY: it ends the child without running the parent's destructors.
-        unsafe { libc::_exit(low_byte(twins::work(SEED, rounds))) };
-    }
-    let end = waitpid(Pid::from_raw(child), WaitOptions::empty()).doing("wait for a child")?;
-    Ok(end.and_then(|(_, status)| status.exit_status()))
+/// The rounds of work to measure.
+fn sizes(meter: &Meter) -> Vec<u64> {
+    // A count of more would have timer interrupts in it.
+    let most = if meter.is_counting { 100_000 } else { 1_000_000 };
+    let step = if meter.is_quick { 2 } else { 1 };
+    let mut sizes: Vec<_> = (0..=6).step_by(step).map(|power| 10u64.pow(power).min(most)).collect();
+    sizes.dedup();
+    sizes
 }
 
+fn check(is_right: bool) -> Result {
+    if is_right { Ok(()) } else { Err("the result is wrong".into()) }
+}
+
+/// As much of a result as an exit status holds.
 fn low_byte(value: u64) -> i32 {
     value.to_le_bytes()[0].into()
 }

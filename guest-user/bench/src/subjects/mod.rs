@@ -7,6 +7,7 @@ mod command;
 mod control;
 mod devices;
 mod dispatcher;
+mod function;
 mod isolation;
 mod syscall_cost;
 mod verified;
@@ -34,6 +35,12 @@ pub fn measure(meter: &mut Meter, task: Task) -> Result {
         Task::Wake => devices::wake::measure(meter),
         Task::Verified => verified::measure(meter),
         Task::Isolation { mechanism } => isolation::measure(meter, &mechanism),
+        Task::IsolationInContainer { container, is_cold } => {
+            isolation::in_container(meter, &container, is_cold)
+        }
+        // SAFETY: the task comes from the fclab that started this worker, which has verified the
+        // function and built the library.
+        Task::Function { function, way } => unsafe { function::measure(meter, &function, way) },
         Task::VirtineCalls => virtines::calls(meter),
         Task::VirtineModes => virtines::modes(meter),
         Task::VirtineRatios => virtines::ratios(meter),
@@ -42,6 +49,8 @@ pub fn measure(meter: &mut Meter, task: Task) -> Result {
         Task::VmExit => vmm::exits(meter),
         Task::MakeFastcalls { count } => vmm::make_fastcalls(count),
         Task::SpawnHolders { count } => vmm::spawn_holders(count),
-        Task::Command { name, setup, argv } => command::measure(meter, &name, &setup, &argv),
+        Task::Command { name, setup, argv, iterations } => {
+            command::measure(meter, &name, &setup, &argv, iterations)
+        }
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The arguments that `bench run` and `bench ab` share: what to measure, and how.
+//! The arguments that the measuring commands share: what to measure, and how.
 
 use std::env;
 use std::ffi::OsString;
@@ -22,6 +22,16 @@ pub struct Choice {
     /// What to call that command's results [default: the command]
     #[arg(long, value_name = "NAME", requires = "command")]
     label: Option<String>,
+    /// How often that command repeats its work, to get the cost of each iteration. It replaces
+    /// {iterations} in CMD
+    #[arg(long, value_name = "N", requires = "command")]
+    iterations: Option<u64>,
+    #[command(flatten)]
+    method: Method,
+}
+
+#[derive(clap::Args)]
+pub struct Method {
     /// Take few samples, and leave the slow parts out
     #[arg(long)]
     quick: bool,
@@ -37,6 +47,18 @@ pub struct Choice {
 
 impl Choice {
     pub fn resolve(&self) -> Result<(Selection, Settings), Error> {
+        let (settings, mut selection) = (self.method.settings()?, Selection::default());
+        self.suites.iter().try_for_each(|name| selection.add(name))?;
+        if !self.command.is_empty() {
+            let label = self.label.as_deref();
+            selection.add_command(label, &self.command, self.iterations, &settings.secrets())?;
+        }
+        Ok((selection, settings))
+    }
+}
+
+impl Method {
+    pub fn settings(&self) -> Result<Settings, Error> {
         let mut settings = Settings::default();
         settings.vm = self.vm.options().map_err(Error::Usage)?;
         (settings.env, settings.fclab) = (self.vm.env.clone(), own_path());
@@ -44,12 +66,6 @@ impl Choice {
         settings.times = !self.vm.icount;
         settings.pin =
             self.pin.clone().map(|it| if it.is_empty() { Pin::Last } else { Pin::Cpus(it) });
-
-        let mut selection = Selection::default();
-        self.suites.iter().try_for_each(|name| selection.add(name))?;
-        if !self.command.is_empty() {
-            selection.add_command(self.label.as_deref(), &self.command, &settings.secrets())?;
-        }
 
         let vm = &settings.vm;
         let conflicts = [
@@ -62,7 +78,7 @@ impl Choice {
         if let Some((_, option, fix)) = conflicts.into_iter().find(|(is_given, ..)| *is_given) {
             return Err(Error::Usage(format!("benchmarks cannot be used with {option}; {fix}")));
         }
-        Ok((selection, settings))
+        Ok(settings)
     }
 }
 

@@ -5,6 +5,7 @@
 mod ab;
 mod choice;
 mod compare;
+mod function;
 mod gate;
 mod interrupt;
 pub mod model;
@@ -19,6 +20,9 @@ pub enum Command {
     /// Count instructions and take times, of the bundled suites or of your own
     #[command(after_help = run::EXAMPLES)]
     Run(Box<run::Args>),
+    /// Call your own C function in every way, and say whether a fastcall pays for it
+    #[command(after_help = function::EXAMPLES)]
+    Function(Box<function::Args>),
     /// Measure two kernels in turn, and fail if the second is worse
     #[command(after_help = examples::before(examples::BENCH_AB, ab::STATUSES))]
     Ab(Box<ab::Args>),
@@ -36,6 +40,7 @@ pub enum Command {
 pub fn main(command: &Command) -> crate::error::Result {
     let status = match command {
         Command::Run(args) => run::main(args),
+        Command::Function(args) => function::main(args),
         Command::Ab(args) => ab::main(args),
         Command::Compare(args) => compare::main(args),
         Command::Gate(args) => gate::main(args),

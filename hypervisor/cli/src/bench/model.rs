@@ -15,7 +15,7 @@ const IO: &str = "I/O throughput model";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Take the overheads from what `bench run -o` wrote [default: the papers' figures]
+    /// Take the overheads from what `bench run` or `bench function` wrote [default: the papers' figures]
     #[arg(value_name = "DIR")]
     results: Option<PathBuf>,
     /// Which of the results to use, such as pti=on [default: default]
@@ -30,6 +30,13 @@ pub struct Args {
     /// The overhead of a system call [default: measured, else 355ns]
     #[arg(long, value_name = "TIME", value_parser = units::nanoseconds, help_heading = WINDOW)]
     syscall: Option<f64>,
+    /// Your benchmark whose iteration is one fastcall [default: the one with "fastcall" in its name]
+    #[arg(long, value_name = "NAME", requires = "results", help_heading = WINDOW)]
+    fastcall_result: Option<String>,
+    /// Your benchmark whose iteration is one system call [default: the one with "syscall" or "ioctl"
+    /// in its name]
+    #[arg(long, value_name = "NAME", requires = "results", help_heading = WINDOW)]
+    syscall_result: Option<String>,
     /// The share of a call below which an overhead is negligible [default: 5%]
     #[arg(long, value_name = "PERCENT", value_parser = units::share, help_heading = WINDOW)]
     share: Option<f64>,
@@ -61,6 +68,8 @@ pub fn main(args: &Args) -> crate::error::Result {
     inputs.variant = args.variant.clone().unwrap_or(inputs.variant);
     inputs.fastcall_ns = args.fastcall;
     inputs.syscall_ns = args.syscall;
+    inputs.fastcall_result.clone_from(&args.fastcall_result);
+    inputs.syscall_result.clone_from(&args.syscall_result);
     inputs.share = args.share.unwrap_or(inputs.share);
     inputs.block_bytes = args.block.unwrap_or(inputs.block_bytes);
     inputs.bytes_per_second = args.bandwidth.unwrap_or(inputs.bytes_per_second);

@@ -21,6 +21,7 @@ Examples:
   fclab bench run calls --icount -o out         instruction counts alone
   fclab bench run my-suite.toml -o out          your own suite
   fclab bench run -o out -- ./my-test --flag    one command
+  fclab bench run -o out --iterations 100000 -- ./my-loop {iterations}
 
 The status is 1 if a suite fails; the results of the others are kept.";
 

@@ -24,12 +24,8 @@ The status is 1 if a function is rejected, and 2 if a file cannot be read.";
 pub struct Args {
     /// A function in C or as an object file, or a policy (.toml) with any number of them
     file: PathBuf,
-    /// Set a FASTCALL_CONSTANT
-    #[arg(long, value_name = "NAME=N[,N...]", value_parser = constant)]
-    set: Vec<(String, Vec<i128>)>,
-    /// The most x86 instructions that a call may take [default: 10000]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(LIMIT_MAX)))]
-    max_instructions: Option<u32>,
+    #[command(flatten)]
+    terms: TermsArgs,
     /// Show the x86 code
     #[arg(long)]
     asm: bool,
@@ -39,6 +35,16 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct TermsArgs {
+    /// Set a FASTCALL_CONSTANT
+    #[arg(long, value_name = "NAME=N[,N...]", value_parser = constant)]
+    pub set: Vec<(String, Vec<i128>)>,
+    /// The most x86 instructions that a call may take [default: 10000]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(LIMIT_MAX)))]
+    pub max_instructions: Option<u32>,
 }
 
 #[derive(Serialize)]
@@ -96,8 +102,9 @@ impl Report {
             return Err(Error::Input { path: args.file.clone(), problem });
         }
         for mut offer in offers {
-            offer.terms.constants.extend(args.set.iter().cloned());
-            offer.terms.max_instructions = args.max_instructions.or(offer.terms.max_instructions);
+            offer.terms.constants.extend(args.terms.set.iter().cloned());
+            offer.terms.max_instructions =
+                args.terms.max_instructions.or(offer.terms.max_instructions);
             match offer.verify() {
                 Ok(verified) => {
                     args.output.iter().try_for_each(|path| save(&offer, path))?;

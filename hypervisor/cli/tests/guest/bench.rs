@@ -12,7 +12,9 @@ use fclab_image::{Cache, Recipe, Sources};
 use fclab_results::{Results, Status};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::support::{CommandExt, KERNEL, OutputExt, assert_contains, checkout, eventually, fclab};
+use crate::support::{
+    CommandExt, KERNEL, OutputExt, assert_contains, checkout, compile, eventually, fclab, fixture,
+};
 
 fn bench_in(folder: &Path, arguments: &str) -> Command {
     let mut command = fclab(&format!("bench {arguments}"));
@@ -67,6 +69,31 @@ fn a_users_suite_is_counted_and_a_failure_costs_only_its_own_result() {
         ["nothing", "<idle>", "busy"].map(|it| median(&results, it).unwrap());
     assert!(1e4 < nothing && nothing < idle && idle < 1e8, "{nothing} {idle}");
     assert!(busy > nothing + 500.0 * 1000.0, "{busy}");
+}
+
+#[test]
+fn an_iteration_costs_nothing_of_the_start_and_reaches_the_model() {
+    let folder = tempfile::tempdir().unwrap();
+    compile(&fixture("iterations.c"), folder.path());
+    let benchmarks =
+        [("ten", "'{iterations}'"), ("fixed", "'50000'"), ("syscall", "'{iterations}', 's'")];
+    let suite = benchmarks.map(|(name, arguments)| {
+        format!("[[benchmark]]\nname = '{name}'\niterations = 50000\ncommand = ['./iterations', {arguments}]\n")
+    });
+    fs::write(folder.path().join("mine.toml"), suite.concat()).unwrap();
+    bench_in(folder.path(), "run mine.toml --icount --boots 1 -o out").finish().expect(0);
+    let results = Results::load(&folder.path().join("out")).unwrap();
+    let [ten, fixed, syscall] =
+        benchmarks.map(|it| median(&results, &format!("{}/iteration", it.0)).unwrap());
+    assert!(
+        (9.0..11.0).contains(&ten) && fixed > 12.0 && syscall > 100.0,
+        "{ten} {fixed} {syscall}"
+    );
+    assert_eq!(median(&results, "fixed").map(|whole| whole / 50_000.0), Some(fixed));
+
+    let model =
+        fclab("model out --fastcall-result ten --json").current_dir(&folder).finish().json(0);
+    assert_eq!([&model["windows"][0]["fastcall"], &model["windows"][0]["syscall"]], [ten, syscall]);
 }
 
 #[test]

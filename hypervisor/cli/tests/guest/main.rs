@@ -13,6 +13,7 @@ mod support;
 
 mod audit;
 mod bench;
+mod bench_function;
 mod campaigns;
 mod cores;
 mod crashes;

@@ -35,13 +35,10 @@ const UNDEFINED: &str = "-Werror=uninitialized -Werror=return-type -Werror=array
 
 /// `contents` are those of the file at `path`.
 pub fn compile(path: &Path, contents: &[u8]) -> Result<String, Error> {
-    let clang = Clang::new(&[
-        ("fastcall_function.h", include_str!("../../include/fastcall_function.h")),
-        ("fclab_library.h", include_str!("library.h")),
-        ("errno.h", &error_numbers()),
-        ("stdint.h", include_str!("stdint.h")),
-        ("string.h", include_str!("string.h")),
-    ])?;
+    let common = headers();
+    let mut all: Vec<_> = common.iter().map(|(name, text)| (*name, text.as_str())).collect();
+    all.push(("stdint.h", include_str!("stdint.h")));
+    let clang = Clang::new(&all)?;
     let source = Source { path, contents };
     // clang takes an argument that starts with one of these for options, even after `--`.
     let is_plain = !matches!(path.as_os_str().as_encoded_bytes().first(), Some(b'-' | b'@'));
@@ -59,6 +56,16 @@ pub fn compile(path: &Path, contents: &[u8]) -> Result<String, Error> {
         bit_fields::check(&tree).map_err(|flaw| source.reject(None, flaw))?;
     }
     Ok(ir)
+}
+
+/// The name and the text of each header that a function gets beyond a compiler's own.
+pub fn headers() -> [(&'static str, String); 4] {
+    [
+        ("fastcall_function.h", include_str!("../../include/fastcall_function.h").into()),
+        ("fclab_library.h", include_str!("library.h").into()),
+        ("errno.h", error_numbers()),
+        ("string.h", include_str!("string.h").into()),
+    ]
 }
 
 /// `<errno.h>`.

@@ -94,7 +94,7 @@ pub fn read(object: &[u8], file: &str) -> Result<Function, ReadError> {
     }
     let mut memory = variables.memory;
     let code = lift::lift(code, &links, &numbers, &mut memory).map_err(reject)?;
-    Ok(Function { name, line: numbers[0], code, memory, lines })
+    Ok(Function { name, line: numbers[0], parameters: None, code, memory, lines })
 }
 
 fn section_of<'a, 'f>(

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use fclab_protocol::bench::Task;
-use fclab_results::DEFAULT_VARIANT;
+use fclab_results::{DEFAULT_VARIANT, PER_ITERATION};
 use fclab_util::input::{self, decode, parse_toml};
 use serde::Deserialize;
 
@@ -41,6 +41,7 @@ struct Benchmark {
     #[serde(default)]
     setup: String,
     command: Words,
+    iterations: Option<u64>,
 }
 
 #[derive(Deserialize)]
@@ -74,6 +75,12 @@ fn parse(bytes: &[u8], default_name: &str) -> Result<UserSuite, String> {
         return Err("its only variant is stock, which needs --stock; add default".into());
     }
     check_names("[[benchmark]]", contents.benchmark.iter().map(|it| &it.name))?;
+    for iterated in contents.benchmark.iter().filter(|it| it.iterations.is_some()) {
+        let taken = format!("{}{PER_ITERATION}", iterated.name);
+        if contents.benchmark.iter().any(|it| it.name == taken) {
+            return Err(format!("{taken:?} is the name of one iteration of another; rename it"));
+        }
+    }
     let tasks = contents.benchmark.into_iter().map(Benchmark::task).collect::<Result<_, _>>()?;
     Ok(UserSuite { name, variants, tasks })
 }
@@ -91,7 +98,7 @@ impl Benchmark {
         if argv.iter().chain([&self.setup]).any(|word| word.contains('\0')) {
             return Err(format!("a command of {:?} holds a NUL", self.name));
         }
-        Ok(Task::Command { name: self.name, setup: self.setup, argv })
+        super::task(self.name, self.setup, argv, self.iterations)
     }
 }
 
@@ -123,7 +130,7 @@ mod tests {
 
     fn command(name: &str, setup: &str, argv: &[&str]) -> Task {
         let argv = argv.iter().map(|&word| word.into()).collect();
-        Task::Command { name: name.into(), setup: setup.into(), argv }
+        Task::Command { name: name.into(), setup: setup.into(), argv, iterations: None }
     }
 
     #[test]
@@ -152,6 +159,25 @@ mod tests {
     }
 
     #[test]
+    fn iterations_reach_a_command_that_asks_for_them() {
+        let task = |rest: &str| {
+            let suite = parse(format!("[[benchmark]]\nname = 'a'\n{rest}").as_bytes(), "mine");
+            let Task::Command { argv, iterations, .. } = suite.unwrap().tasks.remove(0) else {
+                panic!()
+            };
+            (
+                argv.join(" "),
+                iterations.map(|it| (it.name, it.count, it.doubled.map(|it| it.join(" ")))),
+            )
+        };
+        let each = |doubled: Option<&str>| Some(("a/iteration".into(), 5, doubled.map(Into::into)));
+        let told = "command = ['x', '-n{iterations}']\n";
+        assert_eq!(task(&format!("{told}iterations = 5")), ("x -n5".into(), each(Some("x -n10"))));
+        assert_eq!(task("command = ['x']\niterations = 5"), ("x".into(), each(None)));
+        assert_eq!(task(told), ("x -n{iterations}".into(), None));
+    }
+
+    #[test]
     fn each_mistake_is_named() {
         let one = |rest: &str| format!("[[benchmark]]\nname = 'a'\n{rest}\n");
         for (text, problem) in [
@@ -162,6 +188,14 @@ mod tests {
             (one("command = 3"), "a string for sh"),
             (one("command = []"), "is empty"),
             (one("command = \"a\\u0000\""), "NUL"),
+            (one("command = 'true'\niterations = 0"), "from 1 to"),
+            (one("command = 'true'\niterations = -1"), "line 4"),
+            (
+                one(
+                    "command = 'true'\niterations = 2\n[[benchmark]]\nname = 'a/iteration'\ncommand = 'true'",
+                ),
+                "rename it",
+            ),
             (one("command = 'true'").repeat(2), "twice"),
             (format!("name = \"a\\nb\"\n{}", one("command = 'true'")), "one line"),
             (format!("variants = []\n{}", one("command = 'true'")), "no variant"),

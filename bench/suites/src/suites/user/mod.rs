@@ -6,15 +6,19 @@ mod file;
 
 use std::ffi::OsString;
 
-use fclab_protocol::bench::Task;
-use fclab_results::{DEFAULT_VARIANT, Noise, Secrets};
+use fclab_protocol::bench::{Iterations, Task};
+use fclab_results::{DEFAULT_VARIANT, Noise, PER_ITERATION, Secrets};
 
+pub use self::file::check_name;
 use super::{Boot, Context, Error, Part, Result, Settings, Step};
 
 pub const PART: Part = Part { path: "(user)", ..Part::DEFAULT };
 
 /// The suite of a command that is given on the command line.
 const COMMAND_SUITE: &str = "command";
+/// Where a command has this, it gets the number of iterations to make.
+const PLACEHOLDER: &str = "{iterations}";
+const ITERATIONS_MAX: u64 = 1_000_000_000;
 
 #[derive(Debug, PartialEq)]
 pub struct UserSuite {
@@ -27,6 +31,7 @@ impl UserSuite {
     pub fn of_command(
         label: Option<&str>,
         command: &[OsString],
+        iterations: Option<u64>,
         secrets: &Secrets,
     ) -> Result<Self> {
         let not_text = |_| Error::Usage("the command is not UTF-8; put it in a script".into());
@@ -34,8 +39,8 @@ impl UserSuite {
         let argv: Vec<_> = argv.collect::<Result<_>>()?;
         let line = || secrets.quote(&argv).chars().take(file::NAME_MAX).collect();
         let name = label.map_or_else(line, |it| secrets.conceal(it));
-        file::check_name(&name).map_err(Error::Usage)?;
-        let tasks = vec![Task::Command { name, setup: String::new(), argv }];
+        check_name(&name).map_err(Error::Usage)?;
+        let tasks = vec![task(name, String::new(), argv, iterations).map_err(Error::Usage)?];
         Ok(Self { name: COMMAND_SUITE.into(), variants: vec![DEFAULT_VARIANT.into()], tasks })
     }
 
@@ -56,4 +61,25 @@ impl UserSuite {
         };
         Boot::each(&variants).map(step).collect()
     }
+}
+
+/// Without a number of iterations, the placeholder is a word like any other.
+fn task(
+    name: String,
+    setup: String,
+    argv: Vec<String>,
+    iterations: Option<u64>,
+) -> Result<Task, String> {
+    let Some(count) = iterations else {
+        return Ok(Task::Command { name, setup, argv, iterations: None });
+    };
+    if !(1..=ITERATIONS_MAX).contains(&count) {
+        return Err(format!("the iterations of {name:?} must be from 1 to {ITERATIONS_MAX}"));
+    }
+    let [argv, doubled] = [count, 2 * count].map(|count| -> Vec<_> {
+        argv.iter().map(|word| word.replace(PLACEHOLDER, &count.to_string())).collect()
+    });
+    let doubled = Some(doubled).filter(|it| *it != argv);
+    let iterations = Some(Iterations { name: format!("{name}{PER_ITERATION}"), count, doubled });
+    Ok(Task::Command { name, setup, argv, iterations })
 }

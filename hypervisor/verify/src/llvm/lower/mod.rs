@@ -97,19 +97,21 @@ pub fn read(ir: &str, source: &str, file: &str) -> Result<Function> {
         if !node.is_some_and(Node::has_fitting_signature) {
             return Err(function::misfit(&name).into());
         }
-        let arguments =
-            this.parameters(entry)?.into_iter().take(4).enumerate().map(|(number, it)| {
-                let whole = this.out.put(Op::Argument(number));
-                vec![this.out.truncate(whole, it.of.bits())]
-            });
+        let widths: Vec<_> =
+            this.parameters(entry)?.iter().take(4).map(|it| it.of.bits()).collect();
+        let arguments = widths.iter().enumerate().map(|(number, &bits)| {
+            let whole = this.out.put(Op::Argument(number));
+            vec![this.out.truncate(whole, bits)]
+        });
         let arguments = arguments.collect();
         let result = this.inline(entry, arguments, None)?;
         this.out.end(End::Return(result.first().copied().unwrap_or(ZERO)));
-        Ok(line)
+        Ok((line, Some(widths)))
     };
     match lower() {
-        Ok(line) => {
-            Ok(Function { name, line, code: this.out.code, memory: this.memory, lines: this.lines })
+        Ok((line, parameters)) => {
+            let (code, memory, lines) = (this.out.code, this.memory, this.lines);
+            Ok(Function { name, line, parameters, code, memory, lines })
         }
         Err(ReadError::Flaw(flaw)) => {
             Err(ReadError::Rejection(this.lines.reject((this.out.line, flaw)).into()))
