@@ -5,7 +5,7 @@
 #
 #   set_up [--test | --bench]  installs what is missing, or exits with 125
 #   fclab_binary      builds fclab and prints its path
-#   set_up_drgn       installs drgn beside it
+#   set_up_python     installs drgn, pytest and the linters in $PYTHON_TOOLS
 #   set_up_debian_kernel  unpacks Debian's kernel there
 #   repo_actionlint   runs actionlint on the workflows, installing it if need be
 #   repo_cargo ARGS   runs a recent enough cargo in the checkout
@@ -15,7 +15,7 @@
 
 FCLAB_ROOT=$(CDPATH='' cd -P -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd)
 
-# Each is NAME:PACKAGE. NAME is a program, a C header or a path, and PACKAGE is Debian's.
+# Each is NAME:PACKAGE. NAME is a program, a C header, a library or a path, and PACKAGE is Debian's.
 BINARY_NEEDS=(gcc:gcc objcopy:binutils stdio.h:libc6-dev)
 BUILD_NEEDS=(
     "${BINARY_NEEDS[@]}" make:make flex:flex bison:bison bc:bc perl:perl patch:patch tar:tar
@@ -27,8 +27,9 @@ TEST_NEEDS=(
     gdb:gdb tshark:tshark curl:curl openssl:openssl openssl/aes.h:libssl-dev git:git zstd:zstd
     clang:clang rsync:rsync sqlite3:sqlite3 crun:crun runc:runc cmake:cmake g++:g++ ld.lld:lld
     ld.gold:binutils-gold sqlite3.h:libsqlite3-dev zlib.h:zlib1g-dev
-    jemalloc/jemalloc.h:libjemalloc-dev mimalloc.h:libmimalloc-dev
+    jemalloc/jemalloc.h:libjemalloc-dev mimalloc.h:libmimalloc-dev depmod:kmod
 )
+SLIRP_NEED=libslirp.so.0:libslirp0
 QEMU_NEED=qemu-system-x86_64:qemu-system-x86
 SOURCE_NEED=/usr/src/linux-source-6.12.tar.xz:linux-source-6.12
 
@@ -59,7 +60,8 @@ is_installed() {
             gcc -E -include "$1" -x c /dev/null >/dev/null 2>&1
         ;;
     # Debian has it where only root's PATH leads.
-    runc) PATH=$PATH:/usr/sbin command -v runc >/dev/null ;;
+    runc | depmod) PATH=$PATH:/usr/sbin:/sbin command -v "$1" >/dev/null ;;
+    *.so.*) [[ $(PATH=$PATH:/usr/sbin:/sbin ldconfig -p) == *"$1 "* ]] ;;
     *) command -v "$1" >/dev/null ;;
     esac
 }
@@ -248,7 +250,7 @@ set_up_rust_checks() (
 
 set_up() {
     local needs=("${BUILD_NEEDS[@]}") guest_needs missing
-    [[ ${1-} != --test ]] || needs+=("${TEST_NEEDS[@]}")
+    [[ ${1-} != --test ]] || needs+=("${TEST_NEEDS[@]}" "$SLIRP_NEED")
     # Tests and instruction counts need QEMU on any host.
     if [[ -n ${1-} ]] || ! has_kvm; then
         needs+=("$QEMU_NEED")
@@ -285,14 +287,18 @@ fclab_binary() (
     printf '%b\n' "${BASH_REMATCH[1]//\\\"/\"}"
 )
 
-# The tests of core files look for it beside the binary. A venv keeps it out of the user's Python.
-set_up_drgn() {
-    local fclab venv
-    fclab=$(fclab_binary) || return
-    venv=${fclab%/*}/drgn
-    "$venv/bin/drgn" --version </dev/null >/dev/null 2>&1 && return
-    say "installing drgn in $venv"
-    python3 -m venv --clear "$venv" && "$venv/bin/pip" install -q 'drgn~=0.3.0' </dev/null >&2
+# A venv keeps them out of the user's Python. The tests look for it in cargo's target directory.
+PYTHON_TOOLS=$(realpath -m -- "${CARGO_TARGET_DIR:-$FCLAB_ROOT/target}/python-tools")
+PYTHON_NEEDS=('drgn~=0.3.0' 'hatchling>=1.27' 'mypy~=1.18' 'pytest>=8' 'ruff~=0.14.0' types-gdb)
+
+set_up_python() {
+    local stamp=$PYTHON_TOOLS/installed
+    [[ -e $stamp && $(<"$stamp") == "${PYTHON_NEEDS[*]}" ]] &&
+        "$PYTHON_TOOLS/bin/drgn" --version </dev/null >/dev/null 2>&1 && return
+    say "installing ${PYTHON_NEEDS[*]} in $PYTHON_TOOLS"
+    python3 -m venv --clear "$PYTHON_TOOLS" &&
+        "$PYTHON_TOOLS/bin/pip" install -q "${PYTHON_NEEDS[@]}" </dev/null >&2 &&
+        echo "${PYTHON_NEEDS[*]}" >"$stamp"
 }
 
 # Unpacks the distribution's kernel beside the binary, for tests that boot it. Nothing is installed.

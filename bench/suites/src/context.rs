@@ -5,17 +5,21 @@
 use std::env;
 use std::path::Path;
 use std::process::Command;
+use std::sync::Once;
 
 use fclab_lab::{Engine, Exit, GuestCommand, Vm, VmOptions, kernel_arguments};
 use fclab_protocol::bench::{Answer, Request, Task};
 use fclab_results::{Guest, Measurement, Noise, Results, engine, unit};
 use fclab_util::text::printable;
+use tracing::warn;
 
 use crate::error::{Error, Result};
 use crate::process;
 use crate::settings::{Boot, DEFAULT_KPTI, Mode, Settings};
 use crate::worker::{self, WORKER};
 
+const FTRACE_NOTE: &str = "this kernel has ftrace, whose NOPs slow system calls and not fastcalls; \
+    compare the two on the default kernel";
 /// Names the folder in which `scripts/bench` has built the first release.
 const FIRST_RELEASE: &str = "FCLAB_BENCH_FIRST_RELEASE";
 
@@ -93,6 +97,11 @@ impl Context<'_> {
             if output.exit != Exit::Code(0) {
                 outcome = outcome.and(self.fail(&format!("{:?}", output.exit), &output.stderr));
             }
+        }
+        if self.settings.vm.kernel.is_some() && has_function_tracer(vm) {
+            static WARNING: Once = Once::new();
+            WARNING.call_once(|| warn!("{FTRACE_NOTE}"));
+            self.measured.host.notes.insert("ftrace".into(), FTRACE_NOTE.into());
         }
         // `mitigations=off` overrules it, and a kernel may be built without.
         let wants_kpti = kernel_arguments(self.variant).any(|word| word == "pti=on");
@@ -183,4 +192,9 @@ fn boot_command(fclab: &Path, subcommand: &str, engine: Engine) -> Command {
     let mut command = process::command(fclab);
     command.args([subcommand, "--engine", engine.name(), "-a", DEFAULT_KPTI]);
     command
+}
+
+fn has_function_tracer(vm: &Vm) -> bool {
+    let test = GuestCommand::new(["test", "-e", "/proc/sys/kernel/ftrace_enabled"]);
+    vm.output(&test).is_ok_and(|output| output.exit == Exit::Code(0))
 }

@@ -18,7 +18,8 @@ use crate::error::{KMSG, give_up};
 use crate::host::Host;
 use crate::job::{Job, Jobs};
 use crate::{
-    AgentError, Context, grants, mount_kernel_file_systems, open_port, provider, root, system,
+    AgentError, Context, grants, modules, mount_kernel_file_systems, network, open_port, provider,
+    root, system,
 };
 
 /// Runs the agent. If it has to give up, the kernel panics and the host shows the reason.
@@ -30,7 +31,7 @@ pub fn main() -> ! {
 fn serve() -> Result<Infallible, AgentError> {
     mount_kernel_file_systems()?;
     let _ = File::create("/dev/kmsg").map(|log| KMSG.set(log));
-    system::load_drivers()?;
+    modules::load_drivers()?;
     let port = open_port(AGENT_PORT)?;
     let host = Arc::new(Host::new(port.try_clone().doing("share the port")?));
     let jobs = Jobs::default();
@@ -77,10 +78,11 @@ fn prepare(preload: &Preload, host: &Arc<Host>) -> Result<(), AgentError> {
 fn set_up(setup: &Setup, host: &Host) -> Result<(), AgentError> {
     system::enter_present(&setup.now)?;
     system::read_partitions(setup.revealed_disks);
-    let files = setup.modules.iter().map(system::open_module).collect::<Result<Vec<_>, _>>()?;
+    let files = setup.modules.iter().map(modules::open).collect::<Result<Vec<_>, _>>()?;
     let offers = setup.offers.as_ref().map(File::open).transpose().doing("open the offers")?;
     root::enter(host.files.wait(), setup)?;
-    files.iter().try_for_each(system::load_module)?;
+    files.iter().try_for_each(modules::load)?;
+    setup.user_net.as_deref().map_or(Ok(()), network::join_user_network)?;
     grants::make(&setup.grants)?;
     offers.map_or(Ok(()), provider::start)
 }

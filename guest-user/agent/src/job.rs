@@ -163,8 +163,10 @@ impl Job {
         self.is_signalled.store(true, Ordering::Relaxed);
         self.report(FromJob::Signalled);
         let _ = match signal {
-            // These come from a terminal, which sends them to the whole job.
-            Signal::INT | Signal::QUIT | Signal::HUP => kill_process_group(self.pid, signal),
+            // A terminal sends the first three to the whole job. A shell cannot pass the last on.
+            Signal::INT | Signal::QUIT | Signal::HUP | Signal::KILL => {
+                kill_process_group(self.pid, signal)
+            }
             _ => kill_process(self.pid, signal),
         };
     }

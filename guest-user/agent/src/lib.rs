@@ -12,7 +12,9 @@ mod host;
 mod init;
 mod job;
 mod kernel_log;
+mod modules;
 mod mount;
+mod network;
 mod port;
 mod provider;
 mod pump;
@@ -22,5 +24,6 @@ mod system;
 
 pub use error::{AgentError, Context};
 pub use init::main;
+pub use modules::reload;
 pub use mount::mount_kernel_file_systems;
 pub use port::open_port;

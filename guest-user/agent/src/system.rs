@@ -2,19 +2,16 @@
 
 //! The parts of the set-up that are not file systems.
 
-use std::ffi::CString;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixDatagram;
 use std::sync::LazyLock;
 
-use fclab_protocol::agent::{DRIVERS, Module, PARAMETERS, Preload, Present};
-use rustix::io::Errno;
+use fclab_protocol::agent::{Preload, Present};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::time::{ClockId, Timespec, clock_settime};
 
-use crate::{AgentError, Context};
+use crate::{AgentError, Context, modules, network};
 
 /// Everything but debug messages.
 const CONSOLE_LEVEL: &str = "7";
@@ -31,12 +28,12 @@ pub fn preload(preload: &Preload) -> Result<(), AgentError> {
     let most = Some(1 << 20);
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).doing("raise a limit")?;
     // A kernel without IP networking is still of use.
-    let _ = raise_loopback();
+    let _ = network::raise_loopback();
     if preload.raise_log_level {
         fs::write("/proc/sys/kernel/printk", CONSOLE_LEVEL)
             .doing("raise the console's log level")?;
     }
-    preload.modules.iter().try_for_each(|module| load_module(&open_module(module)?))
+    preload.modules.iter().try_for_each(|module| modules::load(&modules::open(module)?))
 }
 
 pub fn enter_present(now: &Present) -> Result<(), AgentError> {
@@ -69,60 +66,5 @@ pub fn read_partitions(disks: usize) {
     for disk in ('a'..='z').take(disks).flat_map(|letter| File::open(format!("/dev/vd{letter}"))) {
         // SAFETY: it takes no argument.
         unsafe { libc::ioctl(disk.as_raw_fd(), BLKRRPART, 0) };
-    }
-}
-
-/// Loads what this kernel needs to reach the host.
-pub fn load_drivers() -> Result<(), AgentError> {
-    let entries = fs::read_dir(DRIVERS).into_iter().flatten().flatten();
-    let mut names: Vec<_> = entries.map(|it| it.file_name().display().to_string()).collect();
-    names.retain(|name| !name.ends_with(PARAMETERS));
-    names.sort();
-    names.into_iter().try_for_each(|label| {
-        load_module(&open_module(&Module { path: format!("{DRIVERS}/{label}"), label })?)
-    })
-}
-
-pub struct OpenModule {
-    label: String,
-    file: File,
-    parameters: CString,
-}
-
-/// Opens a module now, since the initramfs is out of reach once the root has changed.
-pub fn open_module(module: &Module) -> Result<OpenModule, AgentError> {
-    let open = || {
-        let parameters = fs::read(format!("{}{PARAMETERS}", module.path)).unwrap_or_default();
-        let (file, parameters) = (File::open(&module.path)?, CString::new(parameters)?);
-        io::Result::Ok(OpenModule { label: module.label.clone(), file, parameters })
-    };
-    open().doing(format!("open the module {}", module.label))
-}
-
-pub fn load_module(module: &OpenModule) -> Result<(), AgentError> {
-    let explained = |text| Err(io::Error::other(text));
-    match rustix::system::finit_module(&module.file, &module.parameters, 0) {
-        Err(Errno::INVAL | Errno::RANGE | Errno::NOSPC) if !module.parameters.is_empty() => {
-            explained("it failed with the parameters that --append gives it; check their values")
-        }
-        Err(Errno::NOEXEC) => explained("it was not built for this kernel; build it again"),
-        Err(Errno::NOENT) => explained("it needs a symbol that this kernel does not export"),
-        Err(Errno::EXIST) => explained("a module of that name is loaded; try --no-providers"),
-        result => result.map_err(io::Error::from),
-    }
-    .doing(format!("load the module {}", module.label))
-}
-
-fn raise_loopback() -> io::Result<()> {
-    let socket = UnixDatagram::unbound()?;
-    let mut name = [0; libc::IFNAMSIZ];
-    name[..2].copy_from_slice(&b"lo".map(u8::cast_signed));
-    let up = i16::try_from(libc::IFF_UP).map_err(io::Error::other)?;
-    let mut request =
-        libc::ifreq { ifr_name: name, ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: up } };
-    // SAFETY: SIOCSIFFLAGS takes one `ifreq`, and looks only at its name and flags.
-    match unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &raw mut request) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
     }
 }

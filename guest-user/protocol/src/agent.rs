@@ -8,7 +8,8 @@
 //! [`FromGuest::Ready`] the host may start any number of jobs.
 //!
 //! A snapshot holds the agent of the release that took it. So a variant may be added at the end of
-//! an enum, here or in [`crate::files`], but any other change needs a new snapshot format.
+//! an enum, here or in [`crate::files`], but any other change needs a new snapshot format. Only
+//! [`Preload`] and [`Setup`] are free to change, since such an agent has had both already.
 
 use std::ffi::OsString;
 use std::time::Duration;
@@ -109,6 +110,8 @@ pub struct Setup {
     pub writable: Vec<OsString>,
     /// The modules to load, in order.
     pub modules: Vec<Module>,
+    /// The network device of `--net user`.
+    pub user_net: Option<String>,
     /// The terms of the grants to make once they are loaded, as text.
     pub grants: Vec<String>,
     /// The file in the initramfs with the [verified functions](crate::verified) to provide.
@@ -181,7 +184,7 @@ pub enum ToJob {
     Acknowledge(Stream, usize),
     /// Nobody reads this output any more, so writing to it must raise `SIGPIPE`.
     Close(Stream),
-    /// Deliver this signal.
+    /// Deliver this signal. `SIGKILL` and those of a terminal go to its whole process group.
     Signal(i32),
     /// The terminal has a new size.
     Resize(TerminalSize),

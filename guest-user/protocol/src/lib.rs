@@ -19,6 +19,8 @@ pub mod bench;
 pub mod demo;
 pub mod files;
 pub mod outer;
+pub mod reload;
+pub mod user_net;
 pub mod verified;
 pub mod window;
 pub mod wire;

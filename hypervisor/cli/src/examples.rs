@@ -17,11 +17,10 @@ pub const RUN: &str = "\
 Examples:
   fclab run -- uname -r
   fclab run --module my-provider -a pti=on -- ./my-test
+  fclab run --net user,forward=8080:80 --root debian -- ./my-server
   fclab run --detach --name lab -- ./my-server";
 
 pub const LS: &str = "Examples:\n  fclab ls\n  fclab ls --json";
-pub const EXEC: &str = "Examples:\n  fclab exec lab -- dmesg\n  fclab exec lab";
-pub const LOGS: &str = "Examples:\n  fclab logs lab";
 pub const PAUSE: &str = "Examples:\n  fclab pause lab";
 pub const RESUME: &str = "Examples:\n  fclab resume lab";
 pub const STOP: &str = "Examples:\n  fclab stop lab";

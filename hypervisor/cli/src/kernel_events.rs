@@ -105,7 +105,7 @@ fn advice(kind: Kind) -> Option<&'static str> {
             "-v shows the whole oops, and `-a oops=panic --on-crash pause` keeps it for gdb"
         }
         Kind::FastcallFault => {
-            "`fclab trace --steps` shows the instruction, and `--wait-gdb` lets gdb stop in the call"
+            "`fclab trace --steps` shows the instruction, and with `--wait-gdb` gdb stops at the fault"
         }
         Kind::OutOfMemory => "give the guest more with --memory",
         Kind::UnknownArgument => "check its spelling in --append; --env sets a command's variables",

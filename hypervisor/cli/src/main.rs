@@ -57,7 +57,7 @@ enum Command {
     /// Check from the host that fastcall space is protected
     #[command(after_help = examples::AUDIT)]
     Audit(audit::Args),
-    /// Save a running VM as an ELF core, for inspect, audit, drgn and gdb
+    /// Save a running VM as an ELF core, for inspect, audit, drgn and crash
     #[command(after_help = examples::DUMP)]
     Dump(dump::Args),
     /// Save a running VM in a file, for `fclab run --from`
@@ -81,6 +81,9 @@ enum Command {
     /// Attach gdb to a running VM, with the symbols of its kernel, modules and fastcalls
     #[command(after_help = examples::GDB)]
     Gdb(commands::gdb::Args),
+    /// Open a running VM or a core in drgn, with the symbols of its kernel and modules
+    #[command(after_help = commands::drgn::EXAMPLES)]
+    Drgn(commands::drgn::Args),
     /// Run the guest kernel's selftests, with TAP output
     #[command(after_help = examples::SELFTEST)]
     Selftest(selftest::Args),
@@ -145,6 +148,7 @@ fn main() -> ExitCode {
         Command::Race(args) => Ok(search::race(&args)),
         Command::Fuzz(args) => Ok(search::fuzz(&args)),
         Command::Gdb(args) => commands::gdb::main(&args),
+        Command::Drgn(args) => commands::drgn::main(&args),
         Command::Selftest(args) => selftest::main(&args),
         Command::Verify(args) => verify::main(&args),
         Command::Provide(args) => verified_guest::provide(&args),

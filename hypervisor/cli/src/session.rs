@@ -82,7 +82,7 @@ impl<'a> Session<'a> {
         let (mut record, mut vm) = (Record::default(), None);
         let bisect_status = match self.plan() {
             Ok(plan) => {
-                record = Record::of(&plan);
+                record = Record::of(plan.info());
                 vm = self.start(plan, &files, &mut record, work);
                 let verdict = |outcome| bisect::of_run(outcome, record.exit_status, record.signal);
                 record.outcome.map_or(bisect::ABORT, verdict)

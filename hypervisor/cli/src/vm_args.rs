@@ -39,7 +39,10 @@ pub struct VmArgs {
     /// The kernel to boot: a bzImage, a vmlinux or a source tree; a tree from `kernel checkout` is rebuilt first
     #[arg(short, long, value_name = "PATH")]
     pub kernel: Option<PathBuf>,
-    /// A Kconfig option to build the kernel with, as in FTRACE=y, or a config fragment
+    /// Build and boot the kernel with ftrace, kprobes, BPF and IPv6, for bpftrace, perf and their kin
+    #[arg(long)]
+    full_kernel: bool,
+    /// A Kconfig option to build the kernel with, as in KFENCE=y, or a config fragment
     #[arg(long, value_name = "OPTION|FILE")]
     kconfig: Vec<String>,
     /// A module to load, or a directory to build one from
@@ -51,13 +54,16 @@ pub struct VmArgs {
     /// Do not load the bundled providers
     #[arg(long)]
     no_providers: bool,
+    /// Another distribution's tree to use as the root file system; the working directory stays shared
+    #[arg(long, value_name = "DIR")]
+    root: Option<PathBuf>,
     /// A host directory that the guest may write to
     #[arg(long, value_name = "DIR")]
     rwdir: Vec<PathBuf>,
     /// A private file or directory of the host that the guest may read, such as ~/.ssh
     #[arg(long, value_name = "PATH")]
     rodir: Vec<PathBuf>,
-    /// A network device, up to 4: pcap=FILE, or socket=PATH for a bound Unix datagram socket
+    /// A network device, up to 4: user[,host=PORT][,forward=HOSTPORT:GUESTPORT] for the host's network, pcap=FILE, or socket=PATH for a bound Unix datagram socket
     #[arg(long, value_name = "PEER[,mac=MAC]", value_parser = OsStringValueParser::new().try_map(Net::parse))]
     net: Vec<Net>,
     /// A disk with this raw image, up to 4
@@ -126,6 +132,13 @@ fn cpu_count() -> impl TypedValueParser<Value = u8> {
 }
 
 impl VmArgs {
+    /// The options that mean nothing without a boot, for an `--attach` that still takes `others`.
+    pub fn boot_options(others: &[&str]) -> Vec<clap::Id> {
+        let all = <Self as clap::Args>::augment_args(clap::Command::new(""));
+        let ids = all.get_arguments().map(|option| option.get_id().clone());
+        ids.filter(|id| !others.contains(&id.as_str())).collect()
+    }
+
     pub fn options(&self) -> Result<VmOptions, String> {
         let mut options = VmOptions::default();
         options.engine = self.engine()?;
@@ -135,6 +148,8 @@ impl VmArgs {
         options.memory_bytes = self.memory.unwrap_or(options.memory_bytes);
         options.append = self.append.clone();
         options.kernel = self.kernel.clone();
+        options.full_kernel = self.full_kernel;
+        options.root = self.root.clone();
         options.kconfig = self.kconfig.clone();
         options.providers = !self.no_providers;
         options.modules = self.module.clone();
@@ -200,8 +215,8 @@ mod tests {
     #[test]
     fn every_option_that_shapes_a_guest_is_in_its_replay() {
         let given = "--cpus 3 --outer-cpus 2 --cpu-features -la57 --memory 1024M --append -x --kernel k \
-            --kconfig A=y --module m --rwdir w --rodir r --net socket=s,mac=02:00:00:00:00:01 \
-            --disk a,b,,ro,iops=5 --pmem p,size=4096b --user root --no-providers --cold";
+            --kconfig A=y --module m --root t --rwdir w --rodir r --net socket=s,mac=02:00:00:00:00:01 \
+            --disk a,b,,ro,iops=5 --pmem p,size=4096b --user root --full-kernel --no-providers --cold";
         let command = VmArgs::augment_args(clap::Command::new("").no_binary_name(true));
         let parse = |words: Vec<OsString>| {
             let matches = command.clone().try_get_matches_from(words).unwrap();

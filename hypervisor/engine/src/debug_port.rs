@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use fclab_vmm::{DebugReply, DebugRequest};
+use fclab_vmm::{DebugReply, DebugRequest, Extent};
 
 /// How long an engine may take over a debugger's request. The slowest is a step that is retried.
 pub const DEBUG_TIMEOUT: Duration = Duration::from_secs(20);
@@ -13,4 +13,8 @@ pub const DEBUG_TIMEOUT: Duration = Duration::from_secs(20);
 pub trait DebugPort: Send + Sync {
     /// Waits for the answer.
     fn request(&self, request: DebugRequest) -> Result<DebugReply, String>;
+
+    /// The parts of a paused machine's RAM that are in use, with their addresses in the engine's
+    /// `process`.
+    fn locate(&self, process: u32) -> Result<Vec<Extent>, String>;
 }

@@ -8,6 +8,7 @@
 mod agent_link;
 mod backend;
 mod debug_port;
+mod descriptors;
 mod devices;
 mod error;
 mod event;
@@ -24,7 +25,8 @@ mod vmm;
 pub use self::agent_link::AgentLink;
 pub use self::backend::{Backend, EmulatedKvm, Kvm, Qemu};
 pub use self::debug_port::DebugPort;
-pub use self::devices::options::{Disk, Net, NetPeer, Pmem};
+pub use self::descriptors::{DescriptorReader, send_with};
+pub use self::devices::options::{Disk, Forward, Net, NetPeer, Pmem, UserNet};
 pub use self::devices::{DeviceError, Devices};
 pub use self::error::Error;
 pub use self::event::{Event, EventSink};

@@ -107,6 +107,11 @@ pub struct Process {
 }
 
 impl Process {
+    /// Its process ID.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     /// The clock of the CPU time that it uses.
     pub fn cpu_clock(&self) -> Option<ClockId> {
         ClockId::pid_cpu_clock_id(Pid::from_raw(self.child.id().cast_signed())).ok()

@@ -27,9 +27,16 @@ pub struct Recipe {
     pub source: Option<PathBuf>,
     /// Adds guest-kernel/config/debug.config to the configuration.
     pub debug: bool,
+    /// Adds guest-kernel/config/full.config.
+    pub full: bool,
 }
 
 impl Recipe {
+    /// The files of guest-kernel/config/ that it adds to base.config, without their extension.
+    pub(crate) fn fragments(&self) -> Vec<&'static str> {
+        [self.full.then_some("full"), self.debug.then_some("debug")].into_iter().flatten().collect()
+    }
+
     /// The source that the user named, here or in the environment.
     pub fn named_source(&self) -> Option<PathBuf> {
         let from_env = || env::var_os("FCLAB_KERNEL_SOURCE").filter(|value| !value.is_empty());

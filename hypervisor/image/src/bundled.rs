@@ -18,7 +18,7 @@ use crate::{Error, Sources, files, kbuild, module, prerequisites, privacy, recov
 /// The inputs of a kernel build, and their keys.
 pub(crate) struct Plan<'a> {
     pub(crate) base: Base,
-    pub(crate) debug: bool,
+    fragments: Vec<&'static str>,
     pub(crate) stock: bool,
     sources: &'a Sources,
     /// Covers everything but the providers.
@@ -30,31 +30,31 @@ impl<'a> Plan<'a> {
     pub(crate) fn new(recipe: &Recipe, sources: &'a Sources, cache: &Path) -> Result<Self, Error> {
         let base = Base::find(recipe, sources, cache)?;
         let digest = |folder| sources.within(Path::new("guest-kernel").join(folder)).digest();
+        let fragments = recipe.fragments();
         let kernel_key = Key::new()
             .with(base.digest())
             .with(digest("overlay"))
             .with(digest("patches"))
-            .with(kconfig::requested_lines(sources, recipe.debug)?.join("\n"))
+            .with(kconfig::requested_lines(sources, &fragments)?.join("\n"))
+            .with(kbuild::TARGETS.join(" "))
             .finish();
         let image_key = Key::new().with(&kernel_key).with(digest("providers")).finish();
-        let Recipe { debug, .. } = *recipe;
-        Ok(Self { base, debug, stock: false, sources, kernel_key, image_key })
+        Ok(Self { base, fragments, stock: false, sources, kernel_key, image_key })
     }
 
     fn options(&self, linux: Version) -> Result<Options, Error> {
-        Options::requested(self.sources, self.debug, linux)
+        Options::requested(self.sources, &self.fragments, linux)
     }
 
     pub(crate) fn origin(&self) -> Origin<'_> {
         let Base { path: source, is_public, .. } = &self.base;
-        Origin { key: &self.image_key, source, debug: self.debug, is_public: *is_public }
+        Origin { key: &self.image_key, source, is_public: *is_public }
     }
 
-    /// Debug and stock builds have their own trees, since switching would recompile every file.
+    /// Each configuration has a tree of its own, since switching would recompile every file.
     pub(crate) fn tree_name(&self) -> String {
-        self.base.tree_key()
-            + if self.debug { "-debug" } else { "" }
-            + if self.stock { "-stock" } else { "" }
+        let kinds = self.fragments.iter().chain(self.stock.then_some(&"stock"));
+        kinds.fold(self.base.tree_key(), |name, kind| name + "-" + kind)
     }
 }
 
@@ -86,7 +86,8 @@ impl WorkTree {
             recovery::guarded(&self.build_dir(), || {
                 let config = self.configure(&runner, &options)?;
                 options.check(&config).map_err(Error::Options)?;
-                runner.run(&self.compile_progress(), self.make().args(["bzImage", "modules"]))
+                runner
+                    .run(&self.compile_progress(), self.make().args(kbuild::TARGETS).arg("modules"))
             })?;
             image::export_kernel(&runner, self)?;
             files::write(&self.dir.join(KERNEL_STAMP), plan.kernel_key.as_str())?;

@@ -5,7 +5,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use walkdir::WalkDir;
 
+use crate::error::Context;
+use crate::kbuild::MODULE_LISTS;
 use crate::progress::Progress;
 use crate::runner::{self, Runner};
 use crate::store::{Entry, Store};
@@ -15,6 +18,10 @@ const BZIMAGE: &str = "bzImage";
 const VMLINUX: &str = "vmlinux";
 const BOOT_ELF: &str = "boot.elf";
 const CONFIG: &str = "config";
+const MODULES: &str = "modules";
+/// As in a built tree, so that whoever has the vmlinux finds them.
+const GDB_SCRIPT: &str = "vmlinux-gdb.py";
+const GDB_PACKAGE: &str = "scripts/gdb/linux";
 const PROVIDERS: &str = "providers";
 const UNSTRIPPED: &str = "providers-debug";
 
@@ -22,7 +29,6 @@ const UNSTRIPPED: &str = "providers-debug";
 struct Description {
     release: String,
     source: String,
-    debug: bool,
     /// File names, in load order.
     providers: Vec<PathBuf>,
 }
@@ -31,7 +37,6 @@ struct Description {
 pub(crate) struct Origin<'a> {
     pub(crate) key: &'a str,
     pub(crate) source: &'a Path,
-    pub(crate) debug: bool,
     /// Whether every user can read that source.
     pub(crate) is_public: bool,
 }
@@ -68,6 +73,11 @@ impl Image {
     /// The kernel's `.config`.
     pub fn config(&self) -> PathBuf {
         self.dir().join(CONFIG)
+    }
+
+    /// The kernel's own modules and Kbuild's lists of them, laid out as in /lib/modules/RELEASE.
+    pub fn modules_dir(&self) -> PathBuf {
+        self.dir().join(MODULES)
     }
 
     /// The bundled providers without debug information, in load order.
@@ -124,20 +134,19 @@ impl Image {
                 privacy::restrict(dir)?;
             }
             let output = tree.output_dir();
-            for name in [BZIMAGE, VMLINUX, BOOT_ELF, CONFIG] {
-                link(&output.join(name), &dir.join(name))?;
-            }
-            let providers = files::names(&module::load_order(&tree.providers_dir())?);
-            for folder in [PROVIDERS, UNSTRIPPED] {
-                files::create_dir(&dir.join(folder))?;
-                for name in &providers {
-                    link(&output.join(folder).join(name), &dir.join(folder).join(name))?;
+            for entry in WalkDir::new(&output).min_depth(1) {
+                let entry = entry.context("list", &output)?;
+                let path = dir.join(files::relative(&entry, &output));
+                match entry.file_type().is_dir() {
+                    true => files::create_dir(&path)?,
+                    false => link(entry.path(), &path)?,
                 }
             }
+            let providers = files::names(&module::load_order(&tree.providers_dir())?);
             let release =
                 files::read_text(&tree.build_dir().join("include/config/kernel.release"))?;
             let (release, source) = (release.trim().into(), origin.source.display().to_string());
-            Ok(Description { release, source, debug: origin.debug, providers })
+            Ok(Description { release, source, providers })
         })?;
         Ok(Self { entry, key: origin.key.into(), built: false })
     }
@@ -158,7 +167,35 @@ pub(crate) fn export_kernel(runner: &Runner, tree: &WorkTree) -> Result<(), Erro
     files::copy(&build.join(".config"), &output.join(CONFIG))?;
     let mut strip = runner::tool("objcopy");
     strip.arg("--strip-all").arg(output.join(VMLINUX)).arg(output.join(BOOT_ELF));
-    runner.run(&progress, &mut strip)
+    runner.run(&progress, &mut strip)?;
+    export_gdb_scripts(tree)?;
+    export_modules(runner, &progress, tree)
+}
+
+fn export_gdb_scripts(tree: &WorkTree) -> Result<(), Error> {
+    let (build, output) = (tree.build_dir(), tree.output_dir());
+    let mut scripts = files::children(&tree.source_dir().join(GDB_PACKAGE))?;
+    scripts.retain(|path| path.extension() == Some("py".as_ref()));
+    scripts.push(build.join(GDB_PACKAGE).join("constants.py"));
+    files::create_dir(&output.join(GDB_PACKAGE))?;
+    files::copy_into(&output.join(GDB_PACKAGE), &scripts)?;
+    files::copy(&tree.source_dir().join("scripts/gdb").join(GDB_SCRIPT), &output.join(GDB_SCRIPT))
+}
+
+fn export_modules(runner: &Runner, progress: &Progress, tree: &WorkTree) -> Result<(), Error> {
+    let (build, output) = (tree.build_dir(), tree.output_dir().join(MODULES));
+    let lists = MODULE_LISTS.into_iter().map(|name| build.join(name)).filter(|it| it.exists());
+    files::create_dir(&output)?;
+    files::copy_into(&output, &lists.collect::<Vec<_>>())?;
+    // A kernel without CONFIG_MODULES has no such file.
+    for object in files::read_text(&build.join("modules.order")).unwrap_or_default().lines() {
+        let name = Path::new(object).with_extension("ko");
+        let copy = output.join("kernel").join(&name);
+        copy.parent().map_or(Ok(()), files::create_dir)?;
+        let mut strip = runner::tool("objcopy");
+        runner.run(progress, strip.arg("--strip-debug").arg(build.join(name)).arg(copy))?;
+    }
+    Ok(())
 }
 
 /// The same for the providers.

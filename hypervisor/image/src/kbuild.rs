@@ -10,6 +10,12 @@ use crate::Error;
 use crate::progress::Progress;
 use crate::runner::{Runner, tool};
 
+/// What makes the files of an image, apart from its modules.
+pub(crate) const TARGETS: [&str; 2] = ["bzImage", "scripts_gdb"];
+/// What Kbuild tells depmod.
+pub(crate) const MODULE_LISTS: [&str; 3] =
+    ["modules.builtin", "modules.builtin.modinfo", "modules.order"];
+
 /// A parallel make in `dir`, whose results do not say who built them, where or when.
 pub(crate) fn make(dir: &Path) -> Command {
     let jobs = thread::available_parallelism().map_or(1, usize::from);

@@ -18,9 +18,13 @@ pub(crate) struct Options(Vec<(String, String)>);
 
 impl Options {
     /// What guest-kernel/config/ asks of this version of Linux.
-    pub(crate) fn requested(sources: &Sources, debug: bool, linux: Version) -> Result<Self, Error> {
+    pub(crate) fn requested(
+        sources: &Sources,
+        fragments: &[&str],
+        linux: Version,
+    ) -> Result<Self, Error> {
         let mut options = Self::default();
-        for line in requested_lines(sources, debug)? {
+        for line in requested_lines(sources, fragments)? {
             if line.rsplit_once(" # ").is_none_or(|(_, comment)| linux.meets(comment)) {
                 options.merge(&line);
             }
@@ -76,9 +80,9 @@ impl Options {
 }
 
 /// The lines of guest-kernel/config/ that set an option, for any version of Linux.
-pub(crate) fn requested_lines(sources: &Sources, debug: bool) -> Result<Vec<String>, Error> {
+pub(crate) fn requested_lines(sources: &Sources, fragments: &[&str]) -> Result<Vec<String>, Error> {
     let mut lines = Vec::new();
-    for name in ["base"].into_iter().chain(debug.then_some("debug")) {
+    for name in ["base"].iter().chain(fragments) {
         let fragment = sources.require(&format!("guest-kernel/config/{name}.config"))?;
         let fragment = String::from_utf8_lossy(fragment);
         lines.extend(fragment.lines().filter(|line| parse_line(line).is_some()).map(String::from));

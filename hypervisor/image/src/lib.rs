@@ -49,7 +49,7 @@ mod version;
 mod workdir;
 
 pub use base::Recipe;
-pub use cache::{Cache, CacheEntry, Cleaning, missing_prerequisites};
+pub use cache::{Cache, CacheEntry, Cleaning, InstalledModules, missing_prerequisites};
 pub use custom::CustomKernel;
 pub use download::{PINNED_RELEASE, set_download_prompt};
 pub use error::Error;

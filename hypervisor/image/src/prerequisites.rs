@@ -91,7 +91,7 @@ mod tests {
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/lib.sh");
         let script = std::fs::read_to_string(script).unwrap();
         let options =
-            Options::requested(&Sources::embedded(), true, crate::version::Version::OLDEST)
+            Options::requested(&Sources::embedded(), &["debug"], crate::version::Version::OLDEST)
                 .unwrap_or_default();
         for Prerequisite { name, package } in for_kernel(&options, DEBIAN_SOURCE.as_ref()) {
             assert!(script.contains(&format!("{name}:{package}")), "{name} is not set up");

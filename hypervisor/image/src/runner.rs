@@ -21,7 +21,7 @@ pub(crate) fn search_path() -> OsString {
 }
 
 /// A command that sees none of the user's variables but PATH, and HOME for compiler caches.
-pub(crate) fn tool(program: &str) -> Command {
+pub(crate) fn tool(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new(program);
     command.env_clear().env("PATH", search_path()).env("LC_ALL", "C");
     command.envs(env::var_os("HOME").map(|home| ("HOME", home)));

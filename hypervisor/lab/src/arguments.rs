@@ -21,7 +21,7 @@ impl VmOptions {
         let has_features = self.cpu_features.iter().count() > 0;
         let has_outer_cpus = self.outer_cpus != default.outer_cpus;
         let memory = format!("{}M", self.memory_bytes.div_ceil(MIB));
-        let options: [(&str, Vec<OsString>); 16] = [
+        let options: [(&str, Vec<OsString>); 17] = [
             ("--cpus", self.cpus.iter().map(|count| count.to_string().into()).collect()),
             ("--outer-cpus", only_if(has_outer_cpus, self.outer_cpus.to_string())),
             ("--cpu-features", only_if(has_features, self.cpu_features.to_string())),
@@ -31,6 +31,7 @@ impl VmOptions {
             ("--kconfig", texts(&self.kconfig)),
             ("--module", paths(&self.modules)),
             ("--verified", paths(self.verified.as_ref().map_or(&[], |catalog| &catalog.files))),
+            ("--root", paths(self.root.as_slice())),
             ("--rwdir", paths(&self.writable)),
             ("--rodir", paths(&self.readable)),
             ("--net", self.nets.iter().map(Net::argument).collect()),
@@ -42,7 +43,11 @@ impl VmOptions {
         let words = options.into_iter().flat_map(|(option, values)| {
             values.into_iter().flat_map(move |value| [option.into(), value])
         });
-        let flags = [(!self.providers).then_some("--no-providers"), self.cold.then_some("--cold")];
+        let flags = [
+            self.full_kernel.then_some("--full-kernel"),
+            (!self.providers).then_some("--no-providers"),
+            self.cold.then_some("--cold"),
+        ];
         words.chain(flags.into_iter().flatten().map(Into::into)).collect()
     }
 }

@@ -86,7 +86,7 @@ pub struct Arguments(Vec<String>);
 
 impl Arguments {
     /// All after `--` is for init.
-    fn split(text: &str) -> Self {
+    pub fn split(text: &str) -> Self {
         Self(kernel_arguments(text).take_while(|word| *word != "--").map(Into::into).collect())
     }
 

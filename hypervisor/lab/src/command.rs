@@ -6,11 +6,15 @@ use std::collections::BTreeMap;
 use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use fclab_protocol::agent::{Command, Exit, TOOLS};
 use fclab_util::program::Program;
 
-use crate::{LabError, Result, User};
+use crate::{LabError, Result, User, VmInfo};
+
+/// For a guest with another root, in which the caller's means nothing.
+const USUAL_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// What a command did.
 #[derive(Debug)]
@@ -29,17 +33,20 @@ pub struct Environment {
     cwd: PathBuf,
     pub user: Option<User>,
     umask: u32,
+    root: Option<PathBuf>,
 }
 
 impl Environment {
-    /// `path` goes at the end of `PATH`.
-    pub fn of_caller(user: Option<&User>, cache: &Path, path: &[OsString]) -> Result<Self> {
-        let mut search_path = fclab_util::search_path();
+    pub fn of_caller(user: Option<&User>, cache: &Path, vm: &VmInfo) -> Result<Self> {
+        let (root, path) = (vm.root.as_ref().map(PathBuf::from), &vm.path);
+        let mut search_path =
+            if root.is_some() { USUAL_PATH.into() } else { fclab_util::search_path() };
         path.iter().for_each(|folder| search_path.extend([":".as_ref(), folder.as_os_str()]));
         let cwd = env::current_dir().map_err(LabError::WorkingDirectory)?;
         // The caller's files appear as root's, so root gets the caller's home, and with it the
         // toolchains that PATH leads to.
-        let callers_home = || env::var_os("HOME").unwrap_or_else(|| "/root".into());
+        let callers_home =
+            || env::var_os("HOME").filter(|_| root.is_none()).unwrap_or_else(|| "/root".into());
         let name = user.map_or("root", |user| &user.name);
         let env: [(&str, OsString); 6] = [
             ("PATH", search_path),
@@ -55,8 +62,16 @@ impl Environment {
             cwd,
             user: user.cloned(),
             umask: umask(),
+            root,
         })
     }
+}
+
+fn shell_in(root: &Path) -> PathBuf {
+    let mut shells =
+        env::var_os("SHELL").map(PathBuf::from).into_iter().chain(["/bin/bash".into()]);
+    let is_there = |shell: &PathBuf| root.join(shell.strip_prefix("/").unwrap_or(shell)).is_file();
+    shells.find(is_there).unwrap_or_else(|| "/bin/sh".into())
 }
 
 /// The system call cannot read the mask without changing it.
@@ -71,12 +86,20 @@ fn umask() -> u32 {
 pub struct GuestCommand {
     argv: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
+    is_shell: bool,
+    /// When its time began, and how much it has.
+    pub(crate) limit: Option<(Instant, Duration)>,
 }
 
 impl GuestCommand {
     /// The program, which is looked up in the caller's `PATH`, and then its arguments.
     pub fn new(argv: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
-        Self { argv: argv.into_iter().map(Into::into).collect(), env: Vec::new() }
+        Self {
+            argv: argv.into_iter().map(Into::into).collect(),
+            env: Vec::new(),
+            is_shell: false,
+            limit: None,
+        }
     }
 
     /// One of the guest's [tools](crate::tools), or another of [`VmOptions::programs`](crate::VmOptions).
@@ -94,12 +117,16 @@ impl GuestCommand {
         Self::new([format!("{TOOLS}/{}", program.name)])
     }
 
-    /// The caller's shell.
+    /// The caller's shell, if the guest has it.
     pub fn shell() -> Self {
-        let preferred = env::var_os("SHELL").map(PathBuf::from);
-        let shell = preferred.into_iter().chain(["/bin/bash".into()]).find(|path| path.is_file());
-        let shell = shell.unwrap_or_else(|| "/bin/sh".into());
-        Self::new([&shell]).envs([("SHELL".into(), shell.into())])
+        Self { is_shell: true, ..Self::new([shell_in("/".as_ref())]) }
+    }
+
+    /// Has [`Connection::run`](crate::Connection::run) and [`Vm::run`](crate::Vm::run) kill its process
+    /// group once `limit` has passed since `start`. They then fail, and the VM goes on.
+    #[must_use]
+    pub fn timeout_since(self, start: Instant, limit: Duration) -> Self {
+        Self { limit: Some((start, limit)), ..self }
     }
 
     /// Adds to the environment.
@@ -121,11 +148,16 @@ impl GuestCommand {
 
     /// `inherited` names more of the caller's variables to pass on.
     pub(crate) fn message(&self, environment: &Environment, inherited: &[&str]) -> Command {
-        let Environment { mut env, cwd, user, umask } = environment.clone();
+        let Environment { mut env, cwd, user, umask, root } = environment.clone();
+        let mut argv = self.argv.clone();
+        if self.is_shell {
+            argv = root.map_or(argv, |root| vec![shell_in(&root).into()]);
+            env.extend(argv.first().map(|shell| ("SHELL".into(), shell.clone())));
+        }
         env.extend(inherited.iter().filter_map(|name| Some((name.into(), env::var_os(name)?))));
         env.extend(self.env.iter().cloned());
         Command {
-            argv: self.argv.clone(),
+            argv,
             env: env.into_iter().collect(),
             cwd: cwd.into(),
             user: user.map(|user| user.identity).unwrap_or_default(),

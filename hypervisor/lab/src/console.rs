@@ -12,6 +12,7 @@ use fclab_util::text::printable;
 use tracing::warn;
 
 use crate::options::ConsoleEcho;
+use crate::sinks::Tail;
 
 /// Enough for an oops with its registers and call trace, and the panic after it.
 const LINES_KEPT: usize = 100;
@@ -25,6 +26,8 @@ pub struct Log {
     outputs: Vec<Output>,
     files: Vec<File>,
     echo: Option<ConsoleEcho>,
+    /// For the clients of the VM.
+    pub tail: Option<Tail>,
     /// Nobody reads the stderr that it echoes to.
     pub has_lost_reader: bool,
 }
@@ -71,8 +74,11 @@ impl Log {
         if echoed.is_err_and(|it| it.kind() == ErrorKind::BrokenPipe) {
             self.has_lost_reader = true;
         }
+        let with_end = format!("{line}\n");
+        // A tail takes all that it is given.
+        let _ = self.tail.as_mut().map(|tail| tail.write_all(with_end.as_bytes()));
         self.files.retain_mut(|file| {
-            let written = file.write_all(format!("{line}\n").as_bytes());
+            let written = file.write_all(with_end.as_bytes());
             written.map_err(|error| warn!("a log file ends early: {error}")).is_ok()
         });
         if self.last.len() == LINES_KEPT {

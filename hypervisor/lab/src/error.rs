@@ -43,6 +43,10 @@ pub enum LabError {
          below / or beside the kernel's directory"
     )]
     MissingDriver { kernel: PathBuf, module: String, release: String },
+    #[error("{0:?} is built already; leave --full-kernel out, or name a tree without a .config")]
+    AlreadyBuilt(PathBuf),
+    #[error("{0} has no modules of yours to reload; start it with --module")]
+    NoModules(String),
     #[error("QEMU cannot enter {0:?}, a vmlinux without CONFIG_PVH; give its bzImage")]
     NoPvh(PathBuf),
     #[error("cannot load {path:?}: {cause}; give a .ko file, or a directory with its source")]
@@ -117,10 +121,12 @@ pub enum RestoreError {
     Booted(String),
     #[error("it was saved on the {0} engine; use --engine {0}")]
     Engine(fclab_engine::Engine),
-    #[error("its guest had no writable folders or devices, and cannot get any now; leave them out")]
+    #[error(
+        "its guest had no --root, writable folders or devices, and cannot get any now; leave them out"
+    )]
     Extra,
     #[error(
-        "its guest needs the writable folders and devices that it had, and no others; give {0}"
+        "its guest needs the root, writable folders and devices that it had, and no others; give {0}"
     )]
     Lacking(String),
     #[error(

@@ -7,6 +7,7 @@ use std::sync::mpsc::Sender;
 
 use serde::{Deserialize, Serialize};
 
+use crate::kernel::LoadedModule;
 use crate::outcome::Failure;
 
 /// Gets the result of a request, or the reason why it failed.
@@ -21,6 +22,8 @@ pub enum Event {
     /// The VM is to end, for this reason.
     Stop(Failure),
     Snapshot(PathBuf, Reply<SnapshotSummary>),
+    /// The user's modules are these now.
+    Modules(Vec<LoadedModule>, Reply<()>),
     Checkpoint(Reply<()>),
     Reset(Reply<u64>),
     /// The moment of a save or a reset, among the engine's events.

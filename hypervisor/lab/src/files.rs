@@ -2,17 +2,17 @@
 
 //! Which of the host's files a guest gets, and what the user is told about them afterwards.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{env, io};
 
 use fclab_image::Cache;
-use fclab_protocol::agent::{FileReport, Paths};
+use fclab_protocol::agent::{FileReport, Paths, TOOLS};
 use fclab_share::{Export, Options};
 use fclab_util::text::printable;
 use nix::unistd::{Uid, User};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::{Result, VmOptions};
+use crate::{Net, Result, VmOptions};
 
 /// The guest's user and group for the files of the host's user.
 pub fn owner(options: &VmOptions) -> (u32, u32) {
@@ -38,6 +38,9 @@ pub fn export(
     let programs = env::split_paths(&path).filter(|folder| folder.is_absolute());
     Ok(Export::new(&Options {
         root: None,
+        system: options.root.clone(),
+        // fclab's own programs run from there, and so does an fclab in the guest.
+        kept: env::current_exe().into_iter().chain([cache.root().into()]).collect(),
         writable: options.writable.clone(),
         opened: options.readable.clone(),
         homes,
@@ -48,6 +51,8 @@ pub fn export(
         guarded: vec![cache.snapshots()],
         owner,
         hostname: Some(hostname.into()),
+        has_user_net: options.nets.iter().any(Net::is_user),
+        is_nested: Path::new(TOOLS).exists(),
     })?)
 }
 

@@ -67,14 +67,14 @@ mod watchdog;
 
 pub use cmdline::{kernel_arguments, unknown_arguments};
 pub use command::{GuestCommand, Output};
-pub use control::protocol::{VmInfo, VmState};
+pub use control::protocol::{Log, VmInfo, VmState};
 pub use control::registry::release_names;
-pub use control::{Connection, Process, running_vms};
+pub use control::{Connection, Process, RebuiltModules, running_vms};
 use error::Result;
 pub use error::{LabError, RestoreError};
 pub use event::SnapshotSummary;
 pub use fastcall::devices::Terms;
-pub use fclab_engine::{DeviceError, Disk, Engine, Net, NetPeer, Pmem, QemuCpu};
+pub use fclab_engine::{DeviceError, Disk, Engine, Forward, Net, NetPeer, Pmem, QemuCpu, UserNet};
 pub use fclab_probe::{self as probe, TraceOptions};
 pub use fclab_protocol::agent::Exit;
 pub use fclab_vmm::{CpuFeatures, MAX_CPUS};

@@ -34,6 +34,9 @@ pub struct VmOptions {
     pub append: Vec<String>,
     /// A bzImage, a vmlinux, a built tree, or a clean tree to build. `None` is the bundled kernel.
     pub kernel: Option<PathBuf>,
+    /// Whether a kernel that fclab builds gets ftrace, kprobes, BPF, IPv6 and more. That is a build
+    /// of its own.
+    pub full_kernel: bool,
     /// More options for a kernel that fclab builds: `NAME=VALUE`, `NAME` or a fragment's path.
     pub kconfig: Vec<String>,
     /// Whether to load the bundled providers into a kernel that they fit.
@@ -47,6 +50,9 @@ pub struct VmOptions {
     pub programs: Vec<&'static Program>,
     /// More host folders for the end of the commands' `PATH`.
     pub path: Vec<PathBuf>,
+    /// Another distribution's tree, for the guest's root. Of the host, the guest then gets only the
+    /// working directory, `writable` and `readable`.
+    pub root: Option<PathBuf>,
     /// The host folders that the guest may change.
     pub writable: Vec<PathBuf>,
     /// Host files and folders that the guest may read although they are private.
@@ -117,12 +123,14 @@ impl Default for VmOptions {
             memory_bytes: 512 * MIB,
             append: Vec::new(),
             kernel: None,
+            full_kernel: false,
             kconfig: Vec::new(),
             providers: true,
             modules: Vec::new(),
             verified: None,
             programs: Vec::new(),
             path: Vec::new(),
+            root: None,
             writable: Vec::new(),
             readable: Vec::new(),
             nets: Vec::new(),

@@ -59,6 +59,11 @@ impl Failure {
         Self::new(Outcome::EngineFailed, reason)
     }
 
+    /// The user's time limit has run out.
+    pub fn timed_out(reason: impl ToString) -> Self {
+        Self::new(Outcome::TimedOut, reason)
+    }
+
     /// The guest broke the agent's protocol, which only a damaged kernel or a rogue root can do.
     pub(crate) fn garbled(how: impl std::fmt::Display) -> Self {
         Self::new(Outcome::GuestCrashed, format!("the guest garbled the agent's stream: {how}"))

@@ -9,7 +9,9 @@ use fclab_util::output::{Error, Output};
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use crate::{Engine, Exit, Failure, KernelEvent, Outcome, Plan, StartKind, Vm, exit_status};
+use crate::{
+    Engine, Exit, Failure, KernelEvent, KernelEvents, Outcome, StartKind, Vm, VmInfo, exit_status,
+};
 
 /// The contents of `--result`. What is not known is null.
 #[derive(Clone, Default, Serialize)]
@@ -34,20 +36,23 @@ pub struct Record {
 
 impl Record {
     /// What is known before the boot.
-    pub fn of(plan: &Plan) -> Self {
-        let (name, engine) = (Some(plan.info().name.clone()), plan.info().engine);
+    pub fn of(vm: &VmInfo) -> Self {
+        let (name, engine) = (Some(vm.name.clone()), vm.engine);
         Self { name, engine: Some(engine), emulated: Some(engine.is_emulated()), ..Self::default() }
     }
 
     /// Adds what is known of a guest once the work in it is done.
     pub fn add_guest(&mut self, vm: &Vm, total_time: Duration) {
-        let milliseconds = |time: Duration| time.as_millis().try_into().ok();
-        self.total_time_ms = milliseconds(total_time);
         if let Ok(boot) = vm.await_boot() {
             (self.boot_retries, self.boot_time_ms) = (Some(boot.retries), milliseconds(boot.time));
             self.start = Some(boot.start);
         }
-        let events = vm.kernel_events();
+        self.add_events(vm.kernel_events(), total_time);
+    }
+
+    /// Adds what its kernel has reported in so much time.
+    pub fn add_events(&mut self, events: KernelEvents, total_time: Duration) {
+        self.total_time_ms = milliseconds(total_time);
         (self.kernel_events, self.kernel_event_count) = (events.first, events.count);
     }
 
@@ -64,6 +69,10 @@ impl Record {
         (self.reason, self.last_messages) = (Some(failure.reason), failure.last_messages);
         self.places = failure.places;
     }
+}
+
+fn milliseconds(time: Duration) -> Option<u64> {
+    time.as_millis().try_into().ok()
 }
 
 /// The files for a record. Whichever thread comes first writes them, once.

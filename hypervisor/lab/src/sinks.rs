@@ -46,6 +46,12 @@ impl Tail {
         }
     }
 
+    /// How many bytes it was given.
+    pub fn total(&self) -> u64 {
+        let Buffer { bytes, dropped } = &*self.0.lock();
+        dropped + bytes.len() as u64
+    }
+
     /// Writes all that is kept, after a line that says how much is not.
     pub fn save(&self, mut file: impl Write) -> io::Result<()> {
         let Buffer { bytes, dropped } = &mut *self.0.lock();

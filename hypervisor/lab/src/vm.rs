@@ -60,6 +60,7 @@ impl Vm {
         let (reporter, events) = mpsc::sync_channel(EVENT_BACKLOG);
         let (booted, boot_ends) = mpsc::channel();
         let server = Server::new(plan.info.clone(), reporter);
+        plan.artifacts.console.tail = Some(server.console.clone());
         let claim = plan.claim.as_ref().ok_or_else(|| Failure::engine("the VM has no name"))?;
         let listener = claim.listener.try_clone().map_err(Failure::engine)?;
         server.listen(listener).map_err(Failure::engine)?;

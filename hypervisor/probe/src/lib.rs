@@ -34,6 +34,7 @@ mod catcher;
 mod core_file;
 mod cpu_status;
 mod debug;
+mod debugger_folder;
 mod error;
 mod fastcall;
 mod gdb;
@@ -57,12 +58,13 @@ pub use catcher::{Catcher, CaughtCall};
 pub use core_file::{Core, CoreSummary, write_core};
 pub use cpu_status::{Activity, CpuStatus, Frame, cpu_statuses};
 pub use debug::{Blob, DebugFiles, DebugInfo, Field, ModuleFile, SourceLine};
+pub use debugger_folder::DebuggerFolder;
 pub use error::{Damage, Error, Result, SpecError, TargetError};
 pub use fastcall::{
     CallEnd, DispatcherCode, Fastcall, KernelInfo, Mapping, Pgd, Region, Role, Space,
 };
 pub use fclab_arch::{PAGE_BYTES, PAGE_SIZE, PhysAddr, Register, Registers, VirtAddr, solo};
-pub use gdb::{GdbFolder, GdbHost, GuestEnd, serve_gdb};
+pub use gdb::{GdbHost, GuestEnd, gdb_script, serve_gdb};
 pub use inject::{
     CallLog, Comparison, Fault, FaultReport, FaultSite, FirstUse, Injector, Kind, LoggedCall,
     ProfiledCall, ProfiledStep, Profiler,

@@ -12,6 +12,11 @@ pub trait PhysicalMemory {
     /// The guest-physical ranges that are RAM, in order.
     fn ram(&self) -> Vec<Range<u64>>;
 
+    /// Sorted parts of those, outside which RAM is all zero.
+    fn used(&self) -> Vec<Range<u64>> {
+        self.ram()
+    }
+
     /// Fills `buffer` from RAM. No breakpoint shows in it.
     fn read(&self, address: PhysAddr, buffer: &mut [u8]) -> Result<(), TargetError>;
 

@@ -9,12 +9,14 @@ use std::sync::Arc;
 use rustix::fs::{self, Mode};
 use thiserror::Error;
 
+use crate::grafts::{Graft, Grafts};
 use crate::hidden::{HiddenMounts, is_hidden_path};
 use crate::host::{HostFile, PATH_ONLY};
-use crate::options::Options;
+use crate::options::{FolderSource, Options};
 use crate::privacy::Privacy;
 use crate::root::Root;
 use crate::status::Owners;
+use crate::system::System;
 
 /// Why the host's files cannot be served as asked.
 #[derive(Debug, Error)]
@@ -39,6 +41,16 @@ pub enum ExportError {
     /// The folder is the root, which would leave nothing protected.
     #[error("cannot make {0} writable: it is the whole host; name the folders that need writing")]
     Everything(PathBuf),
+    /// The folder for the guest's root holds no distribution.
+    #[error(
+        "{0:?} has no bin, etc or usr; give --root the folder that has them, such as a bundle's rootfs"
+    )]
+    NotASystem(PathBuf),
+    /// A folder of the host's would cover the system of the guest's root.
+    #[error(
+        "the host's {0:?} would hide that of --root; work in another folder, and share only a part of it"
+    )]
+    HidesSystem(PathBuf),
     /// The server opens files through /proc, which is not there.
     #[error("cannot share files: /proc/self is unreadable ({0}); run `mount -t proc proc /proc`")]
     NoProc(io::Error),
@@ -54,6 +66,9 @@ pub struct Export {
     pub(crate) privacy: Privacy,
     pub(crate) owners: Owners,
     pub(crate) hostname: Option<String>,
+    pub(crate) has_user_net: bool,
+    pub(crate) system: Option<System>,
+    pub(crate) grafts: Grafts,
 }
 
 impl Export {
@@ -61,13 +76,35 @@ impl Export {
     pub fn new(options: &Options) -> Result<Export, ExportError> {
         let hidden = HiddenMounts::find().map_err(ExportError::NoProc)?;
         let (root, root_file) = hold(options.root.as_deref().unwrap_or("/".as_ref()))?;
-        let root = Root(root);
+        let root = Root(root.into());
         let writable = options.writable.iter().map(|dir| writable_path(&root, dir, hidden));
         let mut writable = writable.collect::<Result<Vec<_>, _>>()?;
         writable.sort();
         writable.dedup_by(|inner, outer| inner.starts_with(outer));
         options.opened.iter().try_for_each(|path| served_path(&root, path, hidden).map(drop))?;
+        let system = options.system.as_deref().map(|dir| open_system(&root, dir, hidden, options));
+        let (system, mut grafts) = (system.transpose()?.flatten(), Grafts::default());
+        if let Some(system) = &system {
+            // To open a private file of the tree is not to ask for its place on the host.
+            let opened = options.opened.iter().filter(|path| system.root.locate(path).is_none());
+            let named = options.working_directory.iter().chain(opened).chain(&options.kept);
+            let paths = named.filter_map(|path| root.locate(path)).chain(writable.clone());
+            System::share(&mut grafts, paths.collect()).map_err(ExportError::HidesSystem)?;
+        }
+        let files = [
+            (system.is_some() || options.has_user_net).then_some("/etc/hosts"),
+            options.has_user_net.then_some("/etc/resolv.conf"),
+        ];
+        let is_writable = |path: &&str| writable.iter().any(|it| Path::new(path).starts_with(it));
+        files
+            .into_iter()
+            .flatten()
+            .filter(|it| !is_writable(it))
+            .for_each(|it| grafts.add_file(it));
         Ok(Export {
+            has_user_net: options.has_user_net,
+            system,
+            grafts,
             privacy: Privacy::new(&root, options),
             owners: Owners::new(&root, options, &writable),
             hostname: options.hostname.clone(),
@@ -84,6 +121,27 @@ impl Export {
         &self.writable
     }
 
+    /// Shows the guest a folder at `path`, whatever is there, unless the guest may write there.
+    /// Nothing in it is private.
+    pub fn graft(&mut self, path: &Path, source: FolderSource) {
+        let root = self.system.as_ref().map_or(&self.root, |system| &system.root);
+        let place = path.parent().and_then(|parent| root.resolve(parent)).zip(path.file_name());
+        let place = place.map(|(parent, name)| parent.join(name));
+        if let Some(place) = place.filter(|it| !self.is_writable(it) && !is_hidden_path(it)) {
+            self.grafts.add(&place, Graft::Folder(source));
+        }
+    }
+
+    /// Keeps one more of the host's files where it is, in a guest that has another root.
+    pub fn keep(&mut self, path: &Path) {
+        let is_shared = |path: &Path| matches!(self.grafts.at(path), Some(Graft::Host));
+        if let Some(path) = self.root.locate(path).filter(|it| !it.ancestors().any(is_shared))
+            && self.system.is_some()
+        {
+            self.grafts.add(&path, Graft::Host);
+        }
+    }
+
     pub(crate) fn is_writable(&self, path: &Path) -> bool {
         self.writable.iter().any(|folder| path.starts_with(folder))
     }
@@ -97,6 +155,20 @@ fn hold(dir: &Path) -> Result<(PathBuf, HostFile), ExportError> {
     let path = dir.canonicalize().map_err(|cause| unreachable(dir, cause))?;
     let file = fs::open(&path, PATH_ONLY, Mode::empty()).and_then(HostFile::new);
     Ok((path, file.map_err(|cause| unreachable(dir, cause))?))
+}
+
+/// `None` if it is the host's own root.
+fn open_system(
+    root: &Root,
+    dir: &Path,
+    hidden: HiddenMounts,
+    options: &Options,
+) -> Result<Option<System>, ExportError> {
+    let ((path, file), is_own) = (hold(dir)?, served_path(root, dir, hidden)?.parent().is_none());
+    if !System::is_one(&path) {
+        return Err(ExportError::NotASystem(dir.to_owned()));
+    }
+    Ok((!is_own).then(|| System::new(Root(path.into()), file.fd, options)))
 }
 
 fn served_path(root: &Root, dir: &Path, hidden: HiddenMounts) -> Result<PathBuf, ExportError> {

@@ -29,6 +29,7 @@
 
 mod connection;
 mod export;
+mod grafts;
 mod handle;
 mod hidden;
 mod host;
@@ -42,10 +43,11 @@ mod root;
 mod server;
 mod status;
 mod substitutes;
+mod system;
 mod walk;
 
 pub use connection::Connection;
 pub use export::{Export, ExportError};
 pub use limits::MAX_DEPTH;
-pub use options::Options;
+pub use options::{FolderSource, Options};
 pub use server::saved::{SavedError, SavedFiles};

@@ -2,12 +2,22 @@
 //! The settings of an export.
 
 use std::path::PathBuf;
+use std::sync::Arc;
+
+/// Gives the host's path of a folder, each time that the guest goes there.
+#[derive(Clone)]
+pub struct FolderSource(pub Arc<dyn Fn() -> Option<PathBuf> + Send + Sync>);
 
 /// What to serve. All paths are the host's.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Options {
-    /// The folder that the guest sees as `/`, if that is not the host's own.
+    /// The folder that stands for the whole host, if that is not `/`.
     pub root: Option<PathBuf>,
+    /// Another distribution's tree, for the guest's root. Of the host, the guest then gets only the
+    /// working directory, the writable folders, the opened files and `kept`.
+    pub system: Option<PathBuf>,
+    /// See `system`. They need not exist.
+    pub kept: Vec<PathBuf>,
     /// Folders that the guest may change.
     pub writable: Vec<PathBuf>,
     /// Files and folders in which nothing is private.
@@ -27,4 +37,8 @@ pub struct Options {
     pub owner: (u32, u32),
     /// The guest's name, which its /etc/hosts gets.
     pub hostname: Option<String>,
+    /// Whether its /etc/hosts and /etc/resolv.conf must suit `--net user`.
+    pub has_user_net: bool,
+    /// Whether the host is itself a guest, which is refused private folders and reports each try.
+    pub is_nested: bool,
 }

@@ -1,18 +1,22 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Files of /etc that the guest needs, and that are private on the host or lack something.
 
-use std::fs;
-use std::path::Path;
-
+use fclab_protocol::user_net::{GATEWAY, HOST_NAME, NAME_SERVER};
 use rustix::fs::{Access, access};
 
 use crate::export::Export;
-use crate::privacy::Visibility;
+use crate::walk::Resolved;
 
-/// The guest's own version of the file at `path`, if it gets one.
-pub(crate) fn contents(export: &Export, path: &Path, visibility: Visibility) -> Option<Vec<u8>> {
+const LOCALHOST: &str = "127.0.0.1\tlocalhost\n::1\tlocalhost\n";
+
+/// The guest's own version of a file, if it gets one.
+pub(crate) fn contents(export: &Export, found: &Resolved) -> Option<Vec<u8>> {
+    let Resolved { path, visibility, system, .. } = found;
     let name = path.strip_prefix("/etc").ok().filter(|_| !export.is_writable(path))?.to_str()?;
-    let (root, real) = (&export.root, export.root.on_host(path));
+    let root = system.as_ref().unwrap_or(&export.root);
+    let real = root.on_host(path);
+    // The rules for private files have not seen what a symlink leads to.
+    let original = || root.read(path).filter(|_| system.is_none() || found.file.kind().is_file());
     let is_granted = || visibility.is_opened && access(&real, Access::READ_OK).is_ok();
     // With `*`, no password fits. Root needs none.
     let lines = |path, line: fn(&[String]) -> String| {
@@ -20,8 +24,21 @@ pub(crate) fn contents(export: &Export, path: &Path, visibility: Visibility) -> 
     };
     match name {
         "hosts" if !visibility.is_private => {
-            let own = format!("\n127.0.1.1\t{}\n", export.hostname.as_ref()?);
-            Some([fs::read(real).ok()?, own.into()].concat())
+            let mut own = format!("\n127.0.1.1\t{}\n", export.hostname.as_ref()?);
+            own.extend(export.has_user_net.then(|| format!("{GATEWAY}\t{HOST_NAME}\n")));
+            let listed = original().filter(|text| !text.is_empty());
+            Some([listed.unwrap_or(LOCALHOST.into()), own.into()].concat())
+        }
+        "resolv.conf" if export.has_user_net => {
+            let hosts = export.root.read(path).unwrap_or_default();
+            let hosts = String::from_utf8_lossy(&hosts);
+            let search =
+                hosts.lines().filter(|it| it.starts_with("search") || it.starts_with("domain"));
+            Some(
+                search
+                    .fold(format!("nameserver {NAME_SERVER}\n"), |all, it| all + it + "\n")
+                    .into(),
+            )
         }
         "shadow" if !is_granted() => lines("/etc/passwd", |user| format!("{}:*:::::::\n", user[0])),
         "gshadow" if !is_granted() => lines("/etc/group", |group| {

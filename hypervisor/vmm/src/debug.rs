@@ -14,7 +14,7 @@ use serde_bytes::ByteBuf;
 
 use crate::cpu::thread::VcpuThreads;
 use crate::snapshot::Checkpoint;
-use crate::{DebugError, KvmError, Registers, SnapshotError, arch};
+use crate::{DebugError, Extent, KvmError, Locate, Registers, SnapshotError, arch};
 
 /// The most bytes in one [`DebugRequest::Read`].
 pub const READ_MAX: usize = 2 << 20;
@@ -78,6 +78,8 @@ pub enum DebugRequest {
     Lend(usize, u64),
     /// Gives the guest a stopped vCPU back.
     GiveBack(usize),
+    /// Says where the RAM of a paused machine is, so that it can be read without the VMM.
+    Locate(Locate),
 }
 
 /// What a vCPU was doing at one moment.
@@ -140,6 +142,8 @@ pub enum DebugReply {
     /// The number of pages that had changed.
     Reset(u64),
     Solo(Box<Recording>),
+    /// Sorted, and outside them RAM is all zero.
+    Locate(Vec<Extent>),
 }
 
 impl VcpuThreads {
@@ -212,6 +216,14 @@ impl VcpuThreads {
             DebugRequest::Solo(solo) => return Ok(DebugReply::Solo(self.solo(*solo)?.into())),
             DebugRequest::Lend(cpu, root) => self.lend(cpu, root)?,
             DebugRequest::GiveBack(cpu) => self.give_back(cpu)?,
+            DebugRequest::Locate(how) => {
+                let mut extents = shared.vm.locate(how);
+                // Only the VMM knows what lies beneath a breakpoint.
+                if !breakpoints.is_empty() {
+                    extents.iter_mut().for_each(|extent| extent.at = None);
+                }
+                return Ok(DebugReply::Locate(extents));
+            }
         }
         Ok(DebugReply::Done)
     }

@@ -58,7 +58,7 @@ pub use event::{DiskRequest, Event, EventSink, Stop};
 pub use fclab_arch::{Register, Registers};
 pub use host::Host;
 pub use machine::Machine;
-pub use memory::MemoryImage;
+pub use memory::{Extent, Locate, MemoryImage, Pagemap};
 
 /// One mebibyte, in bytes.
 pub const MIB: u64 = 1 << 20;

@@ -6,8 +6,10 @@
 
 mod modules;
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use toml::Table;
 use walkdir::WalkDir;
@@ -108,7 +110,14 @@ fn guest_programs_depend_on_no_host_crate() {
 #[test]
 fn libraries_do_not_print() {
     // Programs, what speaks to cargo, and what carries a command's or a virtine's own output.
-    let exempt = ["/cli/", "/embed/", "/program/src/main.rs", "/lab/src/stdio/", "/virtine/"];
+    let exempt = [
+        "/cli/",
+        "/embed/",
+        "/program/src/main.rs",
+        "/net/src/main.rs",
+        "/lab/src/stdio/",
+        "/virtine/",
+    ];
     let sources =
         packages(&["bench", "hypervisor"]).into_iter().flat_map(|it| files(&it.join("src"), ".rs"));
     for file in sources.filter(|file| !exempt.iter().any(|it| file.to_str().unwrap().contains(it)))
@@ -122,4 +131,24 @@ fn libraries_do_not_print() {
             assert!(!prints.iter().any(|it| line.contains(it)), "{}: {line}", file.display());
         }
     }
+}
+
+/// Cargo gives a crate the features that any package of the same command wants. If the tests wanted
+/// more than `fclab` does, `scripts/test` would compile nearly everything twice.
+#[test]
+fn the_tests_turn_on_no_more_features_than_fclab_does() {
+    let crates = |selection: &[&str]| {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.args(["tree", "--locked", "--offline", "--prefix=none", "--format={p} {f}"]);
+        let output = cargo.args(selection).current_dir(checkout()).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        let lines = String::from_utf8(output.stdout).unwrap().replace(" (*)", "");
+        lines.lines().map(String::from).collect::<BTreeSet<_>>()
+    };
+    let (own, all) = (crates(&["-p", "fclab", "--edges=no-dev"]), crates(&["--workspace"]));
+    let differing: Vec<_> = own.difference(&all).collect();
+    assert!(
+        own.len() > 100 && differing.is_empty(),
+        "give these the tests' features: {differing:?}"
+    );
 }

@@ -16,6 +16,7 @@ mod fuzz;
 mod isolation;
 mod kernel_loop;
 mod probe;
+mod provider_loop;
 mod reset;
 mod start_up;
 mod syscall_cost;
@@ -53,6 +54,7 @@ pub const PARTS: &[&Part] = &[
     &files::PART,
     &trace::PART,
     &probe::PART,
+    &provider_loop::PART,
     &faults::PART,
     &kernel_loop::PART,
 ];

@@ -1,24 +1,27 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! `vmm/probe`: how `inspect` and `audit` grow with processes and with guest memory.
+//! `vmm/probe`: how `inspect`, `audit` and `dump` grow with processes and with guest memory.
+
+use std::ffi::OsStr;
 
 use fclab_protocol::bench::Task;
 use fclab_results::{Target, unit};
 use serde::Deserialize;
 
 use super::{Context, Error, IoContext, Mode, Part, Result, Step, Targets};
+use crate::cleanup::TempDir;
 use crate::{process, worker};
 
 pub const PART: Part = Part {
     path: "vmm/probe",
-    about: "how inspect and audit grow with processes and with guest memory",
+    about: "how inspect, audit and dump grow with processes and with guest memory",
     is_slow: true,
     steps: |_| {
         let step = |mib, counts: &'static [u32]| {
             let step = Step::new(&format!("{mib} MiB"), move |context| probe(context, mib, counts));
             Step { variant: "pti=on".into(), ..step }
         };
-        vec![step(512, &[10, 100]), step(4096, &[100])]
+        vec![step(512, &[10, 100]), step(4096, &[100, 1000])]
     },
     applies: |option| option != "--memory",
     targets,
@@ -46,6 +49,17 @@ fn targets(targets: &mut Targets<'_>) {
             targets.ratio(&name("eightfold-memory"), [&large, &many], unit, Target::AtMost(1.05));
         }
     }
+    let [live, core] =
+        ["audit", "audit-of-core"].map(|it| format!("probe/{it}/time/1000-in-4096M"));
+    targets.ratio("probe/audit/time/live-to-core", [&live, &core], unit::NS, Target::AtMost(5.0));
+    // Linux touches about twice as much of the larger guest.
+    let [small, large] = ["512M", "4096M"].map(|it| format!("probe/dump/time/100-in-{it}"));
+    targets.ratio(
+        "probe/dump/time/eightfold-memory",
+        [&large, &small],
+        unit::NS,
+        Target::AtMost(2.5),
+    );
 }
 
 /// Grows one guest to each count of processes.
@@ -59,17 +73,27 @@ fn probe(context: &mut Context<'_>, mib: u64, counts: &[u32]) -> Result {
         error => error,
     })?;
     let (engine, mut started) = (vm.info().engine.name(), 0);
+    let (folder, name, program) = (TempDir::new()?, vm.info().name, context.settings.fclab.clone());
+    let core = folder.path.join("core");
     for &count in counts {
         context.work_in(&vm, Mode::Time, &[Task::SpawnHolders { count: count - started }])?;
         started = count;
-        for command in COMMANDS.repeat(3) {
-            let mut fclab = process::command(&context.settings.fclab);
-            let (json, time) = process::timed(fclab.args([command, &vm.info().name, "--json"]))?;
-            let Report { cost } = serde_json::from_slice(&json).doing("read the report")?;
-            let name = |what| format!("probe/{command}/{what}/{count}-in-{mib}M");
-            context.record(&name("reads"), engine, unit::COUNT, [cost.reads])?;
-            context.record(&name("bytes"), engine, unit::BYTES, [cost.read_bytes])?;
-            context.record(&name("time"), engine, unit::NS, [time])?;
+        for _ in 0..3 {
+            let mut fclab = |what: &str, arguments: &[&OsStr]| {
+                let (json, time) =
+                    process::timed(process::command(&program).args(arguments).arg("--json"))?;
+                let name = |measure| format!("probe/{what}/{measure}/{count}-in-{mib}M");
+                if COMMANDS.contains(&what) {
+                    let Report { cost } = serde_json::from_slice(&json).doing("read the report")?;
+                    context.record(&name("reads"), engine, unit::COUNT, [cost.reads])?;
+                    context.record(&name("bytes"), engine, unit::BYTES, [cost.read_bytes])?;
+                }
+                context.record(&name("time"), engine, unit::NS, [time]).map(drop)
+            };
+            COMMANDS.into_iter().try_for_each(|it| fclab(it, &[it.as_ref(), name.as_ref()]))?;
+            fclab("dump", &["dump".as_ref(), name.as_ref(), core.as_ref()])?;
+            fclab("audit-of-core", &["audit".as_ref(), core.as_ref()])?;
+            std::fs::remove_file(&core).doing("remove the core")?;
         }
     }
     Ok(())

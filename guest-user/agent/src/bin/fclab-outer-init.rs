@@ -12,6 +12,11 @@ use fclab_agent::{AgentError, Context, mount_kernel_file_systems, open_port};
 use fclab_protocol::outer::{VMM, VMM_PORT, pmem_bar};
 
 const TIME_SLICE_NS: u64 = 100_000;
+/// The host reads the guest's memory where this machine has it, so no locked page may move.
+const PAGES_STAY: [(&str, &str); 2] = [
+    ("/proc/sys/vm/compact_unevictable_allowed", "0"),
+    ("/sys/kernel/mm/transparent_hugepage/khugepaged/scan_sleep_millisecs", "4294967295"),
+];
 
 fn main() -> Result<(), String> {
     start_vmm().map_err(|error| error.to_string())
@@ -20,6 +25,9 @@ fn main() -> Result<(), String> {
 fn start_vmm() -> Result<(), AgentError> {
     mount_kernel_file_systems()?;
     shorten_time_slice().doing("shorten the time slice")?;
+    for (setting, value) in PAGES_STAY {
+        fs::write(setting, value).doing(format!("set {setting}"))?;
+    }
     // No driver enables the device.
     if pmem_bar().exists() {
         fs::write(pmem_bar().with_file_name("enable"), "1")

@@ -12,7 +12,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use fclab_lab::Connection;
-use fclab_probe::{Control, GdbFolder, GdbHost, GuestEnd, Kernel, serve_gdb};
+use fclab_probe::{Control, DebuggerFolder, GdbHost, GuestEnd, Kernel, gdb_script, serve_gdb};
 use fclab_util::text::printable;
 use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGINT, SIGQUIT};
@@ -53,9 +53,10 @@ fn debug(vm: Connection, arguments: &[OsString]) -> Result<ExitStatus, Box<dyn E
     // The terminal sends these to gdb too.
     interrupt::watch_signals_but(&[SIGINT, SIGQUIT]);
     interrupt::watch_stdout();
-    let folder = GdbFolder::new()?;
+    let folder = DebuggerFolder::new()?;
     let listener = folder.listen()?;
-    let gdb = start(&folder.script(&kernel, vmlinux)?, arguments)?;
+    let gdb =
+        start(&gdb_script(&folder, &kernel, vmlinux, vm.info().gdb_script.as_deref())?, arguments)?;
     let gdb = thread::spawn(|| wait(gdb));
 
     let served = accept(listener, &gdb).map_err(Box::<dyn Error>::from).and_then(|stream| {

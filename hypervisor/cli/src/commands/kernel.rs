@@ -25,7 +25,7 @@ pub enum Command {
 Examples:
   fclab kernel build
   fclab selftest -m 2g -k \"$(fclab kernel build --debug)\"
-  fclab kernel build --tree linux --kconfig FTRACE=y --json")]
+  fclab kernel build --tree linux --kconfig KFENCE=y --json")]
     Build(Build),
     /// Download the pinned release of Linux, check it, and print its path
     ///
@@ -68,14 +68,17 @@ pub struct Build {
     /// Build this tree without patching it, as `run -k` does
     #[arg(long, value_name = "DIR", conflicts_with = "source")]
     tree: Option<PathBuf>,
-    /// A Kconfig option, as in FTRACE=y, or a config fragment
+    /// A Kconfig option, as in KFENCE=y, or a config fragment
     #[arg(long, value_name = "OPTION|FILE")]
     kconfig: Vec<String>,
+    /// Add ftrace, kprobes, BPF and IPv6, as --full-kernel does
+    #[arg(long)]
+    full: bool,
     /// Add lockdep, KASAN and kmemleak; boot the result with -k
     #[arg(long)]
     debug: bool,
     /// Build the baseline of `bench run --stock`, which has no fastcall code
-    #[arg(long, conflicts_with_all = ["debug", "json", "tree", "kconfig"])]
+    #[arg(long, conflicts_with_all = ["full", "debug", "json", "tree", "kconfig"])]
     stock: bool,
     /// Print every file of the image, and the tree that it was built in, as JSON
     #[arg(long)]
@@ -104,7 +107,7 @@ fn texts(paths: &[PathBuf]) -> Vec<String> {
 }
 
 fn build(args: &Build) -> Result<(), Error> {
-    let recipe = Recipe { source: args.source.clone(), debug: args.debug };
+    let recipe = Recipe { source: args.source.clone(), debug: args.debug, full: args.full };
     let cache = Cache::locate()?;
     let is_custom = args.tree.is_some() || !args.kconfig.is_empty();
     let custom =
@@ -149,7 +152,7 @@ fn describe(image: &Image, folders: [Option<PathBuf>; 3]) -> String {
 }
 
 fn checkout(dir: &Path, source: Option<PathBuf>) -> Result<(), Error> {
-    let subjects = Cache::locate()?.checkout(&Recipe { source, debug: false }, dir)?;
+    let subjects = Cache::locate()?.checkout(&Recipe { source, ..Recipe::default() }, dir)?;
     let dir = shell_quote(dir.as_os_str());
     line(format_args!("{dir} has Linux at the tag {BASE_TAG}, and on top:"));
     subjects.iter().for_each(|subject| line(format_args!("  {subject}")));

@@ -3,12 +3,14 @@
 //! `fclab run`.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{io, thread};
 
-use fclab_lab::{Exit, Failure, GuestCommand, Vm};
+use fclab_lab::{Exit, Failure, GuestCommand, Vm, VmInfo};
 use fclab_util::text::printable;
 
 use crate::detach::{self, Foreground};
@@ -37,6 +39,9 @@ pub struct Args {
     /// Leave the VM running in the background, and print its name; without CMD, it runs until `fclab stop`
     #[arg(short, long)]
     detach: bool,
+    /// With --detach, end the VM when stdin does, so that it cannot outlive a program that holds the other end
+    #[arg(long, requires = "detach")]
+    stop_on_eof: bool,
     /// Use the exit statuses of `git bisect run`: a crash, a hang or a failed command is bad, and a failed build is skipped
     #[arg(long, conflicts_with = "detach", requires = "command")]
     bisect: bool,
@@ -47,6 +52,8 @@ pub struct Args {
     vm: VmArgs,
 }
 
+const TRACERS: [&str; 4] = ["bpftool", "bpftrace", "perf", "trace-cmd"];
+const SIGHUP: u8 = 1;
 const BOOT_POLL: Duration = Duration::from_millis(10);
 
 pub fn main(args: &Args) -> u8 {
@@ -66,7 +73,13 @@ pub fn main(args: &Args) -> u8 {
     }
     session.is_reported = |_| false;
     detach::in_background(|foreground| {
-        let work = |vm: &Vm| detached(vm, command, foreground);
+        let work = |vm: &Vm| {
+            if args.stop_on_eof {
+                stop_on_eof(vm)
+                    .map_err(|error| Failure::engine(format!("cannot watch stdin: {error}")))?;
+            }
+            detached(vm, command, foreground)
+        };
         session.run_from_boot(work, |name, status| foreground.release(name, status)).status
     })
 }
@@ -76,7 +89,27 @@ pub fn command(argv: &[OsString], env: &[(OsString, OsString)]) -> GuestCommand 
 }
 
 pub fn execute(vm: &Vm, command: &GuestCommand) -> Result<Exit, Failure> {
-    explain(command, vm.run(command)?)
+    explain(command, vm.run(command)?).inspect(|exit| advise(command, exit, &vm.info()))
+}
+
+/// Says why a tracer has failed, which its own message does not.
+pub fn advise(command: &GuestCommand, exit: &Exit, vm: &VmInfo) {
+    let program = command.argv().first().and_then(|program| Path::new(program).file_name());
+    let has_failed = matches!(exit, Exit::Code(1..));
+    if has_failed && vm.has_lean_kernel && TRACERS.iter().any(|it| program == Some(it.as_ref())) {
+        notice(
+            "the default kernel has no ftrace, kprobes or BPF; start the guest with --full-kernel",
+        );
+    }
+}
+
+fn stop_on_eof(vm: &Vm) -> io::Result<()> {
+    let (mut input, stop) = (File::from(io::stdin().as_fd().try_clone_to_owned()?), vm.stopper());
+    let watch = move || {
+        let _ = io::copy(&mut input, &mut io::sink());
+        stop(Failure::stopped(SIGHUP));
+    };
+    thread::Builder::new().spawn(watch).map(drop)
 }
 
 fn detached(

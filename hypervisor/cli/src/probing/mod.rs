@@ -11,7 +11,7 @@ use fclab_util::text::printable;
 use itertools::Itertools;
 use serde::Serialize;
 
-pub use self::target::{Cost, TargetArgs};
+pub use self::target::{Cost, Opened, TargetArgs};
 
 /// A report as JSON, with what it cost.
 pub fn json(kind: &str, report: impl Serialize, cost: Cost) -> String {

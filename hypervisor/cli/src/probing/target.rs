@@ -64,6 +64,13 @@ enum Source {
     Core(Box<DebugInfo>),
 }
 
+/// A target, of either kind.
+pub enum Opened {
+    /// It is paused for as long as this lives.
+    Vm(Box<Connection>),
+    Core(Box<Core>),
+}
+
 impl TargetArgs {
     /// Calls `look` with the kernel, and with what is wrong with the target. A VM stands still for
     /// just that long.
@@ -72,7 +79,7 @@ impl TargetArgs {
         look: impl FnOnce(&Kernel, Damage) -> Result<T, Error>,
     ) -> error::Result<(T, Cost)> {
         interrupt::watch_stdout();
-        let (target, source, damage) = self.open()?;
+        let (target, source, damage) = self.open()?.with_source();
         let target = Metered { target, cost: Cell::default() };
         let kernel = match (&self.vmlinux, source) {
             (Some(path), Source::Files(files)) => {
@@ -95,28 +102,48 @@ impl TargetArgs {
         Ok((look(&kernel, damage)?, target.cost.get()))
     }
 
-    fn open(&self) -> error::Result<(Box<dyn Target>, Source, Damage)> {
+    pub fn path(&self) -> &Path {
+        &self.target
+    }
+
+    /// For a tool that cannot read the debug information inside a core.
+    pub fn debug_files(&self, target: &Opened) -> DebugFiles {
+        let files = match target {
+            Opened::Vm(vm) => vm.info().debug_files(),
+            Opened::Core(core) => debug_files(core),
+        };
+        DebugFiles { vmlinux: self.vmlinux.clone().or(files.vmlinux), ..files }
+    }
+
+    pub fn open(&self) -> error::Result<Opened> {
         let path = &self.target;
         let name = path.to_str().filter(|name| !name.contains('/'));
         match name.map(Connection::open) {
-            Some(Ok(vm)) => {
-                vm.pause()?;
-                let files = vm.info().debug_files();
-                Ok((Box::new(vm), Source::Files(files), Damage::default()))
-            }
+            Some(Ok(vm)) => Ok(vm.pause().map(|()| Opened::Vm(vm.into()))?),
             Some(Err(error @ LabError::NoSuchVm { .. })) if !path.exists() => Err(
                 error::Error::new(format!("there is no file {path:?}, and {error}"), status::USAGE),
             ),
             Some(Err(error)) if !path.exists() => Err(error.into()),
-            _ => {
-                let core = Core::open(path)?;
+            _ => Ok(Opened::Core(Core::open(path)?.into())),
+        }
+    }
+}
+
+impl Opened {
+    fn with_source(self) -> (Box<dyn Target>, Source, Damage) {
+        match self {
+            Self::Vm(vm) => {
+                let files = vm.info().debug_files();
+                (vm, Source::Files(files), Damage::default())
+            }
+            Self::Core(core) => {
                 let own = core.debug_info().map_err(|error| notice(printable(error.to_string())));
                 let source = match own.ok().flatten() {
                     Some(own) => Source::Core(Box::new(own)),
                     None => Source::Files(debug_files(&core)),
                 };
                 let damage = core.damage().clone();
-                Ok((Box::new(core), source, damage))
+                (core, source, damage)
             }
         }
     }

@@ -65,7 +65,8 @@ fn a_core_serves_every_reader() {
     assert_eq!(reports("core"), live);
 
     let vmlinux = files.vmlinux.as_deref().unwrap();
-    drgn_lists_the_tasks(&vm, &core, vmlinux, &pids);
+    drgn_lists_the_tasks(&vm, &core, &pids);
+    each_vcpu_has_a_note_for_crash(&vm, &core);
     kallsyms_agrees_with_the_file(&core, vmlinux);
     any_damage_is_survived(&core, pids[0]);
     btf_agrees_with_dwarf(&vm, vmlinux, &live);
@@ -77,9 +78,18 @@ fn a_core_serves_every_reader() {
     cut_off(&vm, &core);
 }
 
-fn drgn_lists_the_tasks(vm: &Detached, core: &Core, vmlinux: &Path, holders: &[u32]) {
-    let drgn = Path::new(FCLAB).with_file_name("drgn/bin/drgn");
-    assert!(drgn.exists(), "there is no {drgn:?}; scripts/test installs it");
+/// crash reads `QEMUCPUState`, in which RIP, the IDT's base and CR3 are at these offsets.
+fn each_vcpu_has_a_note_for_crash(vm: &Detached, core: &Core) {
+    let mut head = Vec::new();
+    fs::File::open(vm.path("core")).unwrap().take(HEAD_BYTES).read_to_end(&mut head).unwrap();
+    let starts = (0..head.len()).filter(|&at| head[at..].starts_with(b"QEMU\0\0\0\0\x01\0\0\0"));
+    let word = |at: usize| u64::from_le_bytes(*head[at..].first_chunk().unwrap());
+    let found: Vec<_> = starts.map(|at| [136, 384, 416].map(|it| word(at + 8 + it))).collect();
+    let registers = core.registers().unwrap();
+    assert_eq!(found, registers.iter().map(|it| [it.rip, it.idt_base, it.cr3]).collect::<Vec<_>>());
+}
+
+fn drgn_lists_the_tasks(vm: &Detached, core: &Core, holders: &[u32]) {
     let script = "
 for task in for_each_task():
     if task.pid == task.tgid:
@@ -87,9 +97,8 @@ for task in for_each_task():
 for cpu in for_each_online_cpu():
     frame = prog.stack_trace(cpu_curr(cpu))[0]
     print(cpu, hex(frame.pc), hex(frame.sp))";
-    let mut command = Command::new(drgn);
-    command.args(["-q", "--no-default-symbols", "-e", script, "-c"]).arg(vm.path("core"));
-    let listing = command.arg("-s").arg(vmlinux).finish().expect(0);
+    let mut command = vm.fclab("drgn core -- -q -e");
+    let listing = command.arg(script).env("FCLAB_DRGN", python_tool("drgn")).finish().expect(0);
 
     let kernel = Kernel::open(core, core.files()).unwrap();
     let tasks = kernel.processes(&mut Damage::default()).unwrap();

@@ -2,6 +2,7 @@
 
 //! Real fastcalls, in real guests.
 
+use std::os::unix::fs::DirBuilderExt;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -96,7 +97,14 @@ fn the_client_examples_fall_back_to_a_system_call() {
 
 #[test]
 fn inside_a_guest_auto_picks_kvm() {
-    let output = run("qemu", "--cpus 1 -m 1g").args(["--", FCLAB, "demo", "--json"]).finish();
+    // The inner fclab has no reason to try a private folder, which the outer one would report.
+    let home = tempfile::tempdir().unwrap();
+    std::fs::DirBuilder::new().mode(0o700).create(home.path().join(".ssh")).unwrap();
+    let mut command = run("qemu", "--cpus 1 -m 1g");
+    command
+        .env("HOME", home.path())
+        .env("FCLAB_CACHE", fclab_image::Cache::locate().unwrap().root());
+    let output = command.args(["--", FCLAB, "demo", "--json"]).finish();
     let report = output.json(0);
     assert_examples(&report);
     assert_eq!(report["engine"], "kvm");

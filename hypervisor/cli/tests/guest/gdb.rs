@@ -281,3 +281,44 @@ fn qemu_can_be_read_but_not_run() {
     gdb.expect(143, &[]);
     assert_works(&vm);
 }
+
+#[test]
+fn it_stops_at_a_fault_and_has_linuxs_commands() {
+    let vm = Detached::new();
+    vm.output("provider new p").expect(0);
+    Command::new("make").arg("-sC").arg(vm.path("p")).finish().expect(0);
+    let source = fs::read_to_string(vm.path("p/functions.fc.c")).unwrap();
+    let line = 1 + source.lines().position(|it| it.contains("return -ERANGE;")).unwrap();
+    let faulty = source.replace("return -ERANGE;", "return *(long *)amount + *counter->total;");
+    fs::write(vm.path("p/functions.fc.c"), faulty).unwrap();
+    let script = format!("for i in 1 2 3; do p/test; done; {IDLE}");
+    vm.run(&vmm_engine(), "-a pti=on --wait-gdb --module p").sh(&script).finish().expect(0);
+
+    let place = format!("functions.fc.c:{line}");
+    let fault = ["a page fault at 0x65", "SIGSEGV", "amount=101) at ", &place];
+    // The first fault comes while calls run freely, the second while one is stepped for a breakpoint
+    // that it never reaches, and the third while fclab does not watch calls at all.
+    let commands = [
+        "continue",
+        "print *counter->total",
+        "print $lx_current().comm",
+        "set $rax = 1",
+        "break functions.fc.c:18 if amount == 101",
+        "continue",
+        "delete",
+        "monitor fastcalls off",
+        "continue",
+        "watch jiffies",
+        "info watchpoints",
+        "lx-lsmod",
+        "lx-symbols",
+        "lx-ps",
+    ];
+    let between = ["$1 = 42", "$2 = \"test", "never goes on"];
+    let after =
+        ["no hardware watchpoints", "No watchpoints", " p ", "loaded the symbols", "kthreadd"];
+    Session::start(&vm, &commands)
+        .expect(0, &[&fault[..], &between, &fault, &fault, &after].concat());
+    eventually("three kills", || vm.report("logs vm", 0)["kernel_event_count"] == 3);
+    assert_eq!(vm.listing()["state"], "running");
+}

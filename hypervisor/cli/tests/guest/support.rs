@@ -151,6 +151,13 @@ pub fn checkout(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
 }
 
+/// A program of the venv that `scripts/test` makes.
+pub fn python_tool(name: &str) -> PathBuf {
+    let tool = Path::new(FCLAB).ancestors().nth(2).unwrap().join("python-tools/bin").join(name);
+    assert!(tool.exists(), "there is no {tool:?}; scripts/test installs it");
+    tool
+}
+
 pub fn fixture(name: &str) -> PathBuf {
     checkout("hypervisor/cli/tests/guest/fixtures").join(name)
 }

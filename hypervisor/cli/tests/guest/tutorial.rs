@@ -1,14 +1,16 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Does what the README and the tutorial say, block by block.
+//! Does what the README and some guides say, block by block.
 //!
 //! | block | is |
 //! | --- | --- |
 //! | `console` | commands after `$ `, their input after `(gdb) `, and what they print |
 //! | `console fails` | the same, for a command that must fail |
-//! | `sh` | the set-up, which `scripts/test` has just done, and whose `cargo install` is in `packages` |
+//! | `console full` | the same, for commands that need the full kernel, and so `scripts/test --full` |
+//! | `sh` | the set-up, which `scripts/test` has just done, and whose installs are in `packages` and `python` |
 //! | `diff FILE` | edits, with `@@` between them |
 //! | `c FILE` | a quotation from that file |
+//! | `python FILE`, `ini FILE`, `json FILE` | a file to write |
 
 use std::fs;
 use std::io::{self, Read, Seek, Write};
@@ -29,11 +31,12 @@ struct Reader {
 impl Reader {
     fn shell(&self, line: &str) -> Command {
         let bin = Path::new(FCLAB).parent().unwrap();
-        let path = format!("{}:{}", bin.display(), std::env::var("PATH").unwrap());
+        let (own, usual) = (self.home.path().join("venv/bin"), std::env::var("PATH").unwrap());
+        let path = format!("{}:{}:{usual}:/usr/sbin:/sbin", own.display(), bin.display());
         let mut shell = Command::new("timeout");
         shell.args([&PATIENCE.as_secs().to_string(), "sh", "-c", line]).current_dir(&self.folder);
         shell.env("PATH", path).env("FCLAB_ENGINE", vmm_engine());
-        shell.env("FCLAB_RUNTIME_DIR", self.home.path());
+        shell.env("FCLAB_RUNTIME_DIR", self.home.path()).env("FCLAB_DRGN", python_tool("drgn"));
         shell
     }
 
@@ -89,14 +92,19 @@ impl Drop for Reader {
 }
 
 fn follow(page: &str) -> Reader {
+    follow_in(tempfile::tempdir().unwrap(), page, false)
+}
+
+fn follow_in(home: TempDir, page: &str, is_full: bool) -> Reader {
     LazyLock::force(&KERNEL);
-    let home = tempfile::tempdir().unwrap();
     let mut reader = Reader { folder: home.path().into(), home };
     let page = fs::read_to_string(checkout(page)).unwrap();
     for block in page.split("```").skip(1).step_by(2) {
         let (kind, body) = block.split_once('\n').unwrap();
         match kind.split_once(' ').unwrap_or((kind, "")) {
-            ("console", mark @ ("" | "fails")) => {
+            ("console", "full") if !is_full => {}
+            ("python" | "ini" | "json", file) => fs::write(reader.folder.join(file), body).unwrap(),
+            ("console", mark @ ("" | "fails" | "full")) => {
                 let steps = body.strip_prefix("$ ").unwrap().split("\n$ ");
                 steps.for_each(|step| reader.type_in(step, mark == "fails"));
             }
@@ -110,9 +118,14 @@ fn follow(page: &str) -> Reader {
 }
 
 fn is_set_up(line: &str) -> bool {
-    ["scripts/fclab demo ", "scripts/test ", "cargo install --locked --path hypervisor/cli "]
-        .iter()
-        .any(|command| line.starts_with(command))
+    [
+        "scripts/fclab demo ",
+        "scripts/test ",
+        "cargo install --locked --path hypervisor/cli ",
+        "pip install ",
+    ]
+    .iter()
+    .any(|command| line.starts_with(command))
 }
 
 #[test]
@@ -124,4 +137,29 @@ fn the_readme_works_as_written() {
 fn the_tutorial_works_as_written() {
     let reader = follow("docs/guides/tutorial.md");
     assert_contains(&reader.read("functions.fc.c"), "return -EAGAIN;");
+}
+
+#[test]
+fn the_guide_to_scripting_works_as_written() {
+    let home = tempfile::tempdir().unwrap();
+    crate::python::install(home.path(), &checkout(""));
+    follow_in(home, "docs/guides/scripting.md", false);
+}
+
+#[test]
+fn the_guide_to_linuxs_tools_works_as_written() {
+    assert!(follow("docs/guides/linux-tools.md").folder.join("box/config.json").exists());
+}
+
+#[test]
+#[ignore = "builds a second kernel"]
+fn full_so_do_its_tracers() {
+    fclab("kernel build --full").finish().expect(0);
+    follow_in(tempfile::tempdir().unwrap(), "docs/guides/linux-tools.md", true);
+    crate::selftests::all_pass(&format!("--engine {} --full-kernel", vmm_engine()));
+    let count = |options| {
+        fclab(&format!("demo --icount --json {options}")).finish().json(0)["costs"][0]["tsc_ticks"]
+            .clone()
+    };
+    assert_eq!(count("--full-kernel"), count(""));
 }

@@ -11,16 +11,18 @@ use std::{io, thread};
 use fclab_protocol::outer::{VMM, VMM_PORT, pmem_bar};
 use fclab_util::embedded;
 use fclab_util::program::Program;
-use fclab_vmm::{CpuFeatures, KernelImage, MIB, MachineConfig};
+use fclab_vmm::{
+    CpuFeatures, DebugReply, DebugRequest, Extent, KernelImage, Locate, MIB, MachineConfig,
+};
 use fclab_vmm_program::{Boot, Source};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::Backend;
-use crate::qemu::{self, Microvm, QemuCommand, QemuCpu, Qmp};
+use crate::qemu::{self, Microvm, QemuCommand, QemuCpu, QemuRam, Qmp};
 use crate::snapshot::{MachineImage, Writer};
 use crate::{
-    BootSaver, CONSOLE_ARGUMENTS, Event, EventSink, Initramfs, Instance, Linux, QUIET_ARGUMENT,
-    Start, VmSpec, Vmm, vmm,
+    BootSaver, CONSOLE_ARGUMENTS, DebugPort, Event, EventSink, Initramfs, Instance, Linux,
+    QUIET_ARGUMENT, Start, VmSpec, Vmm, vmm,
 };
 
 static INIT: Program = embedded!("fclab-outer-init");
@@ -78,15 +80,14 @@ impl Backend for EmulatedKvm {
         let boot = source.map(|source| Boot { machine, source });
         let vmm = Vmm::connect(&mut qemu.launcher, port, spec, start, boot)?;
 
-        let mut boot_saver = None;
-        if let Start::Warm(..) = start {
-            let vmm = Arc::clone(&vmm);
-            Qmp::add_to(&mut qemu, move |name, _| (name == "RESUME").then(|| vmm.wake()))?;
-        } else if let Some(memory) = qemu.memory.take() {
-            let qmp = Qmp::add_to(&mut qemu, |_, _| None)?;
-            boot_saver = Some(Arc::new(OuterSaver { vmm: Arc::clone(&vmm), qmp, memory }) as _);
-        }
-        Instance::of_vmm(vmm, qemu.launcher.spawn(Stdio::null())?, boot_saver)
+        let sleeper = matches!(start, Start::Warm(..)).then(|| Arc::clone(&vmm));
+        let qmp = Qmp::add_to(&mut qemu, move |name, _| {
+            sleeper.as_ref().filter(|_| name == "RESUME").map(|vmm| vmm.wake())
+        })?;
+        let outer = Arc::new(Outer { vmm: Arc::clone(&vmm), qmp, ram: qemu.ram });
+        let saver = |memory| Arc::new(OuterSaver { outer: Arc::clone(&outer), memory }) as _;
+        let (boot_saver, process) = (qemu.memory.map(saver), qemu.launcher.spawn(Stdio::null())?);
+        Ok(Instance { debug: outer, ..Instance::of_vmm(vmm, process, boot_saver)? })
     }
 
     fn identity(&self) -> String {
@@ -140,19 +141,37 @@ impl EmulatedKvm {
     }
 }
 
-struct OuterSaver {
+/// A running outer machine.
+struct Outer {
     vmm: Arc<Vmm>,
     qmp: Qmp,
-    memory: File,
+    ram: QemuRam,
+}
+
+impl DebugPort for Outer {
+    fn request(&self, request: DebugRequest) -> Result<DebugReply, String> {
+        self.vmm.request(request)
+    }
+
+    fn locate(&self, process: u32) -> Result<Vec<Extent>, String> {
+        let mut extents = self.vmm.extents(Locate::Physical)?;
+        self.ram.translate(&self.qmp, process, &mut extents);
+        Ok(extents)
+    }
+}
+
+struct OuterSaver {
+    outer: Arc<Outer>,
+    memory: Arc<File>,
 }
 
 impl BootSaver for OuterSaver {
     /// QEMU cannot load a state in which its CPU runs a nested guest.
     fn save(&self, writer: &mut Writer<'_>) -> io::Result<MachineImage> {
-        self.vmm.while_settled(|| self.qmp.save(&self.memory, writer))
+        self.outer.vmm.while_settled(|| self.outer.qmp.save(&self.memory, writer))
     }
 
     fn reveal_disks(&self) -> io::Result<()> {
-        self.vmm.reveal_disks()
+        self.outer.vmm.reveal_disks()
     }
 }

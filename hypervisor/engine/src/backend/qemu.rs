@@ -77,7 +77,7 @@ impl Backend for Qemu {
         }
         devices.pmem.iter().try_for_each(|file| qemu.add_pmem(file))?;
 
-        let monitor = Arc::new(Monitor::add_to(&mut qemu, machine.memory_bytes)?);
+        let monitor = Arc::new(Monitor::add_to(&mut qemu)?);
         let saver =
             |memory| Arc::new(Saver { monitor: Arc::clone(&monitor), memory, reveals }) as _;
         Ok(Instance {
@@ -96,7 +96,7 @@ impl Backend for Qemu {
 
 struct Saver {
     monitor: Arc<Monitor>,
-    memory: File,
+    memory: Arc<File>,
     /// The options that give each disk its image.
     reveals: Vec<Value>,
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The wire of a network device: a capture file or a datagram socket.
+//! The wire of a network device: a capture file, a datagram socket or a router.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
@@ -16,6 +16,7 @@ use tracing::warn;
 
 use super::DeviceError;
 use super::pcap::{self, Capture};
+use super::user_net::Router;
 use crate::event::{Event, EventSink};
 use crate::exit_watch::ExitWatch;
 use crate::{Net, NetPeer};
@@ -33,26 +34,39 @@ pub struct Port {
 enum Peer {
     Capture(Capture),
     Socket(File),
+    Router(Router),
 }
 
 impl Port {
     /// `number` counts from 1.
     pub fn claim(number: u8, net: &Net) -> Result<Self, DeviceError> {
         let (peer, path) = match &net.peer {
-            NetPeer::Pcap(path) => (Peer::Capture(Capture::claim(path)?), path),
+            NetPeer::Pcap(path) => (Peer::Capture(Capture::claim(path)?), path.clone()),
             NetPeer::Socket(path) => {
                 let fix = "bind a Unix datagram socket there first";
-                (Peer::Socket(connect(path).map_err(DeviceError::open(path, fix))?), path)
+                (Peer::Socket(connect(path).map_err(DeviceError::open(path, fix))?), path.clone())
             }
+            NetPeer::User(ports) => (
+                Peer::Router(Router::start(ports).map_err(DeviceError::UserNet)?),
+                "--net user".into(),
+            ),
         };
         let mac = net.mac.unwrap_or([0x52, 0x54, 0, 0xfc, 0, number]);
-        Ok(Self { mac, peer, path: path.clone() })
+        Ok(Self { mac, peer, path })
+    }
+
+    pub fn open_ports(&self) {
+        if let Peer::Router(router) = &self.peer {
+            router.open_ports();
+        }
     }
 
     pub fn start(&self) -> Result<Link, DeviceError> {
         let (file, is_socket) = match &self.peer {
             Peer::Capture(capture) => (capture.start(), false),
-            Peer::Socket(socket) => (socket.try_clone(), true),
+            Peer::Socket(socket) | Peer::Router(Router { socket, .. }) => {
+                (socket.try_clone(), true)
+            }
         };
         let file = file.map_err(DeviceError::open(&self.path, pcap::FIX))?;
         Ok(Link { mac: self.mac, is_socket, file, path: self.path.clone() })

@@ -10,6 +10,7 @@ mod pcap;
 mod pmem;
 pub mod syntax;
 pub mod undo;
+mod user_net;
 
 use std::fs::File;
 use std::io;
@@ -46,6 +47,10 @@ pub enum DeviceError {
     PmemResize { path: PathBuf, size: u64, asked: u64 },
     #[error("{0:?} holds something other than a capture; remove it, or name another file")]
     NotACapture(PathBuf),
+    #[error("cannot start --net user: {0}")]
+    UserNet(io::Error),
+    #[error("a guest can have one --net user; give it all the ports, as in user,host=80,host=81")]
+    SecondUserNet,
 }
 
 impl DeviceError {
@@ -72,6 +77,9 @@ impl Devices {
             if count > COUNT_MAX {
                 return Err(DeviceError::TooMany(option));
             }
+        }
+        if nets.iter().filter(|net| net.is_user()).count() > 1 {
+            return Err(DeviceError::SecondUserNet);
         }
         let disks = (1..).zip(disks).map(|(n, disk)| Image::open(n, disk).map(Arc::new));
         let disks = disks.collect::<Result<_, _>>()?;
@@ -103,6 +111,11 @@ impl Devices {
     /// The file behind the persistent memory.
     pub fn pmem_file(&self) -> Option<&File> {
         self.pmem.as_ref()
+    }
+
+    /// The guest has booted, so connections to forwarded ports need wait no longer.
+    pub fn open_ports(&self) {
+        self.ports.iter().for_each(Port::open_ports);
     }
 
     /// Sets old captures aside, and starts new ones.

@@ -23,6 +23,26 @@ pub enum NetPeer {
     Pcap(PathBuf),
     /// A Unix datagram socket that is bound already. Each datagram is a frame, either way.
     Socket(PathBuf),
+    /// The host's network, through a router that needs no root. The guest gets an address.
+    User(UserNet),
+}
+
+/// The ports that are open between the host's loopback and a guest. Each is both TCP and UDP.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UserNet {
+    /// Those of the host, which the guest reaches as `host.fclab.internal`.
+    pub host_ports: Vec<u16>,
+    /// Those of the guest.
+    pub forwards: Vec<Forward>,
+}
+
+/// A port of the host's loopback that leads to a port of the guest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct Forward {
+    pub host: u16,
+    pub guest: u16,
 }
 
 /// A virtio-blk device.
@@ -56,6 +76,16 @@ impl Net {
     /// A device that is joined to a Unix datagram socket.
     pub fn socket(path: impl Into<PathBuf>) -> Self {
         Self { peer: NetPeer::Socket(path.into()), mac: None }
+    }
+
+    /// A device that leads to the host's network.
+    pub fn user(ports: UserNet) -> Self {
+        Self { peer: NetPeer::User(ports), mac: None }
+    }
+
+    /// Whether it is one of those.
+    pub fn is_user(&self) -> bool {
+        matches!(self.peer, NetPeer::User(_))
     }
 }
 

@@ -8,26 +8,57 @@ use std::path::{Path, PathBuf};
 
 use fclab_util::units;
 
-use super::options::{Disk, Net, NetPeer, Pmem};
+use super::options::{Disk, Forward, Net, NetPeer, Pmem, UserNet};
+
+const BAD_MAC: &str = "give mac= a unicast address such as 02:00:00:00:00:01";
 
 type Settings<'a> = Vec<(&'a str, &'a str)>;
 
 impl Net {
-    /// `[pcap=]FILE` or `socket=PATH`, then `[,mac=MAC]`.
+    /// `user[,host=PORT][,forward=HOSTPORT:GUESTPORT]`, `[pcap=]FILE` or `socket=PATH`, then
+    /// `[,mac=MAC]`.
     pub fn parse(text: OsString) -> Result<Self, String> {
+        let lowered = text.to_string_lossy().to_ascii_lowercase();
+        let mut words = lowered.split(',').map(str::trim);
+        if words.next() == Some("user") {
+            return Self::parse_user(words.filter(|word| !word.is_empty()));
+        }
         let (kind, rest) = setting(text.as_bytes()).unwrap_or(("pcap", text.as_bytes()));
         let (path, settings) = split(rest)?;
         let mut net = match kind {
             "pcap" => Net::pcap(path),
             "socket" => Net::socket(path),
-            _ => return Err(format!("there is no {kind}=; give pcap=FILE or socket=PATH")),
+            _ => return Err(format!("there is no {kind}=; give user, pcap=FILE or socket=PATH")),
         };
         for setting in settings {
             let ("mac", text) = setting else { return Err(unknown(setting, "mac=MAC")) };
-            net.mac =
-                Some(mac(text).ok_or("give mac= a unicast address such as 02:00:00:00:00:01")?);
+            net.mac = Some(mac(text).ok_or(BAD_MAC)?);
         }
         Ok(net)
+    }
+
+    fn parse_user<'a>(settings: impl Iterator<Item = &'a str>) -> Result<Self, String> {
+        let port = |text: &str| {
+            let port = text.trim().parse().ok().filter(|&port| port != 0);
+            port.ok_or_else(|| format!("{text:?} is no port; give a number from 1 to 65535"))
+        };
+        let (mut ports, mut address) = (UserNet::default(), None);
+        for setting in settings {
+            match setting.split_once('=').map(|(key, value)| (key.trim_end(), value.trim_start())) {
+                Some(("host", text)) => ports.host_ports.push(port(text)?),
+                Some(("forward", text)) => {
+                    let (host, guest) =
+                        text.split_once(':').ok_or("give forward=HOSTPORT:GUESTPORT")?;
+                    ports.forwards.push(Forward { host: port(host)?, guest: port(guest)? });
+                }
+                Some(("mac", text)) => address = Some(mac(text).ok_or(BAD_MAC)?),
+                _ => {
+                    let known = "host=PORT, forward=HOSTPORT:GUESTPORT or mac=MAC";
+                    return Err(format!("cannot use the setting {setting}; give {known}"));
+                }
+            }
+        }
+        Ok(Self { mac: address, ..Self::user(ports) })
     }
 
     /// The reverse of [`Self::parse`].
@@ -36,7 +67,19 @@ impl Net {
         match &self.peer {
             NetPeer::Pcap(path) => join("pcap=", path, [mac]),
             NetPeer::Socket(path) => join("socket=", path, [mac]),
+            NetPeer::User(ports) => ports
+                .settings()
+                .chain(mac)
+                .fold("user".to_owned(), |all, it| all + "," + &it)
+                .into(),
         }
+    }
+}
+
+impl UserNet {
+    pub(super) fn settings(&self) -> impl Iterator<Item = String> {
+        let forwards = self.forwards.iter().map(|it| format!("forward={}:{}", it.host, it.guest));
+        self.host_ports.iter().map(|port| format!("host={port}")).chain(forwards)
     }
 }
 
@@ -164,6 +207,22 @@ mod tests {
         expected.mac = Some([2, 0, 0, 0, 0xab, 1]);
         assert_eq!(Net::parse(expected.argument()).as_ref(), Ok(&expected));
         assert_eq!(Net::parse("socket=s,mac=02:00:00:00:AB:01".into()), Ok(expected));
+    }
+
+    #[test]
+    fn user_networks() {
+        let forwards = vec![Forward { host: 8080, guest: 80 }];
+        let expected = Net::user(UserNet { host_ports: vec![1, 2], forwards });
+        for text in
+            ["user,host=1,host=2,forward=8080:80", "User, host=1,,FORWARD=8080:80, host = 2,"]
+        {
+            assert_eq!(Net::parse(text.into()).as_ref(), Ok(&expected), "{text}");
+        }
+        assert_eq!(Net::parse(expected.argument()), Ok(expected));
+        assert_eq!(Net::parse("pcap=user".into()), Ok(Net::pcap("user")));
+        for slip in ["host", "host=0", "host=65536", "forward=80", "forward=1:2:3", "hostfwd=1:2"] {
+            assert!(Net::parse(format!("user,{slip}").into()).is_err(), "{slip}");
+        }
     }
 
     #[test]

@@ -6,11 +6,12 @@ use std::fs::File;
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
+use std::sync::Arc;
 
 use fclab_vmm::{CpuFeatures, MIB};
 use serde_json::Value;
 
-use super::{QemuCpu, file_identity, find};
+use super::{QemuCpu, QemuRam, file_identity, find};
 use crate::event::{Event, EventSink};
 use crate::process::Launcher;
 use crate::spec::Linux;
@@ -47,7 +48,8 @@ impl Microvm {
 pub struct QemuCommand {
     pub launcher: Launcher,
     /// The RAM of a machine that is to be saved.
-    pub memory: Option<File>,
+    pub memory: Option<Arc<File>>,
+    pub ram: QemuRam,
     /// What its monitor must do before the machine runs.
     pub(super) preparations: Vec<Value>,
 }
@@ -89,7 +91,8 @@ impl QemuCommand {
         command.args(["-device", "virtio-serial-device,max_ports=4"]);
 
         let launcher = Launcher::new("QEMU", command, events);
-        let mut qemu = Self { launcher, memory: None, preparations: Vec::new() };
+        let ram = QemuRam { size: machine.memory_bytes, file: None };
+        let mut qemu = Self { launcher, memory: None, ram, preparations: Vec::new() };
         let serial = qemu.chardev("serial")?;
         qemu.args(["-serial", "chardev:serial"]);
         qemu.launcher.listen(serial, machine.console)?;

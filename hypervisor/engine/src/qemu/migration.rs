@@ -8,6 +8,7 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -37,6 +38,7 @@ impl QemuCommand {
         let mut qemu = Self::new(machine, events)?;
         let path = qemu.launcher.share_file(&file.file)?;
         qemu.use_as_memory(&path, machine.memory_bytes, "off");
+        qemu.ram.file = Some(Arc::clone(&file.file));
         let ((mut ours, number), state) = (qemu.launcher.socket()?, image.state.clone());
         // QEMU starts while the file is checked. Without a state, it ends.
         let file = file.clone();
@@ -53,7 +55,8 @@ impl QemuCommand {
         let (file, path) = self.launcher.file(&[])?;
         file.set_len(size)?;
         self.use_as_memory(&path, size, "on");
-        self.memory = Some(file);
+        self.memory = Some(file.into());
+        self.ram.file = self.memory.clone();
         Ok(())
     }
 

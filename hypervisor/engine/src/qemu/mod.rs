@@ -7,6 +7,7 @@ mod devices;
 mod migration;
 mod monitor;
 mod qmp;
+mod ram;
 mod tsc;
 mod version;
 
@@ -19,6 +20,7 @@ use fclab_vmm::CpuFeatures;
 pub use self::command::{Microvm, QemuCommand};
 pub use self::monitor::Monitor;
 pub use self::qmp::Qmp;
+pub use self::ram::QemuRam;
 pub use self::version::{skips_nested_paging, version};
 use crate::error::Error;
 

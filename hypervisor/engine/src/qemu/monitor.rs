@@ -6,11 +6,11 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use fclab_vmm::{Chunk, DebugReply, DebugRequest, Register, Registers, Stop, ram_ranges};
+use fclab_vmm::{Chunk, DebugReply, DebugRequest, Extent, Register, Registers, Stop, ram_ranges};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::{QemuCommand, Qmp};
+use super::{QemuCommand, QemuRam, Qmp};
 use crate::debug_port::DebugPort;
 use crate::event::Event;
 
@@ -20,20 +20,25 @@ pub struct Monitor {
     pub qmp: Qmp,
     /// Locked for the whole of a request.
     pauses: Mutex<u32>,
-    memory_bytes: u64,
+    ram: QemuRam,
     /// Where QEMU saves memory, and its path for that.
     transfer: (File, String),
 }
 
 impl Monitor {
-    pub fn add_to(qemu: &mut QemuCommand, memory_bytes: u64) -> io::Result<Self> {
+    pub fn add_to(qemu: &mut QemuCommand) -> io::Result<Self> {
         // A guest that has ended is kept, for the report of its crash.
         qemu.args(["-no-shutdown"]);
         // The monitor calls a triple fault a reset. Only this log tells them apart.
         let (resets, path) = qemu.launcher.file(&[])?;
         qemu.args(["-d", "cpu_reset", "-D", &path]);
         let qmp = Qmp::add_to(qemu, move |name, data| translate(name, data, &resets))?;
-        Ok(Self { qmp, pauses: 0.into(), memory_bytes, transfer: qemu.launcher.file(&[])? })
+        Ok(Self {
+            qmp,
+            pauses: 0.into(),
+            ram: qemu.ram.clone(),
+            transfer: qemu.launcher.file(&[])?,
+        })
     }
 
     fn execute(&self, command: &str, arguments: Value) -> Result<Value, String> {
@@ -42,7 +47,7 @@ impl Monitor {
 
     fn read(&self, address: u64, length: usize) -> Result<Chunk, String> {
         let end = address.saturating_add(length as u64);
-        if !ram_ranges(self.memory_bytes).iter().any(|ram| ram.start <= address && end <= ram.end) {
+        if !ram_ranges(self.ram.size).iter().any(|ram| ram.start <= address && end <= ram.end) {
             return Ok(Chunk::NoRam);
         }
         let (file, path) = &self.transfer;
@@ -82,6 +87,10 @@ impl DebugPort for Monitor {
             _ => return Err(UNSUPPORTED.into()),
         }
         Ok(DebugReply::Done)
+    }
+
+    fn locate(&self, process: u32) -> Result<Vec<Extent>, String> {
+        Ok(self.ram.locate(&self.qmp, process))
     }
 }
 

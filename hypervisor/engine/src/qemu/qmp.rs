@@ -2,18 +2,17 @@
 
 //! The channel to QEMU's monitor.
 
-use std::io::{self, BufRead, BufReader, IoSlice, Write};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{self, Receiver};
 
 use parking_lot::Mutex;
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use serde_json::{Value, json};
 
 use super::QemuCommand;
 use crate::debug_port::DEBUG_TIMEOUT;
+use crate::descriptors::send_with;
 use crate::event::Event;
 
 pub struct Qmp(Mutex<Channel>);
@@ -68,7 +67,7 @@ impl Qmp {
         *last_id += 1;
         let request = json!({ "execute": command, "arguments": arguments, "id": last_id });
         // If that fails, the answers end too.
-        let _ = send(socket, request.to_string().as_bytes(), fd);
+        let _ = send_with(socket, request.to_string().as_bytes(), fd);
         loop {
             let answer = answers.recv_timeout(DEBUG_TIMEOUT);
             let mut answer = answer.map_err(|_| io::Error::other("QEMU does not answer"))?;
@@ -81,14 +80,4 @@ impl Qmp {
             }
         }
     }
-}
-
-fn send(mut socket: &UnixStream, bytes: &[u8], fd: Option<OwnedFd>) -> io::Result<()> {
-    let Some(fd) = fd else { return socket.write_all(bytes) };
-    let (fds, mut space) =
-        ([fd.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(&fds));
-    let sent = sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)?;
-    socket.write_all(&bytes[sent..])
 }

@@ -17,7 +17,7 @@ use fclab_protocol::wire;
 use fclab_share::Connection;
 use fclab_util::embedded;
 use fclab_util::program::Program;
-use fclab_vmm::{DebugReply, DebugRequest, Event as VmmEvent, MemoryImage};
+use fclab_vmm::{DebugReply, DebugRequest, Event as VmmEvent, Extent, Locate, MemoryImage};
 use fclab_vmm_program::{Boot, FromVmm, Source, ToVmm};
 use parking_lot::Mutex;
 
@@ -120,6 +120,13 @@ impl Vmm {
         AgentLink::new(move |bytes| wire.to_device(&ToVmm::Port { port: AGENT_PORT, bytes }))
     }
 
+    pub(crate) fn extents(&self, how: Locate) -> Result<Vec<Extent>, String> {
+        match self.request(DebugRequest::Locate(how))? {
+            DebugReply::Locate(extents) => Ok(extents),
+            _ => Err("the VMM answered out of turn".into()),
+        }
+    }
+
     /// Ends the pause in which its outer machine was saved.
     pub(crate) fn wake(&self) -> Event {
         // No request has this number, so nobody takes the answer. If the VMM is gone, its stream ends.
@@ -168,6 +175,10 @@ impl Services {
 }
 
 impl DebugPort for Vmm {
+    fn locate(&self, _: u32) -> Result<Vec<Extent>, String> {
+        self.extents(Locate::Virtual)
+    }
+
     fn request(&self, request: DebugRequest) -> Result<DebugReply, String> {
         let (last, answers) = &mut *self.answers.lock();
         *last += 1;

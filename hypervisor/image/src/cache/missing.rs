@@ -12,8 +12,8 @@ use crate::{DEBIAN_SOURCE, Sources};
 
 /// What this host lacks for building the recipe's kernel.
 pub fn missing_prerequisites(recipe: &Recipe) -> Vec<Prerequisite> {
-    let options =
-        Options::requested(&Sources::embedded(), recipe.debug, Version::OLDEST).unwrap_or_default();
+    let options = Options::requested(&Sources::embedded(), &recipe.fragments(), Version::OLDEST)
+        .unwrap_or_default();
     let named = recipe.named_source();
     let mut needed = for_kernel(&options, named.as_deref().unwrap_or(DEBIAN_SOURCE.as_ref()));
     needed.extend(named.is_none().then(for_source).flatten());

@@ -3,6 +3,7 @@
 
 mod clean;
 mod missing;
+mod modprobe;
 mod prebuilt;
 
 use std::env;
@@ -13,6 +14,7 @@ use tracing::info;
 
 pub use self::clean::{CacheEntry, Cleaning};
 pub use self::missing::missing_prerequisites;
+pub use self::modprobe::InstalledModules;
 use self::prebuilt::Prebuilt;
 use crate::bundled::Plan;
 use crate::custom::{self, Build, CustomKernel};
@@ -25,7 +27,7 @@ use crate::store::Store;
 use crate::version::Version;
 use crate::{Error, Image, Recipe, Sources, WorkTree, files, privacy, programs};
 
-const KEEP_TREES: usize = 3;
+const KEEP_TREES: usize = 4;
 
 /// Asks backup tools to leave a folder out (the Cache Directory Tagging Specification).
 const CACHE_TAG: &str = "Signature: 8a477f597d28d172789f06886806bc55\n";
@@ -81,7 +83,7 @@ impl Cache {
     /// fastcall code. `source` is as in a [`Recipe`].
     pub fn stock_kernel(&self, source: Option<PathBuf>) -> Result<Image, Error> {
         let sources = self.sources.stock()?;
-        let mut plan = Plan::new(&Recipe { source, debug: false }, &sources, &self.root)?;
+        let mut plan = Plan::new(&Recipe { source, ..Recipe::default() }, &sources, &self.root)?;
         plan.stock = true;
         self.find_or_build(&plan)
     }
@@ -119,10 +121,10 @@ impl Cache {
             }
         };
         let linux = Version::of_or_oldest(&source);
-        let mut options = Options::requested(&self.sources, recipe.debug, linux)?;
+        let fragments = recipe.fragments();
+        let mut options = Options::requested(&self.sources, &fragments, linux)?;
         options.merge(&user_options.to_string());
-        Build { cache: &self.root, debug: recipe.debug, source, providers, options, user_options }
-            .run()
+        Build { cache: &self.root, fragments, source, providers, options, user_options }.run()
     }
 
     /// The recipe's kernel if it is built.
@@ -189,9 +191,11 @@ impl Cache {
     /// As [`Self::module`], against the very kernel of `image`. With another configuration or
     /// other headers, a module would load and then misread the kernel's structs.
     pub fn module_for(&self, image: &Image, dir: &Path) -> Result<Vec<PathBuf>, Error> {
-        let bundled = Recipe::default();
-        if self.cached_kernel(&bundled).ok().flatten().is_some_and(|it| it.key() == image.key()) {
-            return self.module(&bundled, None, dir);
+        for recipe in [false, true].map(|full| Recipe { full, ..Recipe::default() }) {
+            if self.cached_kernel(&recipe).ok().flatten().is_some_and(|it| it.key() == image.key())
+            {
+                return self.module(&recipe, None, dir);
+            }
         }
         let module = Module::find(dir, &self.root)?;
         for folder in [KERNEL_TREES, CUSTOM_TREES] {

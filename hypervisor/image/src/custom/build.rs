@@ -18,13 +18,14 @@ use crate::module::ModuleFiles;
 use crate::progress::Progress;
 use crate::runner::Runner;
 use crate::store::Store;
-use crate::{Error, Image, WorkTree, files, module, prerequisites, privacy, recovery};
+use crate::{Error, Image, WorkTree, files, kbuild, module, prerequisites, privacy, recovery};
 
 const KEEP_BUILDS: usize = 4;
 
 pub(crate) struct Build<'a> {
     pub(crate) cache: &'a Path,
-    pub(crate) debug: bool,
+    /// Those of its recipe.
+    pub(crate) fragments: Vec<&'static str>,
     pub(crate) source: PathBuf,
     pub(crate) providers: ModuleFiles,
     pub(crate) options: Options,
@@ -34,7 +35,7 @@ pub(crate) struct Build<'a> {
 
 impl Build<'_> {
     pub(crate) fn run(&self) -> Result<CustomKernel, Error> {
-        let name = Key::new().with_path(&self.source).with([u8::from(self.debug)]).finish();
+        let name = Key::new().with_path(&self.source).with(self.fragments.join(" ")).finish();
         let mut work = WorkTree::open(&self.cache.join(CUSTOM_TREES), &name)?;
         let (kernel_key, image) = match self.find(&work) {
             Some(found) => found,
@@ -85,8 +86,7 @@ impl Build<'_> {
 
         self.build_providers(work, &runner)?;
         let key = self.image_key(&kernel_key);
-        let origin =
-            Origin { key: &key, source: &self.source, debug: self.debug, is_public: false };
+        let origin = Origin { key: &key, source: &self.source, is_public: false };
         let mut image = Image::publish(&self.store(), work, origin)?;
         image.built = true;
         work.dir.prune_siblings(KEEP_BUILDS)?;
@@ -147,7 +147,7 @@ impl Build<'_> {
             inputs = Inputs::default();
             inputs.save(work)?;
             files::remove(&work.output_dir())?;
-            if let Some(seed) = Seed::find(self.cache, &self.source, self.debug)? {
+            if let Some(seed) = Seed::find(self.cache, &self.source, &self.fragments)? {
                 seed.copy_to(&self.source, work)?;
             }
         }
@@ -166,7 +166,7 @@ impl Build<'_> {
                 inputs.options = options;
             }
             let mut make = work.make();
-            make.arg("bzImage").args(self.has_modules().then_some("modules"));
+            make.args(kbuild::TARGETS).args(self.has_modules().then_some("modules"));
             let progress = match build.join("built-in.a").exists() {
                 true => Progress::new("rebuilding the kernel"),
                 false => work.compile_progress(),

@@ -32,12 +32,16 @@ pub(super) struct Seed {
 
 impl Seed {
     /// The last one built of the same version as `source`. Files are compared, so any would be right.
-    pub(super) fn find(cache: &Path, source: &Path, debug: bool) -> Result<Option<Self>, Error> {
+    pub(super) fn find(
+        cache: &Path,
+        source: &Path,
+        fragments: &[&str],
+    ) -> Result<Option<Self>, Error> {
         let mut seeds = Vec::new();
         for tree in WorkTree::all_in(&cache.join(KERNEL_TREES)) {
             let mut tree = tree?;
             let name = tree.dir.path.file_name().unwrap_or_default().to_string_lossy();
-            if name.split_once('-').map(|(_, kind)| kind) == debug.then_some("debug")
+            if name.split('-').skip(1).eq(fragments.iter().copied())
                 && Version::of(&tree.source_dir()) == Version::of(source)
             {
                 tree.dir.lock.shared()?;

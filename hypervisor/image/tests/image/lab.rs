@@ -28,6 +28,8 @@ impl Lab {
         let makefile = format!("lab := {}\n{}", lab.dir.display(), include_str!("fake/Makefile"));
         lab.write("linux/Makefile", &makefile);
         lab.write("linux/arch/x86/entry/entry_64.S", "");
+        lab.write("linux/scripts/gdb/vmlinux-gdb.py", "");
+        lab.write("linux/scripts/gdb/linux/tasks.py", "");
         lab.write("linux/kernel/a.c", "a\n");
         lab.write("linux/kernel/b.c", "b\n");
         lab.pack();
@@ -105,7 +107,7 @@ impl Lab {
     }
 
     pub fn recipe_from(&self, source: &str) -> Recipe {
-        Recipe { source: Some(self.path(source)), debug: false }
+        Recipe { source: Some(self.path(source)), ..Recipe::default() }
     }
 
     pub fn build(&self) -> Result<Image, Error> {

@@ -11,4 +11,4 @@ pub mod protocol;
 pub mod registry;
 pub mod server;
 
-pub use self::client::{Connection, Process, running_vms};
+pub use self::client::{Connection, Process, RebuiltModules, running_vms};

@@ -7,16 +7,17 @@ use std::path::PathBuf;
 
 use fclab_probe::DebugFiles;
 use fclab_protocol::agent::{FromJob, JobId};
-use fclab_vmm::{DebugReply, DebugRequest, Registers};
+use fclab_vmm::{DebugReply, DebugRequest, Extent, Registers};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use crate::kernel::{LoadedModule, ModuleSources};
 use crate::sinks::Piece;
 use crate::{Engine, Failure, KernelEvent, KernelEvents, SnapshotSummary};
 
 /// The server's first message, as a bare `u32`. A detached VM can outlive the binary that started
 /// it, so raise this with any change here or in the agent's and the VMM's messages.
-pub const VERSION: u32 = 8;
+pub const VERSION: u32 = 9;
 
 /// What a VM is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,10 +58,19 @@ pub struct VmInfo {
     pub trapped_cpu: Option<usize>,
     /// The kernel's ELF file, if it is known.
     pub vmlinux: Option<PathBuf>,
-    /// The modules that were loaded at boot, with their debug information.
+    /// Linux's scripts for gdb, if the kernel has them.
+    pub gdb_script: Option<PathBuf>,
+    /// The modules that fclab has loaded, with their debug information.
     pub modules: Vec<PathBuf>,
     /// The folders that each of its commands gets at the end of `PATH`.
     pub path: Vec<OsString>,
+    /// The tree that is its root, if that is not the host's.
+    pub root: Option<OsString>,
+    /// Whether it has the default kernel, which lacks ftrace and BPF.
+    pub has_lean_kernel: bool,
+    /// Why it takes no more commands, if it has crashed.
+    pub failure: Option<Failure>,
+    pub(crate) module_sources: ModuleSources,
 }
 
 impl VmInfo {
@@ -68,6 +78,16 @@ impl VmInfo {
     pub fn debug_files(&self) -> DebugFiles {
         DebugFiles { vmlinux: self.vmlinux.clone(), modules: self.modules.clone() }
     }
+}
+
+/// What a running VM keeps the last 16 MiB of.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Log {
+    /// The stdout and the stderr of its detached command.
+    Output,
+    /// Its kernel's console, safe to print.
+    Console,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -84,8 +104,16 @@ pub enum ToServer {
     JobId,
     /// Saves the guest at this absolute path.
     Snapshot(OsString),
-    /// Asks for the detached command's output from this position on.
-    Output(u64),
+    /// Asks for a log from a position on. The end of the VM waits a moment for a client that follows.
+    Log {
+        log: Log,
+        position: u64,
+        follows: bool,
+    },
+    /// The user's modules have been replaced by these.
+    Modules(Vec<LoadedModule>),
+    /// Asks where the RAM of the paused guest is. The engine's memory may come along as a descriptor.
+    Locate,
     KernelEvents,
     /// Gets no answer but the end of the VM.
     Stop,
@@ -95,7 +123,9 @@ pub enum ToServer {
 pub enum Answer {
     Info(Box<VmInfo>),
     Debug(DebugReply),
-    Output(Piece),
+    Log(Piece),
+    Locate(Vec<Extent>),
+    Done,
     KernelEvents(KernelEvents),
     JobId(JobId),
     Snapshot(SnapshotSummary),
@@ -112,4 +142,6 @@ pub enum FromServer {
     Lost(Failure),
     /// The guest that was lost has been reset, and takes commands again.
     Revived,
+    /// What [`ToServer::Locate`] has said is about to be untrue.
+    Relocated,
 }

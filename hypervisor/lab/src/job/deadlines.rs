@@ -28,13 +28,15 @@ pub struct Deadlines {
     /// The last one that asked for the end.
     signal: Option<u8>,
     delivery: Option<Instant>,
+    /// When the command's own time runs out, and how much it had.
+    limit: Option<(Instant, Duration)>,
     /// With the signal or the failure to report then.
     end: Option<(Instant, Result<u8, Failure>)>,
 }
 
 impl Deadlines {
     pub fn new(has_terminal: bool, is_supervised: bool) -> Self {
-        Self { has_terminal, is_supervised, signal: None, delivery: None, end: None }
+        Self { has_terminal, is_supervised, signal: None, delivery: None, limit: None, end: None }
     }
 
     /// This process got `signal`. If the command `has_ended`, only a reader can be in the way.
@@ -49,6 +51,22 @@ impl Deadlines {
             (false, _) => DELIVERY_TIMEOUT,
         };
         self.delivery.get_or_insert(Instant::now() + limit);
+    }
+
+    pub fn limit(&mut self, start: Instant, limit: Duration) {
+        self.limit = start.checked_add(limit).map(|deadline| (deadline, limit));
+    }
+
+    pub fn drop_limit(&mut self) {
+        self.limit = None;
+    }
+
+    /// The failure to report, if the command's time has just run out. The caller kills it.
+    pub fn take_timeout(&mut self, now: Instant) -> Option<Failure> {
+        let (_, limit) = self.limit.take_if(|(deadline, _)| *deadline <= now)?;
+        let failure = Failure::timed_out(format!("timed out after {limit:?}"));
+        self.end_in(FLUSH_AFTER_SIGNAL, Err(failure.clone()));
+        Some(failure)
     }
 
     pub fn signal(&self) -> Option<u8> {
@@ -82,7 +100,13 @@ impl Deadlines {
     }
 
     pub fn time_left(&self) -> Duration {
-        let first = self.end.iter().map(|(deadline, _)| *deadline).chain(self.delivery).min();
+        let first = self
+            .end
+            .iter()
+            .map(|(deadline, _)| *deadline)
+            .chain(self.delivery)
+            .chain(self.limit.map(|it| it.0))
+            .min();
         first.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()))
     }
 

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fclab_engine::AgentLink;
 use fclab_protocol::agent::{Command, FromJob, JobId, Stream, ToGuest, ToJob};
@@ -95,6 +95,8 @@ pub struct Job {
     has_terminal: bool,
     /// The most bytes of an output that may wait for its writer.
     window: usize,
+    /// As in [`GuestCommand`](crate::GuestCommand).
+    pub limit: Option<(Instant, Duration)>,
 }
 
 impl Job {
@@ -120,6 +122,7 @@ impl Job {
             writers: [None, None],
             has_terminal: false,
             window: WINDOW,
+            limit: None,
         })
     }
 
@@ -183,12 +186,17 @@ impl Job {
     pub fn wait(mut self, mut on_start: impl FnMut()) -> Result<JobEnd, Failure> {
         let mut unflushed = self.writers.iter().flatten().count();
         let mut end: Option<Result<JobEnd, Failure>> = None;
-        let mut write_failure = None;
+        let mut late_failure = None;
         let mut deadlines = Deadlines::new(self.has_terminal, self.handle.supervisor.is_some());
 
+        self.limit.inspect(|&(start, limit)| deadlines.limit(start, limit));
         loop {
+            if let Some(failure) = deadlines.take_timeout(Instant::now()) {
+                self.handle.try_send(ToJob::Signal(libc::SIGKILL));
+                late_failure = Some(failure);
+            }
             if let Some(end) = end.take_if(|_| unflushed == 0) {
-                let end = end.and_then(|end| write_failure.map_or(Ok(end), Err));
+                let end = end.and_then(|end| late_failure.map_or(Ok(end), Err));
                 // Its report may meet a full pipe. After Ctrl-C the guest may be kept, though.
                 if let (Err(_), Some(signal)) =
                     (&end, deadlines.signal().filter(|&it| it != SIGINT))
@@ -215,7 +223,7 @@ impl Job {
                 JobEvent::Guest(FromJob::Exited(exit)) => deadlines.exited(&exit),
                 JobEvent::Guest(FromJob::Ended { exit, input_read, files }) => {
                     deadlines.exited(&exit);
-                    write_failure = write_failure.or(files::loss(&files).map(Failure::engine));
+                    late_failure = late_failure.or(files::loss(&files).map(Failure::engine));
                     let notices = files::notices(&files).collect();
                     end = Some(Ok(JobEnd { exit, input_read, notices }));
                 }
@@ -226,10 +234,11 @@ impl Job {
                 JobEvent::Signalled(signal) => deadlines.signalled(signal, end.is_some()),
                 JobEvent::Flushed(stream, result) => {
                     unflushed -= 1;
-                    write_failure = write_failure.or(lost_output(stream, result));
+                    late_failure = late_failure.or(lost_output(stream, result));
                 }
             }
             if end.is_some() {
+                deadlines.drop_limit();
                 // Each writer finishes its queue, and then reports.
                 self.writers = [None, None];
             }

@@ -15,7 +15,7 @@ use crate::{LabError, Result, VmOptions};
 
 impl UserKernel {
     /// Its installed modules: beside it, beside its folder as in an unpacked package, or the host's.
-    fn modules_dir(&self) -> Option<PathBuf> {
+    pub(super) fn modules_dir(&self) -> Option<PathBuf> {
         let (file, release) = (self.file.canonicalize().ok()?, self.image.release()?);
         let below =
             |root: &Path| ["lib", "usr/lib"].map(|it| root.join(it).join("modules").join(release));

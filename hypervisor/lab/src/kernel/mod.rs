@@ -3,19 +3,22 @@
 //! Chooses the kernel and the modules that go with it.
 
 mod drivers;
+pub mod installed;
 mod module;
 mod needs;
+mod sources;
 mod unpack;
 
 use std::cell::OnceCell;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use fclab_image::{Cache, CustomKernel, Image, Recipe, is_clean_tree};
+use fclab_image::{Cache, CustomKernel, Image, InstalledModules, Recipe, is_clean_tree};
 use fclab_vmm::{KernelFormat, KernelImage};
 use tracing::warn;
 
 pub use self::module::ModuleFile;
+pub use self::sources::{LoadedModule, ModuleSources};
 use crate::{Engine, LabError, Result, VmOptions};
 
 /// Marks the release of a kernel with our configuration.
@@ -51,6 +54,9 @@ pub struct GuestKernel {
     pub providers: Vec<ModuleFile>,
     /// The user's.
     pub modules: Vec<ModuleFile>,
+    pub sources: ModuleSources,
+    /// What modprobe finds, apart from the user's.
+    pub installed: InstalledModules,
 }
 
 impl GuestKernel {
@@ -64,15 +70,19 @@ impl GuestKernel {
         let kernel =
             named.map_or_else(|| UserKernel::build(options, bundled, engine), |it| Ok(Some(it)))?;
         let drivers = kernel.as_ref().map_or(Ok(Vec::new()), |kernel| kernel.drivers(options))?;
-        let (providers, modules) = modules(options, bundled, kernel.as_ref())?;
-        let (vmlinux, image) = match kernel {
-            Some(kernel) => (kernel.vmlinux(), kernel.image),
+        let headers = kernel.as_ref().and_then(UserKernel::headers);
+        let mut sources = ModuleSources::new(&options.modules, headers, &options.append);
+        let (providers, modules) = modules(options, bundled, kernel.as_ref(), &sources)?;
+        sources.loaded = modules.iter().map(ModuleFile::as_loaded).collect();
+        let (installed, image) = match kernel {
+            Some(kernel) => (kernel.installed(), kernel.image),
             None => {
                 let bundled = bundled.image()?;
-                (bundled.vmlinux().canonicalize().ok(), KernelImage::open(&bundled.bzimage())?)
+                (installed::of_image(bundled), KernelImage::open(&bundled.bzimage())?)
             }
         };
-        Ok(Self { image, vmlinux, drivers, providers, modules })
+        let vmlinux = installed.vmlinux.clone();
+        Ok(Self { image, vmlinux, drivers, providers, modules, sources, installed })
     }
 
     /// What is loaded once the agent has reached the host, in order.
@@ -98,6 +108,9 @@ impl UserKernel {
         if !options.kconfig.is_empty() && path.exists() {
             return Err(LabError::AlreadyConfigured(path.into()));
         }
+        if options.full_kernel && path.exists() {
+            return Err(LabError::AlreadyBuilt(path.into()));
+        }
         let kernel = Self::open(path)?;
         match (engine, kernel.image.format()) {
             (Engine::Qemu, KernelFormat::Vmlinux { pvh: false }) => {
@@ -109,15 +122,20 @@ impl UserKernel {
 
     /// The kernel that the options want built, if `named` gave none.
     fn build(options: &VmOptions, bundled: &Bundled, engine: Engine) -> Result<Option<Self>> {
-        if options.kernel.is_none() && options.kconfig.is_empty() {
+        let is_custom = options.kernel.is_some() || !options.kconfig.is_empty();
+        if !is_custom && !options.full_kernel {
             return Ok(None);
         }
         // It is needed in any case, and once it is built the other can start from its objects.
         if engine == Engine::EmulatedKvm {
             bundled.image()?;
         }
+        let recipe = Recipe { full: options.full_kernel, ..Recipe::default() };
+        if !is_custom {
+            return Self::open(&bundled.cache.kernel(&recipe)?.bzimage()).map(Some);
+        }
         let tree = options.kernel.as_deref();
-        let custom = bundled.cache.custom_kernel(&Recipe::default(), tree, &options.kconfig)?;
+        let custom = bundled.cache.custom_kernel(&recipe, tree, &options.kconfig)?;
         let kernel = Self::open(&custom.image().bzimage())?;
         Ok(Some(Self { custom: Some(custom), ..kernel }))
     }
@@ -159,6 +177,21 @@ impl UserKernel {
         file.canonicalize().ok()
     }
 
+    fn installed(&self) -> InstalledModules {
+        Image::holding(&self.file).map_or_else(
+            || InstalledModules {
+                release: self.image.release().unwrap_or_default().into(),
+                own: self
+                    .tree()
+                    .or_else(|| self.modules_dir())
+                    .and_then(|it| it.canonicalize().ok()),
+                vmlinux: self.vmlinux(),
+                added: Vec::new(),
+            },
+            |image| installed::of_image(&image),
+        )
+    }
+
     /// The image whose providers fit it.
     fn provider_image(&self, bundled: &Bundled) -> Result<Option<Image>> {
         if let Some(image) = Image::holding(&self.file) {
@@ -187,21 +220,14 @@ fn modules(
     options: &VmOptions,
     bundled: &Bundled,
     kernel: Option<&UserKernel>,
+    sources: &ModuleSources,
 ) -> Result<(Vec<ModuleFile>, Vec<ModuleFile>)> {
-    let mut users = Vec::new();
-    for path in &options.modules {
-        if path.is_dir() {
-            let tree = kernel.and_then(UserKernel::headers);
-            let image = kernel.and_then(|kernel| Image::holding(&kernel.file));
-            users.extend(match (kernel.and_then(|kernel| kernel.custom.as_ref()), image) {
-                (Some(custom), _) => custom.module(path)?,
-                (None, Some(image)) => bundled.cache.module_for(&image, path)?,
-                (None, None) => bundled.cache.module(&Recipe::default(), tree.as_deref(), path)?,
-            });
-        } else {
-            users.push(path.clone());
+    let users = match kernel.and_then(|kernel| kernel.custom.as_ref()) {
+        Some(custom) => sources.build_with(|folder| custom.module(folder))?,
+        None => {
+            sources.build(bundled.cache, kernel.and_then(|it| Image::holding(&it.file)).as_ref())?
         }
-    }
+    };
     let image = match kernel {
         _ if !options.providers => None,
         Some(kernel) => kernel.provider_image(bundled)?,

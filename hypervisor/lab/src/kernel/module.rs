@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use fclab_vmm::MIB;
 use object::{Object, ObjectSection};
 
+use super::sources::LoadedModule;
 use super::unpack::unpack;
 use crate::{LabError, Result};
 
@@ -31,6 +32,10 @@ impl ModuleFile {
             lines.find_map(|line| line.strip_prefix(field.as_bytes())?.strip_prefix(b"="))
         };
         String::from_utf8_lossy(find().unwrap_or_default()).into()
+    }
+
+    pub fn as_loaded(&self) -> LoadedModule {
+        LoadedModule { name: self.info("name"), file: self.unstripped.clone().into() }
     }
 
     pub fn read(path: &Path) -> Result<Self> {

@@ -59,8 +59,15 @@ enum State {
 
 impl Classifier {
     pub fn new(arguments: Arguments, modules: &[PathBuf]) -> Self {
-        let modules = modules.iter().map(|path| (path.clone(), modified(path))).collect();
-        Self { arguments, modules, sources: HashMap::new(), state: State::Idle }
+        let mut this =
+            Self { arguments, modules: Vec::new(), sources: HashMap::new(), state: State::Idle };
+        this.set_modules(modules);
+        this
+    }
+
+    pub fn set_modules(&mut self, modules: &[PathBuf]) {
+        self.modules = modules.iter().map(|path| (path.clone(), modified(path))).collect();
+        self.sources.clear();
     }
 
     /// The event that `line` completes.

@@ -7,8 +7,10 @@ mod grants;
 mod initramfs;
 mod resources;
 
+use std::path::{Path, PathBuf};
+
 use fclab_engine::{Backend, Devices, Linux, VmSpec};
-use fclab_image::Cache;
+use fclab_image::{Cache, InstalledModules};
 use fclab_protocol::agent::{Preload, Present, Setup};
 use fclab_vmm::MachineConfig;
 use tracing::warn;
@@ -19,11 +21,12 @@ use crate::command::Environment;
 use crate::control::registry::{Claim, Registry};
 use crate::crash::CrashHandler;
 use crate::early_stop::EarlyStop;
-use crate::kernel::{self, Bundled, GuestKernel, UserKernel};
+use crate::kernel::installed::{self, ModulesFolder};
+use crate::kernel::{self, Bundled, GuestKernel, ModuleSources, UserKernel};
 use crate::kernel_events::Classifier;
 use crate::snapshot::{Restore, Surroundings, WarmCache, WarmSlot};
 use crate::watchdog::Timeouts;
-use crate::{Engine, LabError, Result, VmInfo, VmOptions, VmState, files};
+use crate::{Engine, LabError, Net, Result, VmInfo, VmOptions, VmState, files};
 
 /// A guest that is ready to boot: options checked, engine chosen, kernel and modules built.
 pub struct Plan {
@@ -39,6 +42,7 @@ pub struct Plan {
     pub(crate) claim: Option<Claim>,
     pub(crate) on_crash: CrashHandler,
     pub(crate) early_stop: Option<EarlyStop>,
+    pub(crate) modules_folder: Option<ModulesFolder>,
 }
 
 /// Where a guest comes from.
@@ -102,19 +106,35 @@ impl Checked {
             vmlinux: None,
             modules: Vec::new(),
             path: options.path.iter().map(Into::into).collect(),
+            root: options.root.as_ref().and_then(|root| root.canonicalize().ok()).map(Into::into),
+            gdb_script: None,
+            has_lean_kernel: options.kernel.is_none()
+                && options.kconfig.is_empty()
+                && !options.full_kernel
+                && options.from.is_none(),
+            failure: None,
+            module_sources: ModuleSources::default(),
         }
     }
 
     /// Builds whatever is missing, and notes in `info` where its debug information is.
-    fn boot(&mut self, options: &VmOptions, bundled: &Bundled, info: &mut VmInfo) -> Result<Boot> {
+    fn boot(
+        &mut self,
+        options: &VmOptions,
+        bundled: &Bundled,
+        info: &mut VmInfo,
+    ) -> Result<(Boot, InstalledModules)> {
         let kernel = GuestKernel::build(options, self.named_kernel.take(), bundled, self.engine)?;
         info.vmlinux = kernel.vmlinux.clone();
         info.modules = kernel.loaded().map(|module| module.unstripped.clone()).collect();
+        info.module_sources = kernel.sources.clone();
         let Cmdline { text, is_quiet, users } = &self.cmdline;
         check_cmdline(&self.cmdline, &kernel)?;
         let packed = initramfs::pack(options, &kernel, users).map_err(LabError::Initramfs)?;
         resources::check_fit(self.memory_bytes, self.cpus, &kernel.image, &packed.bytes)?;
-        Ok(Boot {
+        let user_net =
+            options.nets.iter().position(Net::is_user).map(|index| format!("eth{index}"));
+        let boot = Boot {
             linux: Linux { kernel: kernel.image, initramfs: packed.bytes, cmdline: text.clone() },
             preload: Preload { raise_log_level: *is_quiet, modules: packed.providers },
             setup: Setup {
@@ -122,11 +142,13 @@ impl Checked {
                 revealed_disks: 0,
                 writable: Vec::new(),
                 modules: packed.modules,
+                user_net,
                 grants: self.grants.clone(),
                 offers: packed.offers,
             },
             warm: None,
-        })
+        };
+        Ok((boot, kernel.installed))
     }
 
     /// Whether anything must see the boot, or be seen by it.
@@ -145,9 +167,9 @@ impl Plan {
         let (mut checked, cache) = (Checked::new(options)?, Cache::locate()?);
         let warm_cache = WarmCache::new(&cache)?.filter(|_| !checked.must_boot(options));
         let owner = restore.as_ref().map_or_else(|| files::owner(options), Restore::owner);
-        let export = files::export(options, owner, &checked.claim.name, &cache)?;
+        let mut export = files::export(options, owner, &checked.claim.name, &cache)?;
         let mut info = checked.info(options);
-        let environment = Environment::of_caller(options.user.as_ref(), cache.root(), &info.path)?;
+        let environment = Environment::of_caller(options.user.as_ref(), cache.root(), &info)?;
         let on_crash = CrashHandler::new(options, &checked.claim.name);
         let artifacts = Artifacts::claim(options, on_crash.core.clone())?;
         let mut surroundings = Surroundings::new(options, &export, owner, &checked.cmdline.text);
@@ -162,13 +184,29 @@ impl Plan {
             trap_at_first_device: checked.early_stop.is_some(),
             ..devices.machine(checked.cpus, checked.memory_bytes)
         };
-        let mut origin = match restore {
+        let (mut origin, installed) = match restore {
             Some(restore) => {
                 machine = restore.describe(&mut info);
-                Origin::Snapshot(restore.into())
+                let installed = restore.image(&cache).as_ref().map(installed::of_image);
+                (Origin::Snapshot(restore.into()), installed.unwrap_or_default())
             }
-            None => Origin::Boot(checked.boot(options, &bundled, &mut info)?.into()),
+            None => {
+                let (boot, installed) = checked.boot(options, &bundled, &mut info)?;
+                (Origin::Boot(boot.into()), installed)
+            }
         };
+        let script = installed.vmlinux.as_ref().map(|it| it.with_file_name("vmlinux-gdb.py"));
+        // gdb runs it on the host, so the guest must have no say in it.
+        let is_writable = |path: &Path| export.writable().iter().any(|it| path.starts_with(it));
+        let is_safe = |it: &PathBuf| {
+            it.canonicalize().is_ok_and(|end| !is_writable(&end) && !is_writable(it))
+        };
+        info.gdb_script = script.filter(is_safe);
+        let modules_folder = ModulesFolder::new(&cache, installed);
+        if let Some(folder) = &modules_folder {
+            folder.set_users_modules(&info.module_sources.files());
+            folder.show_in(&mut export);
+        }
         if let Some(catalog) = options.verified.as_ref().filter(|it| !it.functions.is_empty()) {
             info.modules.push(cache.verified_symbols(&catalog.symbols)?);
         }
@@ -192,6 +230,7 @@ impl Plan {
             artifacts,
             info,
             on_crash,
+            modules_folder,
         })
     }
 

@@ -40,7 +40,7 @@ pub struct Surroundings {
     pub writable: Vec<OsString>,
     pub owner: (u32, u32),
     pub cmdline: String,
-    /// The options for its writable folders and devices, as a shell takes them.
+    /// The options for its root, its writable folders and its devices, as a shell takes them.
     pub options: String,
 }
 
@@ -49,6 +49,7 @@ impl Surroundings {
         let mut given = VmOptions { writable: export.writable().into(), ..VmOptions::default() };
         (given.nets, given.disks, given.pmem) =
             (options.nets.clone(), options.disks.clone(), options.pmem.clone());
+        given.root = options.root.as_ref().and_then(|root| root.canonicalize().ok());
         let peers = given.nets.iter_mut().filter_map(|net| match &mut net.peer {
             NetPeer::Pcap(path) | NetPeer::Socket(path) => Some(path),
             _ => None,
@@ -62,6 +63,12 @@ impl Surroundings {
             cmdline: cmdline.into(),
             owner,
         }
+    }
+
+    /// `--root` and its value, which come first.
+    pub fn root(&self) -> Option<String> {
+        let mut words = shlex::Shlex::new(&self.options);
+        words.next().filter(|word| word == "--root").and(words.next())
     }
 }
 

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use fclab_engine::Devices;
 use fclab_engine::snapshot::{FileError, Kind, SnapshotFile};
+use fclab_image::{Cache, Image};
 use fclab_util::output::Output;
 use fclab_util::text::printable;
 use fclab_vmm::MachineConfig;
@@ -58,6 +59,14 @@ impl Restore {
         self.manifest.surroundings.owner
     }
 
+    /// Its kernel, if this host's cache has that. The snapshot's word for a path is not enough to
+    /// show the guest the files there, or to have gdb run them.
+    pub fn image(&self, cache: &Cache) -> Option<Image> {
+        let vmlinux = Path::new(self.manifest.vmlinux.as_ref()?);
+        let is_it = |image: &Image| image.vmlinux().canonicalize().is_ok_and(|it| it == vmlinux);
+        cache.kernels().into_iter().find(is_it)
+    }
+
     /// Fills in `info`, and gives the machine.
     pub fn describe(&self, info: &mut VmInfo) -> MachineConfig {
         info.vmlinux = self.manifest.vmlinux.as_ref().map(Into::into);
@@ -71,6 +80,7 @@ impl Restore {
         let Manifest { machine, media, surroundings: then, .. } = &self.manifest;
         let modes = options.disks.iter().map(|disk| disk.read_only);
         let is_alike = now.writable == then.writable
+            && now.root() == then.root()
             && options.nets.len() == machine.nics.len()
             && options.disks.len() == media.disks.len()
             && modes.eq(machine.disks.iter().map(|disk| disk.is_read_only))
@@ -111,6 +121,7 @@ fn shaping_option(options: &VmOptions) -> Option<String> {
     shape.outer_cpus = VmOptions::default().outer_cpus;
     (shape.writable, shape.readable, shape.nets, shape.disks, shape.pmem, shape.user) =
         Default::default();
+    shape.root = None;
     let others = [
         (options.icount, "--icount"),
         (options.wait_for_debugger, "--wait-gdb"),

@@ -41,6 +41,7 @@ pub fn run(
     let input = Input::new().map_err(failed)?;
     message.acknowledge_reads = input.needs_read_receipts();
     let raw_mode = size.map(|_| RawMode::prepare()).transpose().map_err(failed)?;
+    job.limit = command.limit;
     job.start(message, Box::new(Unbuffered(stdout())), stderr)?;
     let handle = job.handle();
     let _forwarder = forward_signals(handle.clone(), size.is_some()).map_err(failed)?;

@@ -199,7 +199,7 @@ impl Supervisor {
                 let has_booted = attempt.watchdog.phase() == Phase::Running;
                 let when = if has_booted { "" } else { ", during the boot" };
                 let reason = format!("timed out after {limit:?}{when}");
-                return End::Guest(Failure::new(Outcome::TimedOut, reason));
+                return End::Guest(Failure::timed_out(reason));
             }
             if self.plan.artifacts.console.has_lost_reader {
                 return End::Plain(Failure::stopped(SIGPIPE));
@@ -239,6 +239,12 @@ impl Supervisor {
             Event::Snapshot(path, reply) => return self.snapshot(attempt, &path, &reply),
             Event::Checkpoint(reply) => return self.checkpoint(attempt, &reply),
             Event::Reset(reply) => return self.reset(attempt, &reply),
+            Event::Modules(loaded, reply) => {
+                let files: Vec<_> = loaded.iter().map(|it| it.file.clone().into()).collect();
+                self.plan.modules_folder.iter().for_each(|it| it.set_users_modules(&files));
+                self.plan.classifier.set_modules(&self.server.replace_users_modules(loaded));
+                let _ = reply.send(Ok(()));
+            }
             Event::Cut | Event::Done => {}
         }
         Continue(())

@@ -13,7 +13,6 @@ use fclab_protocol::agent::{FromGuest, Present, Setup, ToGuest};
 use fclab_protocol::wire::Decoder;
 use fclab_util::output::Draft;
 use fclab_util::text::printable;
-use rustix::rand::{GetRandomFlags, getrandom};
 use serde::Serialize;
 use tracing::{debug, warn};
 
@@ -175,7 +174,7 @@ impl Supervisor {
 
     fn machine_is_up(&self, attempt: &mut Attempt) {
         attempt.watchdog.enter(Phase::Boot);
-        self.server.attach(Some(Arc::clone(&attempt.instance.debug)));
+        self.server.attach(Some(&attempt.instance));
     }
 
     pub(super) fn on_started(&mut self, attempt: &mut Attempt) {
@@ -211,6 +210,7 @@ impl Supervisor {
             (Stage::Waking | Stage::Later, _, FromGuest::Pong) => attempt.stage = Stage::Later,
             (Stage::Later, _, FromGuest::Ready) => {
                 self.watch_running_guest(attempt);
+                self.plan.spec.devices.open_ports();
                 let (time, retries) = (self.started.elapsed(), attempt.retries);
                 self.server.agent.get_or_init(|| attempt.instance.agent.clone());
                 let _ = self.booted.send(Ok(BootRecord { time, retries, start: attempt.start }));
@@ -271,8 +271,7 @@ impl Supervisor {
 
     fn present(&self) -> Present {
         let (clock, mut seed) = (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), [0; 32]);
-        let filled = rustix::io::retry_on_intr(|| getrandom(&mut seed, GetRandomFlags::empty()));
-        filled.expect("Linux gives up to 256 random bytes whole");
+        getrandom::fill(&mut seed).expect("Linux has random numbers");
         Present { clock, hostname: self.plan.info.name.clone(), seed }
     }
 }

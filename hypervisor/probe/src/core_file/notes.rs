@@ -8,6 +8,8 @@ use crate::{DebugFiles, Registers};
 
 /// The name and type of each kind.
 pub const PRSTATUS: (&str, u32) = ("CORE", object::elf::NT_PRSTATUS);
+/// One for each vCPU. crash takes the registers of running tasks from these alone.
+pub const QEMU_CPU_STATE: (&str, u32) = ("QEMU", 0);
 pub const VMCOREINFO: (&str, u32) = ("VMCOREINFO", 0);
 /// Its type is the version of [`FclabNote`], which is raised only for more than a new key. gdb
 /// goes by the type alone, so it is far from those that Linux uses.

@@ -12,7 +12,7 @@ use object::write::elf::{FileHeader, ProgramHeader, Writer};
 use object::{Endianness, elf};
 
 use super::notes::{self, FclabNote};
-use crate::arch::core_file::{ELF_MACHINE, prstatus};
+use crate::arch::core_file::{ELF_MACHINE, prstatus, qemu_cpu_state};
 use crate::bytes::length;
 use crate::linux::{self, Image};
 use crate::{
@@ -64,6 +64,9 @@ pub fn write_core(target: &dyn Target, files: &DebugFiles, path: &Path) -> Resul
     for (cpu, registers) in (0..).zip(&note.registers) {
         notes::append(&mut all, notes::PRSTATUS, &prstatus(cpu, registers));
     }
+    for registers in &note.registers {
+        notes::append(&mut all, notes::QEMU_CPU_STATE, &qemu_cpu_state(registers));
+    }
     if let Ok(text) = &vmcoreinfo {
         notes::append(&mut all, notes::VMCOREINFO, text);
     }
@@ -102,10 +105,17 @@ fn mini(kernel: &Kernel) -> Result<Vec<u8>> {
 fn fill(file: &File, head: &[u8], ram: &[Segment], target: &dyn Target) -> io::Result<(u64, u64)> {
     file.write_all_at(head, 0)?;
     let (mut end, mut stored) = (head.len() as u64, 0);
+    let used = target.used();
     for &Segment { frame, size, offset, .. } in ram {
-        for done in (0..size).step_by(length(CHUNK)) {
-            let bytes = target.read_bytes(PhysAddr(frame + done), CHUNK.min(size - done));
-            stored += write_sparse(file, &bytes.map_err(io::Error::other)?, offset + done)?;
+        for part in used.iter().map(|it| it.start.max(frame)..it.end.min(frame + size)) {
+            for start in part.clone().step_by(length(CHUNK)) {
+                let bytes = target.read_bytes(PhysAddr(start), CHUNK.min(part.end - start));
+                stored += write_sparse(
+                    file,
+                    &bytes.map_err(io::Error::other)?,
+                    offset + (start - frame),
+                )?;
+            }
         }
         end = offset + size;
     }
@@ -187,12 +197,15 @@ fn program_header(kind: u32, segment: &Segment) -> ProgramHeader {
 
 /// Leaves out the pages of zeros. Returns the bytes that it wrote.
 fn write_sparse(file: &File, bytes: &[u8], offset: u64) -> io::Result<u64> {
+    let (pages, mut at) = (bytes.chunks(PAGE_BYTES).map(|page| page == [0; PAGE_BYTES]), 0);
     let mut written = 0;
-    for (at, page) in (offset..).step_by(PAGE_BYTES).zip(bytes.chunks(PAGE_BYTES)) {
-        if page != [0; PAGE_BYTES] {
-            file.write_all_at(page, at)?;
-            written += page.len() as u64;
+    for run in pages.collect::<Vec<_>>().chunk_by(PartialEq::eq) {
+        let end = bytes.len().min(at + run.len() * PAGE_BYTES);
+        if run.first() == Some(&false) {
+            file.write_all_at(&bytes[at..end], offset + at as u64)?;
+            written += (end - at) as u64;
         }
+        at = end;
     }
     Ok(written)
 }

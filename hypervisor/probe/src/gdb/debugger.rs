@@ -2,18 +2,19 @@
 
 //! What the server knows of a stopped guest.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::breakpoints::Breakpoints;
 use super::libraries::Libraries;
 use super::run_state::RunState;
-use super::{GdbFolder, GdbHost};
+use super::{GdbHost, faults};
 use crate::arch::BELOW_IMAGE;
 use crate::fastcall::layout::{DISPATCHER_PATHS, DISPATCHER_RETURNS, INDEX_REGISTER};
 use crate::linux::{MODULE_FREE, MODULE_INIT};
 use crate::{
-    Blob, Control, Damage, Error, Fastcall, Kernel, PhysAddr, Registers, Result, TargetError,
-    VirtAddr,
+    Blob, Control, Damage, DebuggerFolder, Error, Fastcall, Kernel, PhysAddr, Registers, Result,
+    TargetError, VirtAddr,
 };
 
 pub struct Debugger<'a> {
@@ -33,6 +34,8 @@ pub struct Debugger<'a> {
     pub dispatch: Range<VirtAddr>,
     /// The same of its light path.
     pub light_dispatch: Range<VirtAddr>,
+    /// Where a fastcall's exception is caught, with its vector.
+    pub hand_overs: BTreeMap<VirtAddr, u8>,
     module_hooks: Vec<VirtAddr>,
 }
 
@@ -41,7 +44,7 @@ impl<'a> Debugger<'a> {
         kernel: &'a Kernel<'a>,
         control: &'a dyn Control,
         host: &'a dyn GdbHost,
-        folder: &'a GdbFolder,
+        folder: &'a DebuggerFolder,
     ) -> Result<Self> {
         control.pause()?;
         let address = |name: &str| kernel.symbol(name).ok();
@@ -61,6 +64,7 @@ impl<'a> Debugger<'a> {
             first_cpu: None,
             dispatch,
             light_dispatch,
+            hand_overs: or_default(faults::hand_overs(kernel))?,
             module_hooks: [MODULE_INIT, MODULE_FREE].into_iter().filter_map(address).collect(),
         };
         if let Err(error) = this.take_control() {
@@ -76,7 +80,8 @@ impl<'a> Debugger<'a> {
     }
 
     fn take_control(&mut self) -> Result<()> {
-        self.module_hooks.clone().into_iter().try_for_each(|address| self.hook(address))?;
+        let hooks = self.module_hooks.iter().chain(self.hand_overs.keys()).copied();
+        hooks.collect::<Vec<_>>().into_iter().try_for_each(|address| self.hook(address))?;
         self.watch_fastcalls(true)?;
         // From here on only this server's pause holds the guest, and that ends however gdb does.
         Ok(self.control.keep_paused(false)?)
@@ -134,7 +139,7 @@ impl<'a> Debugger<'a> {
 
     /// Brings the libraries up to date for the place of `cpu`, and gives its fastcall, if any.
     pub fn refresh(&mut self, cpu: usize) -> Result<Option<Fastcall>> {
-        let registers = self.registers(cpu)?;
+        let registers = self.shown_registers(cpu)?;
         if self.module_hooks.contains(&registers.pc()) {
             self.refresh_modules()?;
         }

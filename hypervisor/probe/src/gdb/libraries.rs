@@ -9,16 +9,15 @@ use object::LittleEndian;
 use object::elf::{FileHeader64, SectionHeader64};
 use object::pod::{from_bytes, slice_from_bytes_mut};
 
-use super::GdbFolder;
 use crate::bytes::length;
-use crate::{Blob, Fastcall, Module, ModuleFile, Result, VirtAddr};
+use crate::{Blob, DebuggerFolder, Fastcall, Module, ModuleFile, Result, VirtAddr};
 
 /// gdb wants an address for every section. Those that are not in memory get non-canonical ones.
 const UNLOADED_BASE: u64 = 0xdead << 48;
 const UNLOADED_STRIDE: u64 = 1 << 24;
 
 pub struct Libraries<'a> {
-    folder: &'a GdbFolder,
+    folder: &'a DebuggerFolder,
     /// Each with its entry in gdb's list, which is empty if it has no file.
     modules: Vec<(Module, String)>,
     /// By address, with their files. Processes differ, so each is what the last call there found.
@@ -34,7 +33,7 @@ pub struct Libraries<'a> {
 }
 
 impl<'a> Libraries<'a> {
-    pub fn new(folder: &'a GdbFolder) -> Self {
+    pub fn new(folder: &'a DebuggerFolder) -> Self {
         let (modules, blobs, serial, unloaded, is_changed) = Default::default();
         Self { folder, modules, blobs, serial, last_unloaded: UNLOADED_BASE, unloaded, is_changed }
     }

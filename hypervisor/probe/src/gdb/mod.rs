@@ -9,19 +9,20 @@
 
 mod breakpoints;
 mod debugger;
-mod folder;
+mod faults;
 mod libraries;
 mod memory;
 mod run;
 mod run_state;
+mod script;
 mod stub;
 mod wire;
 
 use std::os::unix::net::UnixStream;
 
 use self::debugger::Debugger;
-pub use self::folder::GdbFolder;
-use crate::{Control, Kernel, Result};
+pub use self::script::gdb_script;
+use crate::{Control, DebuggerFolder, Kernel, Result};
 
 /// Why a guest runs no more.
 #[derive(Clone, Debug)]
@@ -52,7 +53,7 @@ pub fn serve_gdb(
     kernel: &Kernel<'_>,
     control: &dyn Control,
     host: &dyn GdbHost,
-    folder: &GdbFolder,
+    folder: &DebuggerFolder,
     stream: UnixStream,
 ) -> Result<()> {
     wire::serve(&mut Debugger::attach(kernel, control, host, folder)?, stream)

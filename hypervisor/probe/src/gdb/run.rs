@@ -134,6 +134,12 @@ impl Debugger<'_> {
         for cpu in &self.run.trapped - &self.run.unfinished {
             self.control.release(cpu)?;
             self.run.trapped.remove(&cpu);
+            self.run.reported_faults.remove(&cpu);
+        }
+        // One that has stepped to its fault has no trap to be released from.
+        let stepped_there: Vec<_> = self.run.reported_faults.iter().copied().collect();
+        for cpu in stepped_there {
+            self.step(cpu)?;
         }
         self.control.resume()?;
         self.run.is_running = true;
@@ -147,6 +153,9 @@ impl Debugger<'_> {
             let registers = self.registers(cpu)?;
             if self.libraries.take_change() {
                 return Ok(Some(Stop::Libraries(cpu)));
+            }
+            if let Some(signal) = self.take_fault(cpu) {
+                return Ok(Some(Stop::Signal(cpu, signal)));
             }
             if self.breakpoints.is_at(registers.pc()) {
                 return Ok(Some(Stop::Breakpoint(cpu)));
@@ -174,6 +183,7 @@ impl Debugger<'_> {
     fn step(&mut self, cpu: usize) -> Result<bool> {
         let before = self.registers(cpu)?.pc();
         let step = self.control.step(cpu)?;
+        self.run.reported_faults.remove(&cpu);
         self.cpus.get_mut(cpu).into_iter().for_each(|registers| *registers = step.registers);
         let after = step.registers.pc();
         let has_entered = BELOW_IMAGE.contains(&after) && !BELOW_IMAGE.contains(&before);
@@ -188,7 +198,7 @@ impl Debugger<'_> {
         if self.step(cpu)? {
             self.refresh(cpu)?;
         }
-        Ok(Stop::Signal(cpu, Signal::SIGTRAP))
+        Ok(Stop::Signal(cpu, self.take_fault(cpu).unwrap_or(Signal::SIGTRAP)))
     }
 
     fn explain(&mut self, error: &Error) -> Stop {

@@ -35,6 +35,8 @@ pub struct RunState {
     pub queue: VecDeque<usize>,
     /// Those that have not come to the end of a call that must be stepped.
     pub unfinished: BTreeSet<usize>,
+    /// Those whose fault gdb has heard of, until they move on.
+    pub reported_faults: BTreeSet<usize>,
     /// A stop that waits until gdb has read the libraries.
     pub postponed: Option<Stop>,
     pub last_cpu: usize,

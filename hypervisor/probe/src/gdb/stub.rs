@@ -11,7 +11,8 @@ use gdbstub::target::ext::base::multithread::{
     MultiThreadSchedulerLockingOps, MultiThreadSingleStep, MultiThreadSingleStepOps,
 };
 use gdbstub::target::ext::breakpoints::{
-    Breakpoints, BreakpointsOps, SwBreakpoint, SwBreakpointOps,
+    Breakpoints, BreakpointsOps, HwWatchpoint, HwWatchpointOps, SwBreakpoint, SwBreakpointOps,
+    WatchKind,
 };
 use gdbstub::target::ext::libraries::{Libraries, LibrariesOps};
 use gdbstub::target::ext::monitor_cmd::{ConsoleOutput, MonitorCmd, MonitorCmdOps, outputln};
@@ -20,6 +21,7 @@ use gdbstub::target::{Target, TargetError, TargetResult};
 
 use super::Debugger;
 use super::run_state::Request;
+use super::script::NO_WATCHPOINTS;
 use crate::arch::gdb::{GdbArch, Packet};
 use crate::bytes::length;
 use crate::{Error, Result, VirtAddr};
@@ -47,6 +49,11 @@ impl Debugger<'_> {
     }
 
     fn set_registers(&mut self, cpu: usize, packet: &Packet) -> Result<()> {
+        if self.hand_overs.contains_key(&self.registers(cpu)?.pc()) {
+            return Err(Error::NotFound(
+                "a fastcall that has faulted never goes on, so its registers cannot change".into(),
+            ));
+        }
         let new = packet.apply(self.registers(cpu)?).ok_or_else(|| {
             Error::NotFound("only the general registers, rip and eflags can be written".into())
         })?;
@@ -79,7 +86,7 @@ impl Target for Debugger<'_> {
 
 impl MultiThreadBase for Debugger<'_> {
     fn read_registers(&mut self, packet: &mut Packet, thread: Tid) -> TargetResult<(), Self> {
-        *packet = Packet::of(&self.report_refusal(self.registers(cpu_of(thread)))?);
+        *packet = Packet::of(&self.report_refusal(self.shown_registers(cpu_of(thread)))?);
         Ok(())
     }
 
@@ -171,6 +178,21 @@ impl MultiThreadSchedulerLocking for Debugger<'_> {
 impl Breakpoints for Debugger<'_> {
     fn support_sw_breakpoint(&mut self) -> Option<SwBreakpointOps<'_, Self>> {
         Some(self)
+    }
+
+    fn support_hw_watchpoint(&mut self) -> Option<HwWatchpointOps<'_, Self>> {
+        Some(self)
+    }
+}
+
+/// Only to say why not.
+impl HwWatchpoint for Debugger<'_> {
+    fn add_hw_watchpoint(&mut self, _: u64, _: u64, _: WatchKind) -> TargetResult<bool, Self> {
+        self.report_refusal(Err(Error::NotFound(NO_WATCHPOINTS.into())))
+    }
+
+    fn remove_hw_watchpoint(&mut self, _: u64, _: u64, _: WatchKind) -> TargetResult<bool, Self> {
+        Ok(true)
     }
 }
 

@@ -20,7 +20,7 @@ pub(crate) use self::record::layout;
 pub use self::symbolize::Location;
 pub use self::tasks::Task;
 pub(crate) use self::vma::Vma;
-pub(crate) use self::x86_64::{SWITCH_TO, SYSCALL_ENTRY};
+pub(crate) use self::x86_64::{ENTRY_TEXT, SWITCH_TO, SYSCALL_ENTRY};
 use crate::arch::{FIXED_DIRECT_MAPS, IMAGE_AREA};
 use crate::working_set::WorkingSet;
 use crate::{

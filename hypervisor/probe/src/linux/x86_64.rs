@@ -11,6 +11,8 @@ use crate::bytes::{length, words};
 use crate::{Error, PAGE_SIZE, Registers, Result, VirtAddr};
 
 pub const SYSCALL_ENTRY: &str = "entry_SYSCALL_64";
+/// The bounds of the code that every exception enters by.
+pub const ENTRY_TEXT: [&str; 2] = ["__entry_text_start", "__entry_text_end"];
 /// Beyond this function, another task runs.
 pub const SWITCH_TO: &str = "__switch_to_asm";
 /// Beyond any number that Linux has given out.

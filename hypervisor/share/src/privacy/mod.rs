@@ -53,8 +53,15 @@ pub(crate) struct Visibility {
     is_temporary: bool,
 }
 
+impl Visibility {
+    pub fn opened() -> Self {
+        Self { is_opened: true, ..Self::default() }
+    }
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Privacy {
+    is_nested: bool,
     rules: HashMap<PathBuf, Rule>,
     own: VecDeque<Arc<HostFile>>,
 }
@@ -77,7 +84,7 @@ impl Privacy {
     pub fn step(&self, directory: Visibility, path: &Path, file: &HostFile) -> Visibility {
         let rule = self.rules.get(path).copied().unwrap_or_default();
         if directory.is_opened || rule.is_opened {
-            return Visibility { is_opened: true, ..Visibility::default() };
+            return Visibility::opened();
         }
         let name = path.file_name().unwrap_or_default().as_bytes();
         let is_temporary = name.starts_with(b"tmp.") || name.starts_with(b".tmp");

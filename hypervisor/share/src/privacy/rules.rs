@@ -49,10 +49,6 @@ const SEARCHED_MAX: [usize; 2] = [500, 3000];
 const HOPS_MAX: usize = 40;
 const RULES_MAX: usize = 1 << 16;
 
-fn entries(directory: &Path) -> impl Iterator<Item = DirEntry> + use<> {
-    fs::read_dir(directory).into_iter().flatten().flatten().take(SEARCHED_MAX[0])
-}
-
 /// The guest's path to `path` itself, even if that is a symlink or missing.
 fn place(root: &Root, path: &Path) -> Option<PathBuf> {
     Some(root.locate(path.parent()?)?.join(path.file_name()?))
@@ -60,7 +56,7 @@ fn place(root: &Root, path: &Path) -> Option<PathBuf> {
 
 impl Privacy {
     pub fn new(root: &Root, options: &Options) -> Self {
-        let mut privacy = Self::default();
+        let mut privacy = Self { is_nested: options.is_nested, ..Self::default() };
         let accounts = root.table("/etc/passwd");
         let listed = accounts.iter().filter_map(|it| Some(root.on_host(it.get(5)?.as_ref())));
         for home in listed.chain(options.homes.iter().cloned()).filter_map(|it| root.locate(&it)) {
@@ -94,6 +90,16 @@ impl Privacy {
         privacy
     }
 
+    /// In a guest, a private folder is closed already, and a look at it would be reported.
+    fn entries(&self, directory: &Path) -> impl Iterator<Item = DirEntry> + use<> {
+        let rights = (Mode::ROTH | Mode::XOTH).bits();
+        let is_private =
+            || directory.metadata().is_ok_and(|it| it.permissions().mode() & rights != rights);
+        let is_closed = self.is_nested && !self.is_home(directory) && is_private();
+        let listing = (!is_closed).then(|| fs::read_dir(directory).ok()).flatten();
+        listing.into_iter().flatten().flatten().take(SEARCHED_MAX[0])
+    }
+
     fn rule(&mut self, path: PathBuf) -> &mut Rule {
         self.rules.entry(path).or_default()
     }
@@ -113,10 +119,11 @@ impl Privacy {
         // `~/.local` and its `share` are often closed as a whole. Toolchains are unpacked in the
         // first, and in the second with a link to their program in `bin`.
         let local = home.join(".local");
-        let unpacked =
-            entries(&local).filter(|it| !LOCAL_DATA.iter().any(|data| it.file_name() == *data));
+        let unpacked = self
+            .entries(&local)
+            .filter(|it| !LOCAL_DATA.iter().any(|data| it.file_name() == *data));
         let share = local.join("share").canonicalize().unwrap_or(local.join("share"));
-        let linked = entries(&local.join("bin")).filter_map(|program| {
+        let linked = self.entries(&local.join("bin")).filter_map(|program| {
             let target = program.path().canonicalize().ok()?;
             let file = target.metadata().ok()?;
             let is_program = file.is_file() && file.permissions().mode() & 0o100 != 0;
@@ -166,7 +173,7 @@ impl Privacy {
     /// Guards what a home's symlinks lead to, for a guest that does not come by way of them.
     fn search(&mut self, root: &Root, home: &Path) {
         let is_dot_file = |entry: &DirEntry| entry.file_name().as_bytes().starts_with(b".");
-        let mut queue: VecDeque<_> = entries(home).filter(is_dot_file).collect();
+        let mut queue: VecDeque<_> = self.entries(home).filter(is_dot_file).collect();
         let mut left = SEARCHED_MAX[1];
         while let Some(entry) = queue.pop_front() {
             let (path, Ok(kind)) = (entry.path(), entry.file_type()) else { continue };
@@ -180,7 +187,7 @@ impl Privacy {
                 && !root.locate(&path).is_some_and(|it| self.has(&it, |rule| rule.is_needed))
             {
                 let before = queue.len();
-                queue.extend(entries(&path).take(left));
+                queue.extend(self.entries(&path).take(left));
                 left -= queue.len() - before;
             }
         }

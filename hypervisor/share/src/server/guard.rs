@@ -12,7 +12,6 @@ use super::Server;
 use crate::handle::OpenFile;
 use crate::host::{HostFile, Identity};
 use crate::path::{checked, split};
-use crate::privacy::Visibility;
 use crate::walk::{Resolved, Result};
 
 impl Server {
@@ -21,9 +20,7 @@ impl Server {
         match *target {
             Target::Handle(handle) => {
                 let open = self.file(handle)?;
-                let (path, file, visibility) =
-                    (open.path.clone(), open.file()?, Visibility::default());
-                Ok(Resolved { path, file, visibility, is_hidden: false, substitute: None })
+                Ok(Resolved::plain(open.path.clone(), open.file()?))
             }
             Target::Path(ref path, id) => {
                 // Should it not be what the guest takes it for, the guest is told with this answer.

@@ -8,6 +8,7 @@ use rustix::fs;
 use rustix::io::Errno;
 
 use super::Server;
+use crate::export::Export;
 use crate::limits::MAX_SEARCH;
 use crate::path::{bytes, split};
 use crate::walk::{Resolved, Result};
@@ -42,8 +43,10 @@ impl Server {
     pub(super) fn list(&mut self, path: &Path) -> Result<Reply> {
         let directory = self.export.find(path)?.public()?;
         self.leases.watch(path, Some(&directory))?;
-        let names =
+        let mut names =
             if directory.is_hidden { Vec::new() } else { directory.file.names(MAX_SEARCH)? };
+        let grafts = self.export.grafts.names_in(path).filter(|name| !names.contains(name));
+        names.extend(grafts.collect::<Vec<_>>());
         if !self.export.is_writable(path) {
             self.leases.grant_listing(&directory);
         }
@@ -71,13 +74,16 @@ impl Server {
     }
 
     pub(super) fn read_link(&mut self, path: &Path) -> Result<Reply> {
-        let Resolved { file, visibility, .. } = self.export.find(path)?;
+        let Resolved { file, visibility, system, .. } = self.export.find(path)?;
         if !file.kind().is_symlink() {
             return Err(Errno::INVAL.into());
         }
         if visibility.is_guarded {
-            let export = &mut self.export;
-            export.privacy.guard_target(&export.root, &export.root.on_host(path));
+            let Export { root, privacy, system: other, .. } = &mut self.export;
+            let other = other.as_mut().filter(|_| system.is_some());
+            let (root, privacy) =
+                other.map_or((root, privacy), |it| (&mut it.root, &mut it.privacy));
+            privacy.guard_target(root, &root.on_host(path));
         }
         Ok(Reply::Data(fs::readlinkat(&file.fd, "", Vec::new())?.into_bytes().into()))
     }

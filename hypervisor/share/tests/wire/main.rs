@@ -12,6 +12,7 @@ mod host;
 mod limits;
 mod locks;
 mod mounts;
+mod other_root;
 mod private;
 mod protocol;
 mod read_only;

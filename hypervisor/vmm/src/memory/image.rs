@@ -1,25 +1,18 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! RAM as a file has it, and which parts of RAM a file would need.
+//! RAM as a file has it.
 
 use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use vm_memory::{GuestMemoryBackend, GuestMemoryRegion};
 
-use super::{Ram, Region, Vm};
-use crate::MIB;
-use crate::arch::layout::PAGE_SIZE;
-
-/// A huge page. One that has no data stays anonymous memory, and so can be huge.
-const PIECE: u64 = 2 * MIB;
-/// An entry of /proc/self/pagemap: the page is present, or it is in swap.
-const IS_BACKED: u64 = 0b11 << 62;
+use super::Ram;
+use super::pieces::{join, overlaps, pieces};
 
 /// A file in which each byte of RAM is at the offset of its address.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,9 +28,12 @@ impl MemoryImage {
     pub(super) fn map_over(&self, ram: &Ram) -> io::Result<Vec<Range<u64>>> {
         let (file, mut mapped) = (File::open(&self.path)?, Vec::new());
         for region in ram.iter() {
-            for range in join(pieces(region).filter(|piece| overlaps(&self.data, piece))) {
+            let start = region.start_addr().0;
+            for range in join(
+                pieces(start..start + region.len()).filter(|piece| overlaps(&self.data, piece)),
+            ) {
                 let length = usize::try_from(range.end - range.start).map_err(io::Error::other)?;
-                let place = host_address(region, range.start) as *mut libc::c_void;
+                let place = (region.as_ptr() as u64 + (range.start - start)) as *mut libc::c_void;
                 let rights = libc::PROT_READ | libc::PROT_WRITE;
                 let flags = libc::MAP_PRIVATE | libc::MAP_FIXED | libc::MAP_NORESERVE;
                 let offset = range.start.cast_signed();
@@ -55,54 +51,14 @@ impl MemoryImage {
     }
 }
 
-impl Vm {
-    /// Sorted ranges, outside which RAM is all zero. Finding them touches none of it.
-    pub fn used_ram(&self) -> Vec<Range<u64>> {
-        let pagemap = File::open("/proc/self/pagemap").ok();
-        let is_used = |region, piece: &Range<u64>| {
-            let pages = usize::try_from((piece.end - piece.start) / PAGE_SIZE).unwrap_or(0);
-            let mut entries = vec![[0; 8]; pages];
-            let first = host_address(region, piece.start) / PAGE_SIZE;
-            let read = |file: &File| file.read_exact_at(entries.as_flattened_mut(), 8 * first).ok();
-            overlaps(&self.from_image, piece)
-                || pagemap.as_ref().and_then(read).is_none()
-                || entries.iter().any(|&entry| u64::from_ne_bytes(entry) & IS_BACKED != 0)
-        };
-        let used = |region| join(pieces(region).filter(|piece| is_used(region, piece)));
-        self.ram.iter().flat_map(used).collect()
-    }
-}
-
-fn host_address(region: &Region, address: u64) -> u64 {
-    region.as_ptr() as u64 + (address - region.start_addr().0)
-}
-
-fn pieces(region: &Region) -> impl Iterator<Item = Range<u64>> {
-    let (start, length) = (region.start_addr().0, region.len());
-    (0..length.div_ceil(PIECE)).map(move |n| start + n * PIECE..start + length.min((n + 1) * PIECE))
-}
-
-fn overlaps(sorted: &[Range<u64>], piece: &Range<u64>) -> bool {
-    let next = sorted.get(sorted.partition_point(|range| range.end <= piece.start));
-    next.is_some_and(|range| range.start < piece.end)
-}
-
-fn join(pieces: impl Iterator<Item = Range<u64>>) -> Vec<Range<u64>> {
-    let mut ranges = Vec::<Range<u64>>::new();
-    for piece in pieces {
-        match ranges.last_mut().filter(|last| last.end == piece.start) {
-            Some(last) => last.end = piece.end,
-            None => ranges.push(piece),
-        }
-    }
-    ranges
-}
-
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::FileExt;
+
     use vm_memory::{Bytes, GuestAddress};
 
     use super::*;
+    use crate::MIB;
 
     #[test]
     fn only_pieces_with_data_are_mapped_and_the_file_stays_as_it_is() {

@@ -4,6 +4,8 @@
 
 mod image;
 mod journal;
+mod locate;
+mod pieces;
 
 use std::fs::File;
 use std::io;
@@ -19,6 +21,7 @@ use vm_memory::{FileOffset, GuestAddress, GuestMemoryBackend, GuestMemoryRegion,
 
 pub use self::image::MemoryImage;
 pub use self::journal::Journal;
+pub use self::locate::{Extent, Locate, Pagemap};
 use crate::arch::layout::{PMEM_BASE, PMEM_MAX, ram_regions};
 use crate::ram::Ram;
 use crate::{KvmError, MIB, MachineError};

@@ -71,7 +71,7 @@ pub struct Args {
     shard: Option<Shard>,
     /// Deliver the fault to a running VM; --timeout limits the wait for its trigger [default: 30s]
     #[arg(long, value_name = "NAME", requires = "fault", conflicts_with_all = ["command", "many"])]
-    #[arg(conflicts_with_all = boot_options())]
+    #[arg(conflicts_with_all = VmArgs::boot_options(&["timeout", "result"]))]
     attach: Option<String>,
     /// Write the results to a file, as JUnit XML
     #[arg(long, value_name = "FILE")]
@@ -81,13 +81,6 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     vm: VmArgs,
-}
-
-/// The guest options that mean nothing without a boot.
-fn boot_options() -> Vec<clap::Id> {
-    let all = <VmArgs as clap::Args>::augment_args(clap::Command::new(""));
-    let ids = all.get_arguments().map(|option| option.get_id().clone());
-    ids.filter(|id| id != "timeout" && id != "result").collect()
 }
 
 pub fn main(args: &Args) -> u8 {

@@ -9,6 +9,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 
 use clap::builder::PossibleValue;
 use fclab_lab::trace::format::{Format, Recorder};
@@ -41,8 +42,9 @@ pub struct Args {
     /// The program to run and trace, with its arguments
     #[arg(value_name = "CMD", trailing_var_arg = true, required_unless_present = "attach")]
     command: Vec<OsString>,
-    /// Trace a running VM, until Ctrl-C, and leave it running
-    #[arg(long, value_name = "NAME", conflicts_with_all = ["command", "VmArgs"])]
+    /// Trace a running VM, until Ctrl-C or --timeout, and leave it running
+    #[arg(long, value_name = "NAME", conflicts_with = "command")]
+    #[arg(conflicts_with_all = VmArgs::boot_options(&["timeout"]))]
     attach: Option<String>,
     /// Also record every instruction, with its source line and the registers that it changed
     #[arg(long)]
@@ -155,7 +157,16 @@ impl Args {
         let _stoppable = interrupt::stop_with(move |_| flag.store(true, Ordering::Relaxed));
         interrupt::watch_signals_and_interrupt();
         let name = &machine.info().name;
-        let begun = |_: &_| notice(format_args!("tracing {name}; Ctrl-C leaves it running"));
+        let begun = |_: &_| {
+            notice(format_args!("tracing {name}; Ctrl-C leaves it running"));
+            if let Some(limit) = self.vm.timeout.filter(|limit| !limit.is_zero()) {
+                let flag = Arc::clone(&is_over);
+                thread::spawn(move || {
+                    thread::sleep(limit);
+                    flag.store(true, Ordering::Relaxed);
+                });
+            }
+        };
         let open = || self.recorder(files).inspect(begun);
         let traced = trace::record(machine, &self.request(), &is_over, open);
         traced.map_or_else(|failure| output::show(&failure), |_| status::OK)

@@ -9,7 +9,7 @@ src := $(CURDIR)
 O ?= $(src)
 objects := $(patsubst $(src)/kernel/%.c,$(O)/%.o,$(sort $(wildcard $(src)/kernel/*.c)))
 
-.PHONY: allnoconfig bzImage modules mrproper FORCE
+.PHONY: allnoconfig bzImage modules mrproper scripts_gdb FORCE
 
 allnoconfig:
 	@test ! -e .config || { echo 'The source tree is not clean' >&2; false; }
@@ -18,6 +18,9 @@ allnoconfig:
 
 mrproper:
 	@rm -f .config
+
+scripts_gdb:
+	@mkdir -p $(O)/scripts/gdb/linux && touch $(O)/scripts/gdb/linux/constants.py
 
 bzImage: $(objects)
 	@mkdir -p $(O)/arch/x86/boot $(O)/include/config

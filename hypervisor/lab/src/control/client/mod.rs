@@ -3,28 +3,33 @@
 //! A client of a running VM.
 
 mod cache;
+mod direct;
+mod logs;
 mod process;
+mod reload;
 mod target;
 
 use std::collections::BTreeMap;
 use std::io::{self, BufReader};
 use std::net::Shutdown;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-use fclab_engine::AgentLink;
+use fclab_engine::{AgentLink, DescriptorReader};
 use fclab_image::Cache;
 use fclab_probe::TargetError;
 use fclab_protocol::wire;
 use fclab_vmm::{DebugReply, DebugRequest, Registers};
 use parking_lot::Mutex;
-use tracing::warn;
 
 pub use self::process::Process;
+pub use self::reload::RebuiltModules;
 use self::target::ClientState;
 use super::protocol::{Answer, FromServer, ToServer, VERSION, VmInfo};
 use super::registry::Registry;
@@ -34,7 +39,7 @@ use crate::job::table::Jobs;
 use crate::kernel_events::EventLog;
 use crate::{
     Exit, Failure, GuestCommand, KernelEvent, KernelEvents, LabError, Result, SnapshotSummary,
-    User, sinks, stdio,
+    User, stdio,
 };
 
 /// A server answers at once, unless it is stopped.
@@ -65,6 +70,10 @@ pub struct Connection {
     socket: UnixStream,
     answers: Receiver<Result<Answer, String>>,
     traps: Receiver<(usize, Box<Registers>)>,
+    /// Each has come with an answer.
+    descriptors: Receiver<OwnedFd>,
+    /// Whether the RAM can no longer be read where it was located.
+    is_relocated: Arc<AtomicBool>,
     jobs: Arc<Mutex<Jobs>>,
     event_log: Arc<Mutex<EventLog>>,
     own: Mutex<ClientState>,
@@ -89,10 +98,14 @@ impl Connection {
         let (answered, answers) = mpsc::channel();
         let (trapped, traps) = mpsc::channel();
         let jobs = Arc::<Mutex<Jobs>>::default();
-        let (mut input, listeners) =
-            (BufReader::new(stream.try_clone().map_err(unreachable)?), Arc::clone(&jobs));
+        let (received, descriptors) = mpsc::channel();
+        let keep = move |descriptor| drop(received.send(descriptor));
+        let input = DescriptorReader(stream.try_clone().map_err(unreachable)?, keep);
+        let (mut input, listeners) = (BufReader::new(input), Arc::clone(&jobs));
         let event_log = Arc::<Mutex<EventLog>>::default();
         let events = Arc::clone(&event_log);
+        let is_relocated = Arc::<AtomicBool>::default();
+        let relocated = Arc::clone(&is_relocated);
         let read = move || {
             while let Ok(message) = wire::receive(&mut input) {
                 match message {
@@ -101,6 +114,7 @@ impl Connection {
                     FromServer::Job(event) => Jobs::deliver(&listeners, 0, event),
                     FromServer::Kernel(event) => events.lock().add(event),
                     FromServer::Lost(failure) => Jobs::fail(&listeners, &failure),
+                    FromServer::Relocated => relocated.store(true, Ordering::Relaxed),
                     FromServer::Revived => listeners.lock().failure = None,
                 }
             }
@@ -114,6 +128,8 @@ impl Connection {
             socket: stream,
             answers,
             traps,
+            descriptors,
+            is_relocated,
             jobs,
             event_log,
             own: Mutex::default(),
@@ -144,26 +160,6 @@ impl Connection {
         self.failure().unwrap_or(Failure::engine(fclab_util::text::printable(error.to_string())))
     }
 
-    /// Gives `take` what is kept of the detached command's output, until it returns `false`. Where
-    /// some is missing, there is a warning.
-    pub fn read_output(&self, mut take: impl FnMut(&[u8]) -> bool) -> Result<(), TargetError> {
-        let (mut position, mut end) = (0, None);
-        while end.is_none_or(|end| position < end) {
-            let Answer::Output(piece) = self.ask(&ToServer::Output(position))? else {
-                return Err(out_of_turn());
-            };
-            if piece.start > position {
-                warn!("{}", sinks::gap_message(piece.start - position));
-            }
-            position = piece.start + piece.bytes.len() as u64;
-            end.get_or_insert(piece.total);
-            if !take(&piece.bytes) {
-                break;
-            }
-        }
-        Ok(())
-    }
-
     /// What the kernel has reported since the boot.
     pub fn kernel_events(&self) -> Result<KernelEvents, TargetError> {
         match self.ask(&ToServer::KernelEvents)? {
@@ -175,6 +171,12 @@ impl Connection {
     /// Tells `listener` of each event since this connected. It must not wait.
     pub fn on_kernel_event(&self, listener: impl FnMut(&KernelEvent) + Send + 'static) {
         self.event_log.lock().listen(listener);
+    }
+
+    /// A way to get those events, which outlasts this.
+    pub fn new_kernel_events(&self) -> impl Fn() -> KernelEvents + use<> {
+        let log = Arc::clone(&self.event_log);
+        move || log.lock().events.clone()
     }
 
     /// Runs one more command in the guest, as [`Vm::run`](crate::Vm::run) does.
@@ -212,7 +214,7 @@ impl Connection {
         let environment = Environment::of_caller(
             user,
             Cache::locate().map_err(LabError::from)?.root(),
-            &self.info.path,
+            &self.info,
         )?;
         Ok((self.new_job()?, environment))
     }

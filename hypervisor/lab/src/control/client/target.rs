@@ -4,6 +4,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::atomic::Ordering;
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
 
@@ -11,15 +12,18 @@ use fclab_probe::solo::{Recording, Solo};
 use fclab_probe::{
     Control, Interruption, PhysAddr, PhysicalMemory, Registers, Step, Target, TargetError, Trap,
 };
-use fclab_vmm::{Chunk, DebugReply, DebugRequest, READ_MAX, ram_ranges};
+use fclab_vmm::{Chunk, DebugReply, DebugRequest, Extent, READ_MAX, ram_ranges};
 
 use super::Connection;
 use super::cache::{CACHED_READ_MAX, LineCache, Prefetch};
+use super::direct::DirectRam;
 use super::out_of_turn;
 use crate::control::protocol::{Answer, ToServer};
 
 /// A long read goes in pieces of this size, of which those that are all zero cost nothing.
 const PIECE: usize = 64 << 10;
+/// After so many round trips, it pays to ask where the RAM is.
+const FETCHES_BEFORE_DIRECT: u32 = 24;
 const PAGE_BYTES: usize = 4096;
 
 /// What this client holds, and so what it may remember.
@@ -30,6 +34,9 @@ pub struct ClientState {
     /// Whether the last change was a step.
     has_stepped: bool,
     trapped: BTreeSet<usize>,
+    /// The round trips for memory since the last change.
+    fetches: u32,
+    direct: Option<DirectRam>,
 }
 
 impl Connection {
@@ -62,7 +69,7 @@ impl Connection {
         let is_step = matches!(request, DebugRequest::Step(_));
         let reply = self.debug(request);
         let mut own = self.own.lock();
-        own.has_stepped = is_step;
+        (own.has_stepped, own.fetches, own.direct) = (is_step, 0, None);
         own.cache.clear();
         reply.inspect(|_| note(&mut own))
     }
@@ -77,6 +84,24 @@ impl Connection {
             Chunk::NoRam => None,
         };
         Ok(chunks.into_iter().zip(ranges).map(contents).collect())
+    }
+
+    /// `None` unless this client has paused the guest.
+    fn direct<'a>(&self, own: &'a mut ClientState) -> Option<&'a DirectRam> {
+        if own.is_paused && own.direct.is_none() {
+            self.is_relocated.store(false, Ordering::Relaxed);
+            own.direct = Some(match self.ask(&ToServer::Locate) {
+                Ok(Answer::Locate(extents)) => {
+                    DirectRam { extents, memory: self.descriptors.try_recv().ok().map(Into::into) }
+                }
+                // An error shows again in the reads that follow.
+                _ => {
+                    let extents = self.ram().into_iter().map(|range| Extent { range, at: None });
+                    DirectRam { extents: extents.collect(), memory: None }
+                }
+            });
+        }
+        own.direct.as_ref()
     }
 
     fn read_through(&self, address: u64, buffer: &mut [u8]) -> Result<bool, TargetError> {
@@ -103,18 +128,38 @@ impl PhysicalMemory for Connection {
         ram_ranges(self.info().memory_bytes)
     }
 
+    fn used(&self) -> Vec<Range<u64>> {
+        self.direct(&mut self.own.lock()).map_or_else(|| self.ram(), DirectRam::used)
+    }
+
     fn read(&self, address: PhysAddr, buffer: &mut [u8]) -> Result<(), TargetError> {
         let mut own = self.own.lock();
         if let Some(bytes) = own.cache.in_page(address.0, buffer.len()) {
             buffer.copy_from_slice(bytes);
             return Ok(());
         }
+        let end = address.0.saturating_add(buffer.len() as u64);
+        if (own.direct.is_some() || own.fetches >= FETCHES_BEFORE_DIRECT)
+            && self.ram().iter().any(|ram| ram.start <= address.0 && end <= ram.end)
+            && self.direct(&mut own).and_then(|ram| ram.read(address.0, buffer)).is_some()
+        {
+            if !self.is_relocated.swap(false, Ordering::Relaxed) {
+                return Ok(());
+            }
+            (own.direct, own.fetches) = (None, 0);
+        }
         let is_browsing = own.is_paused && !own.has_stepped || own.trapped.is_empty();
         let prefetch = if is_browsing { Prefetch::Page } else { Prefetch::Recent };
         let is_still = own.is_paused || !own.trapped.is_empty();
+        let ClientState { cache, fetches, .. } = &mut *own;
+        let mut count = || *fetches = fetches.saturating_add(1);
         let is_ram = if is_still && buffer.len() <= CACHED_READ_MAX {
-            own.cache.read(address.0, buffer, prefetch, |ranges| self.fetch(ranges))?
+            cache.read(address.0, buffer, prefetch, |ranges| {
+                count();
+                self.fetch(ranges)
+            })?
         } else {
+            count();
             self.read_through(address.0, buffer)?
         };
         if is_ram { Ok(()) } else { Err(TargetError::NoRam(address)) }
@@ -164,6 +209,7 @@ impl Control for Connection {
     }
 
     fn set_breakpoint(&self, address: PhysAddr) -> Result<(), TargetError> {
+        self.own.lock().direct = None;
         self.debug(DebugRequest::SetBreakpoint(address.0)).map(drop)
     }
 

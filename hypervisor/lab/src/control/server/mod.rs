@@ -6,26 +6,29 @@ mod outbox;
 mod session;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs::File;
 use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
 use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use fclab_engine::{AgentLink, DebugPort};
-use fclab_vmm::{DebugReply, DebugRequest, Registers};
+use fclab_engine::{AgentLink, DebugPort, Instance};
+use fclab_vmm::{DebugReply, DebugRequest, Extent, Registers};
 use parking_lot::{Mutex, RwLock};
 use rustix::net::sockopt::socket_peercred;
 use rustix::process::geteuid;
 
 use self::outbox::Outbox;
 use super::Connection;
-use super::protocol::{FromServer, VmInfo, VmState};
+use super::protocol::{FromServer, Log, VmInfo, VmState};
 use crate::event::{Event, Reply};
 use crate::job::table::Jobs;
+use crate::kernel::LoadedModule;
 use crate::kernel_events::EventLog;
-use crate::sinks::Tail;
+use crate::sinks::{Piece, Tail};
 use crate::{Failure, KernelEvent, LabError, Result};
 
 /// How long clients get to hear why the VM ended.
@@ -47,7 +50,8 @@ struct State {
     command: Vec<String>,
     /// The vCPU that last reached a breakpoint, or ran by itself.
     trapped_cpu: Option<usize>,
-    debug_port: Option<Arc<dyn DebugPort>>,
+    /// With the engine's process.
+    debug_port: Option<(Arc<dyn DebugPort>, u32)>,
     /// Whether anybody has used it.
     was_asked: bool,
     clients: HashMap<ClientId, Outbox>,
@@ -60,11 +64,15 @@ struct State {
     last_paused: Option<Instant>,
     /// When the debugger last stepped or released each vCPU.
     last_stepped: BTreeMap<usize, Instant>,
+    /// The clients that know where the RAM is.
+    direct_readers: BTreeSet<ClientId>,
+    /// The clients that follow a log, and how much of it they have.
+    followers: HashMap<ClientId, (Log, u64)>,
 }
 
 pub struct Server {
-    /// The facts as they were at the start.
-    info: VmInfo,
+    /// The facts, but for those that `state` has.
+    info: RwLock<VmInfo>,
     /// Never held across a request to the engine, so the supervisor can always take it.
     state: Mutex<State>,
     /// Held across those that change who pauses or debugs.
@@ -77,12 +85,25 @@ pub struct Server {
     pub event_log: Mutex<EventLog>,
     /// That of the detached command.
     pub output: OnceLock<Tail>,
+    pub console: Tail,
 }
 
 impl Server {
     pub fn new(info: VmInfo, events: SyncSender<Event>) -> Arc<Self> {
         let (state, changing, machine, agent, jobs, event_log, output) = Default::default();
-        Arc::new(Self { info, state, changing, machine, agent, jobs, events, event_log, output })
+        let (info, console) = (info.into(), Tail::default());
+        Arc::new(Self {
+            info,
+            console,
+            state,
+            changing,
+            machine,
+            agent,
+            jobs,
+            events,
+            event_log,
+            output,
+        })
     }
 
     /// Takes clients of this user, until the listener is shut down.
@@ -101,7 +122,7 @@ impl Server {
 
     /// A client within this process.
     pub fn connect(self: &Arc<Self>) -> Result<Connection> {
-        let name = &self.info.name;
+        let name = &self.info.read().name.clone();
         let unreachable = |cause| LabError::Unreachable { name: name.clone(), cause };
         let (ours, theirs) = UnixStream::pair().map_err(unreachable)?;
         let id = self.add_client(ours).map_err(unreachable)?;
@@ -131,10 +152,13 @@ impl Server {
     fn remove_client(&self, id: ClientId) {
         let _ = self.debug(id, DebugRequest::Detach);
         let _ = self.set_paused(PausedBy::Client(id), false);
-        self.state.lock().clients.remove(&id).inspect(Outbox::close);
+        let mut state = self.state.lock();
+        state.followers.remove(&id);
+        state.clients.remove(&id).inspect(Outbox::close);
     }
 
     pub fn info(&self) -> VmInfo {
+        let failure = self.jobs.lock().failure.clone();
         let state = self.state.lock();
         let now = match () {
             () if state.paused_by.contains(&PausedBy::Crash) => VmState::Crashed,
@@ -144,7 +168,48 @@ impl Server {
         };
         let is_paused_by_user = state.paused_by.contains(&PausedBy::User);
         let (command, trapped_cpu) = (state.command.clone(), state.trapped_cpu);
-        VmInfo { state: now, is_paused_by_user, command, trapped_cpu, ..self.info.clone() }
+        VmInfo {
+            state: now,
+            is_paused_by_user,
+            command,
+            trapped_cpu,
+            failure,
+            ..self.info.read().clone()
+        }
+    }
+
+    /// Gives the files of all modules.
+    pub fn replace_users_modules(&self, loaded: Vec<LoadedModule>) -> Vec<PathBuf> {
+        let VmInfo { modules, module_sources: sources, .. } = &mut *self.info.write();
+        let old = sources.files();
+        sources.loaded = loaded;
+        modules.retain(|module| !old.contains(module));
+        modules.extend(sources.files());
+        modules.clone()
+    }
+
+    fn tail(&self, log: Log) -> Option<&Tail> {
+        match log {
+            Log::Output => self.output.get(),
+            Log::Console => Some(&self.console),
+        }
+    }
+
+    /// `follower` is the client, if it wants all that is still to come.
+    fn read_log(
+        &self,
+        log: Log,
+        position: u64,
+        follower: Option<ClientId>,
+    ) -> Result<Piece, String> {
+        let tail = self.tail(log).ok_or_else(|| {
+            format!(
+                "{} has no detached command; --console shows its kernel's console",
+                self.info.read().name
+            )
+        })?;
+        self.state.lock().followers.extend(follower.map(|id| (id, (log, position))));
+        Ok(tail.piece(position))
     }
 
     pub fn note_command(&self, command: impl FnOnce() -> Vec<String>) {
@@ -154,8 +219,8 @@ impl Server {
         }
     }
 
-    pub fn attach(&self, debug_port: Option<Arc<dyn DebugPort>>) {
-        self.state.lock().debug_port = debug_port;
+    pub fn attach(&self, instance: Option<&Instance>) {
+        self.state.lock().debug_port = instance.map(|it| (Arc::clone(&it.debug), it.process.id()));
     }
 
     pub fn is_paused_by(&self, by: PausedBy) -> bool {
@@ -176,11 +241,39 @@ impl Server {
     }
 
     pub fn ask(&self, request: DebugRequest) -> Result<DebugReply, String> {
+        use DebugRequest::{Exits, Pause, Read, Sample, States};
+        if !matches!(request, Read(_) | States | Exits | Sample | Pause) {
+            self.warn_direct_readers();
+        }
+        self.with_machine(|port, _| port.request(request))
+    }
+
+    /// A pause does not keep another client from setting a breakpoint, or from stepping.
+    fn warn_direct_readers(&self) {
+        let State { direct_readers, clients, .. } = &mut *self.state.lock();
+        let outboxes = std::mem::take(direct_readers).into_iter().filter_map(|id| clients.get(&id));
+        outboxes.for_each(|outbox| outbox.send(&FromServer::Relocated));
+    }
+
+    /// Where the paused guest's RAM is. Only the engine's parent may open its memory, so this does.
+    fn locate(&self, id: ClientId) -> Result<(Vec<Extent>, Option<File>), String> {
+        self.state.lock().direct_readers.insert(id);
+        self.with_machine(|port, process| {
+            Ok((port.locate(process)?, File::open(format!("/proc/{process}/mem")).ok()))
+        })
+    }
+
+    fn with_machine<T>(
+        &self,
+        work: impl FnOnce(&dyn DebugPort, u32) -> Result<T, String>,
+    ) -> Result<T, String> {
         let (_shared, mut state) = (self.machine.read(), self.state.lock());
         let debug_port = state.debug_port.clone();
         state.was_asked |= debug_port.is_some();
         drop(state);
-        debug_port.ok_or("the VM has no machine yet; wait until it has booted")?.request(request)
+        let (port, process) =
+            debug_port.ok_or("the VM has no machine yet; wait until it has booted")?;
+        work(&*port, process)
     }
 
     pub fn was_asked(&self) -> bool {
@@ -190,6 +283,7 @@ impl Server {
     /// Does `work`, which pauses the machine, while no client can ask anything of it.
     pub fn exclusively<T>(&self, work: impl FnOnce() -> T) -> T {
         let _alone = self.machine.write();
+        self.warn_direct_readers();
         let result = work();
         self.state.lock().last_paused = Some(Instant::now());
         result
@@ -250,7 +344,7 @@ impl Server {
                     Solo(solo) => Some(solo.cpu),
                     _ => None,
                 };
-                if let Some(cpu) = moved.filter(|&cpu| cpu < self.info.cpus.into()) {
+                if let Some(cpu) = moved.filter(|&cpu| cpu < self.info.read().cpus.into()) {
                     state.last_stepped.insert(cpu, Instant::now());
                     match request {
                         Release(_) => _ = state.trapped.remove(&cpu),
@@ -301,7 +395,13 @@ impl Server {
     pub fn close(&self) {
         let clients: Vec<_> = self.state.lock().clients.values().cloned().collect();
         let deadline = Instant::now() + CLOSE_TIMEOUT;
-        while !clients.iter().all(Outbox::is_flushed) && Instant::now() < deadline {
+        let is_behind =
+            |&(log, position): &_| self.tail(log).is_some_and(|it| position < it.total());
+        let is_done = || {
+            !self.state.lock().followers.values().any(is_behind)
+                && clients.iter().all(Outbox::is_flushed)
+        };
+        while !is_done() && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(1));
         }
         clients.iter().for_each(Outbox::close);

@@ -21,6 +21,7 @@ pub fn serve(server: &Server, id: ClientId, stream: UnixStream, outbox: &Outbox)
     let mut input = BufReader::new(stream);
     let mut job = None::<OwnJob>;
     while let Ok(message) = wire::receive(&mut input) {
+        let mut descriptor = None;
         let answer = match message {
             ToServer::Info => Ok(Answer::Info(Box::new(server.info()))),
             ToServer::KeepPaused(paused) => {
@@ -37,10 +38,16 @@ pub fn serve(server: &Server, id: ClientId, stream: UnixStream, outbox: &Outbox)
             ToServer::Snapshot(path) => {
                 server.order(|reply| Event::Snapshot(path.into(), reply)).map(Answer::Snapshot)
             }
-            ToServer::Output(position) => match server.output.get() {
-                Some(tail) => Ok(Answer::Output(tail.piece(position))),
-                None => Err(format!("{} has no detached command", server.info().name)),
-            },
+            ToServer::Log { log, position, follows } => {
+                server.read_log(log, position, follows.then_some(id)).map(Answer::Log)
+            }
+            ToServer::Modules(loaded) => {
+                server.order(|reply| Event::Modules(loaded, reply)).map(|()| Answer::Done)
+            }
+            ToServer::Locate => server.locate(id).map(|(extents, memory)| {
+                descriptor = memory.map(Into::into);
+                Answer::Locate(extents)
+            }),
             ToServer::KernelEvents => {
                 Ok(Answer::KernelEvents(server.event_log.lock().events.clone()))
             }
@@ -49,7 +56,7 @@ pub fn serve(server: &Server, id: ClientId, stream: UnixStream, outbox: &Outbox)
                 continue;
             }
         };
-        outbox.send(&FromServer::Answer(answer));
+        outbox.send_with(&FromServer::Answer(answer), descriptor);
     }
 
     // As for a terminal that hangs up. The agent ignores this for a command that has ended.

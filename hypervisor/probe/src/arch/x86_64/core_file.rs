@@ -24,3 +24,26 @@ pub fn prstatus(cpu: u64, registers: &Registers) -> Vec<u8> {
     ];
     words.concat().into_iter().flat_map(u64::to_le_bytes).collect()
 }
+
+/// `QEMUCPUState` of QEMU's target/i386/arch_dump.c, in the form without `kernel_gs_base`. Limits,
+/// flags and the tables other than the IDT are not known, and are 0.
+pub fn qemu_cpu_state(registers: &Registers) -> Vec<u8> {
+    const VERSION: u64 = 1;
+    let get = |register| registers.get(register);
+    let segment = |selector: u64, base: u64| [selector, 0, base];
+    let words = [
+        &[Rax, Rbx, Rcx, Rdx, Rsi, Rdi, Rsp, Rbp].map(get)[..],
+        &[R8, R9, R10, R11, R12, R13, R14, R15, Rip, Rflags].map(get),
+        [Cs, Ds, Es].map(|it| segment(get(it), 0)).as_flattened(),
+        &segment(get(Fs), get(FsBase)),
+        &segment(get(Gs), get(GsBase)),
+        &segment(get(Ss), 0),
+        // The LDT, the task register and the GDT.
+        [segment(0, 0); 3].as_flattened(),
+        &segment(0, get(IdtBase)),
+        &[get(Cr0), 0, get(Cr2), get(Cr3), get(Cr4)],
+    ]
+    .concat();
+    let header = VERSION | (8 * (words.len() as u64 + 1)) << 32;
+    [header].into_iter().chain(words).flat_map(u64::to_le_bytes).collect()
+}

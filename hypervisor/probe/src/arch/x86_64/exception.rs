@@ -4,7 +4,7 @@
 
 use crate::VirtAddr;
 use crate::bytes::number;
-use fclab_arch::Registers;
+use fclab_arch::{Register, Registers};
 
 pub const DEBUG: u8 = 1;
 pub const NMI: u8 = 2;
@@ -72,5 +72,39 @@ impl Context {
     pub fn from_frame(frame: &[u8; Self::FRAME_SIZE]) -> Self {
         let [pc, cs, sp] = [0, 8, 24].map(|offset| number(&frame[offset..]));
         Self { pc: VirtAddr(pc), sp: VirtAddr(sp), is_user: cs & 3 == 3 }
+    }
+}
+
+/// `registers` as they were before the exception that pushed `frame`.
+pub fn before(mut registers: Registers, frame: &[u8; Context::FRAME_SIZE]) -> Registers {
+    for (register, offset) in [(Register::Rip, 0), (Register::Rflags, 16), (Register::Rsp, 24)] {
+        registers.get_mut(register).into_iter().for_each(|it| *it = number(&frame[offset..]));
+    }
+    registers
+}
+
+/// Each `mov $vector,%edi` in `code` that a jump to `handler` follows, with its vector.
+pub fn hand_overs(
+    code: &[u8],
+    start: VirtAddr,
+    handler: VirtAddr,
+) -> impl Iterator<Item = (VirtAddr, u8)> {
+    (0..).zip(code.windows(10)).filter_map(move |(offset, bytes)| {
+        let &[0xbf, vector, 0, 0, 0, 0xe9, a, b, c, d] = bytes else { return None };
+        let target =
+            start.plus(offset + 10).0.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into());
+        (target == handler.0).then_some((start.plus(offset), vector))
+    })
+}
+
+/// Such as "a page fault at 0x10", for a vCPU that has just taken the exception.
+pub fn describe(vector: u8, registers: &Registers) -> String {
+    match vector {
+        0 => "a divide error".into(),
+        6 => "an invalid opcode".into(),
+        DOUBLE_FAULT => "a double fault, as a stack overflow does".into(),
+        GENERAL_PROTECTION => "a general protection fault".into(),
+        PAGE_FAULT => format!("a page fault at {:#x}", registers.get(Register::Cr2)),
+        _ => format!("vector {vector}"),
     }
 }

@@ -8,6 +8,7 @@
 use std::sync::LazyLock;
 
 use gdbstub::arch::Arch;
+use gdbstub::common::Signal;
 
 use fclab_arch::Register::{self, *};
 use fclab_arch::Registers;
@@ -65,6 +66,17 @@ fn all() -> impl Iterator<Item = (Option<Register>, usize)> {
         let others = others.split_whitespace().map(|_| None);
         registers.iter().copied().map(Some).chain(others).map(move |register| (register, size))
     })
+}
+
+/// What Linux would send a process for this exception. INT3 gets no `SIGTRAP`, since gdb would take
+/// that for its own doing.
+pub fn signal_of(vector: u8) -> Signal {
+    match vector {
+        0 | 16 | 19 => Signal::SIGFPE,
+        3 | 6 => Signal::SIGILL,
+        11 | 12 | 17 => Signal::SIGBUS,
+        _ => Signal::SIGSEGV,
+    }
 }
 
 pub enum GdbArch {}

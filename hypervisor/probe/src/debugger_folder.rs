@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The private folder that holds gdb's socket, its set-up and its symbol files.
+//! The private folder that holds a debugger's socket, its set-up and its symbol files.
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -14,25 +14,25 @@ use std::process::{Child, Command, Stdio};
 use rustix::process::geteuid;
 use tempfile::TempDir;
 
-use crate::{Error, Kernel, Result};
+use crate::{Error, Result};
 
 const PREFIX: &str = "fclab-gdb-";
-const SOCKET: &str = "socket";
+pub(crate) const SOCKET: &str = "socket";
 /// It appears once the folder is locked, and the lock ends with the folder's owner.
 const LOCKED: &str = "locked";
 
-/// A folder that only this user can enter. It must outlive gdb, and does not outlive this process.
+/// A folder that only this user can enter. It must outlive the debugger, and does not outlive this process.
 ///
-/// gdb sees it under /proc, and each file under a name that is chosen here. So no path of the
+/// The debugger sees it under /proc, and each file under a name that is chosen here. So no path of the
 /// user's is ever parsed as a command or as XML, and none is too long for a socket's address.
-pub struct GdbFolder {
+pub struct DebuggerFolder {
     folder: TempDir,
     handle: File,
     /// Removes the folder at the end of its stdin, which comes even after `SIGKILL`.
     cleaner: Child,
 }
 
-impl GdbFolder {
+impl DebuggerFolder {
     /// Makes it in the folder for temporary files.
     pub fn new() -> Result<Self> {
         let create = || {
@@ -48,35 +48,24 @@ impl GdbFolder {
         create().map_err(|error| unwritable(std::env::temp_dir(), &error))
     }
 
-    /// Makes the socket to which the [`script`](Self::script) connects.
+    /// Makes the socket to which the [`gdb_script`](crate::gdb_script) connects.
     pub fn listen(&self) -> Result<UnixListener> {
         self.create(SOCKET, |path| UnixListener::bind(path))
     }
 
-    /// Writes the commands that attach gdb, and gives their file.
-    pub fn script(&self, kernel: &Kernel<'_>, vmlinux: &Path) -> Result<String> {
-        self.create("vmlinux", |path| symlink(std::path::absolute(vmlinux)?, path))?;
-        let vmlinux = self.path("vmlinux");
-        let (offset, socket) = (kernel.kaslr_offset(), self.path(SOCKET));
-        // With a Linux ABI, gdb would ask a dynamic linker for the libraries, and not the server.
-        // `add-symbol-file` could keep per-CPU symbols from moving, but would make the kernel a
-        // library, in which gdb drops a refused breakpoint and lets the guest run away.
-        let script = format!(
-            "set osabi none\n\
-             set sysroot\n\
-             set remotetimeout 120\n\
-             set breakpoint pending on\n\
-             set can-use-hw-watchpoints 0\n\
-             set may-call-functions off\n\
-             exec-file {vmlinux}\n\
-             symbol-file -o {offset:#x} {vmlinux}\n\
-             set $kaslr_offset = {offset:#x}\n\
-             target remote {socket}\n"
-        );
-        self.write("attach.gdb", script.as_bytes())
+    /// Adds a symlink, and gives its path.
+    pub(crate) fn link(&self, name: &str, target: &Path) -> Result<String> {
+        self.create(name, |path| symlink(std::path::absolute(target)?, path))
+            .map(|()| self.path(name))
     }
 
-    pub(super) fn write(&self, name: &str, bytes: &[u8]) -> Result<String> {
+    /// Its path for this process, which may hold any character.
+    pub fn real_path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Adds a file, and gives its path.
+    pub fn write(&self, name: &str, bytes: &[u8]) -> Result<String> {
         self.create(name, |path| fs::write(path, bytes)).map(|()| self.path(name))
     }
 
@@ -84,13 +73,14 @@ impl GdbFolder {
         create(&self.path(name)).map_err(|error| unwritable(self.folder.path().into(), &error))
     }
 
-    fn path(&self, name: &str) -> String {
+    /// The path by which the debugger finds a file.
+    pub fn path(&self, name: &str) -> String {
         let name = name.replace(|it: char| !it.is_ascii_alphanumeric() && it != '.', "_");
         format!("/proc/{}/fd/{}/{name}", std::process::id(), self.handle.as_raw_fd())
     }
 }
 
-impl Drop for GdbFolder {
+impl Drop for DebuggerFolder {
     fn drop(&mut self) {
         // This closes its stdin.
         let _ = self.cleaner.wait();

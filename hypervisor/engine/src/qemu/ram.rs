@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Where QEMU's process has the RAM of its machine.
+
+use std::fs::File;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use fclab_vmm::{Extent, MIB, Pagemap, ram_ranges};
+use rustix::fs::{SeekFrom, seek};
+use rustix::io::Errno;
+use serde_json::json;
+
+use super::Qmp;
+
+/// It is one mapping, in which RAM above the device hole follows that below.
+#[derive(Clone)]
+pub struct QemuRam {
+    pub size: u64,
+    /// What is mapped, from its start, unless the memory is anonymous.
+    pub file: Option<Arc<File>>,
+}
+
+impl QemuRam {
+    /// The parts that are in use, with their places in `process`.
+    pub fn locate(&self, qmp: &Qmp, process: u32) -> Vec<Extent> {
+        let Some(base) = base(qmp, process) else {
+            return ram_ranges(self.size)
+                .into_iter()
+                .map(|range| Extent { range, at: None })
+                .collect();
+        };
+        let (pagemap, data) = (Pagemap::of(&process.to_string()), self.data());
+        let mut extents = Vec::new();
+        for (ram, offset) in self.regions() {
+            let used = pagemap.used(offset..offset + (ram.end - ram.start), base + offset, &data);
+            extents.extend(used.into_iter().map(|Range { start, end }| Extent {
+                range: ram.start + (start - offset)..ram.start + (end - offset),
+                at: Some(base + start),
+            }));
+        }
+        extents
+    }
+
+    /// Turns the places of `extents` from this machine's physical addresses into those of `process`.
+    pub fn translate(&self, qmp: &Qmp, process: u32, extents: &mut [Extent]) {
+        let (base, regions) = (base(qmp, process), self.regions());
+        for Extent { range, at } in extents {
+            *at = at.and_then(|at| {
+                let end = at.checked_add(range.end.checked_sub(range.start)?)?;
+                let (ram, offset) =
+                    regions.iter().find(|(it, _)| it.start <= at && end <= it.end)?;
+                Some(base? + offset + (at - ram.start))
+            });
+        }
+    }
+
+    /// Each with its offset in the mapping.
+    fn regions(&self) -> Vec<(Range<u64>, u64)> {
+        let place = |next: &mut u64, ram: Range<u64>| {
+            let offset = std::mem::replace(next, *next + (ram.end - ram.start));
+            Some((ram, offset))
+        };
+        ram_ranges(self.size).into_iter().scan(0, place).collect()
+    }
+
+    /// The parts of the file that are not holes.
+    fn data(&self) -> Vec<Range<u64>> {
+        let (mut ranges, mut next) = (Vec::new(), 0);
+        while let Some(file) = self.file.as_ref().filter(|_| next < self.size) {
+            let start = match seek(file, SeekFrom::Data(next)) {
+                Err(Errno::NXIO) => break,
+                start => start.unwrap_or(next),
+            };
+            next = seek(file, SeekFrom::Hole(start)).unwrap_or(u64::MAX).max(start + 1);
+            ranges.push(start..next);
+        }
+        ranges
+    }
+}
+
+/// `None` if `process` is not QEMU itself, as with a script that starts it in a container.
+fn base(qmp: &Qmp, process: u32) -> Option<u64> {
+    let thread = qmp.execute("query-cpus-fast", json!({})).ok()?[0]["thread-id"].as_u64()?;
+    Path::new(&format!("/proc/{process}/task/{thread}")).exists().then_some(())?;
+    // ROMs lie over parts of the first megabyte.
+    let command = json!({ "command-line": format!("gpa2hva {MIB:#x}") });
+    let answer = qmp.execute("human-monitor-command", command).ok()?;
+    let (_, address) = answer.as_str()?.trim_end().rsplit_once(" is 0x")?;
+    u64::from_str_radix(address, 16).ok()?.checked_sub(MIB)
+}
