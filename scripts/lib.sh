@@ -288,7 +288,8 @@ fclab_binary() (
 )
 
 # A venv keeps them out of the user's Python. The tests look for it in cargo's target directory.
-PYTHON_TOOLS=$(realpath -m -- "${CARGO_TARGET_DIR:-$FCLAB_ROOT/target}/python-tools")
+PYTHON_TOOLS=${CARGO_TARGET_DIR:-$FCLAB_ROOT/target}/python-tools
+[[ $PYTHON_TOOLS == /* ]] || PYTHON_TOOLS=$PWD/$PYTHON_TOOLS
 PYTHON_NEEDS=('drgn~=0.3.0' 'hatchling>=1.27' 'mypy~=1.18' 'pytest>=8' 'ruff~=0.14.0' types-gdb)
 
 set_up_python() {

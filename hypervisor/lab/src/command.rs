@@ -4,14 +4,14 @@
 
 use std::collections::BTreeMap;
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use fclab_protocol::agent::{Command, Exit, TOOLS};
 use fclab_util::program::Program;
 
-use crate::{LabError, Result, User, VmInfo};
+use crate::{LabError, Result, User};
 
 /// For a guest with another root, in which the caller's means nothing.
 const USUAL_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -37,8 +37,14 @@ pub struct Environment {
 }
 
 impl Environment {
-    pub fn of_caller(user: Option<&User>, cache: &Path, vm: &VmInfo) -> Result<Self> {
-        let (root, path) = (vm.root.as_ref().map(PathBuf::from), &vm.path);
+    /// `root` is the guest's, if it is not the host's. `path` has more folders to search.
+    pub fn of_caller(
+        user: Option<&User>,
+        cache: &Path,
+        root: Option<&OsStr>,
+        path: &[OsString],
+    ) -> Result<Self> {
+        let root = root.map(PathBuf::from);
         let mut search_path =
             if root.is_some() { USUAL_PATH.into() } else { fclab_util::search_path() };
         path.iter().for_each(|folder| search_path.extend([":".as_ref(), folder.as_os_str()]));

@@ -12,10 +12,10 @@ use crate::export::Export;
 use crate::grafts::Graft;
 use crate::hidden::is_hidden_path;
 use crate::host::{HostFile, PATH_ONLY};
+use crate::path;
 use crate::privacy::Visibility;
 use crate::root::Root;
 use crate::system::System;
-use crate::{path, substitutes};
 
 pub(crate) type Result<T> = std::result::Result<T, Refusal>;
 
@@ -117,8 +117,7 @@ impl Export {
         let mut found =
             Resolved { system: directory.system.clone(), ..Resolved::plain(path, file) };
         found.is_hidden = found.file.kind().is_dir();
-        found.substitute =
-            (!found.is_hidden).then(|| substitutes::contents(self, &found).unwrap_or_default());
+        found.substitute = (!found.is_hidden).then(|| self.substitute(&found).unwrap_or_default());
         Ok(found)
     }
 
@@ -135,7 +134,7 @@ impl Export {
         let is_hidden = is_hidden_path(&path) || (is_mount && self.hidden.contain(&file)?);
         let system = directory.system.clone();
         let mut found = Resolved { path, file, visibility, is_hidden, substitute: None, system };
-        found.substitute = substitutes::contents(self, &found);
+        found.substitute = self.substitute(&found);
         match found {
             _ if visibility.is_invisible => Err(found.refusal()),
             _ if is_hidden && !found.file.kind().is_dir() => Err(Errno::ACCESS.into()),

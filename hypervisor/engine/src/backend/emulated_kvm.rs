@@ -155,7 +155,7 @@ impl DebugPort for Outer {
 
     fn locate(&self, process: u32) -> Result<Vec<Extent>, String> {
         let mut extents = self.vmm.extents(Locate::Physical)?;
-        self.ram.translate(&self.qmp, process, &mut extents);
+        self.ram.translate(self.qmp.ram_base(process), &mut extents);
         Ok(extents)
     }
 }

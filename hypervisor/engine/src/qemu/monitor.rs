@@ -90,7 +90,7 @@ impl DebugPort for Monitor {
     }
 
     fn locate(&self, process: u32) -> Result<Vec<Extent>, String> {
-        Ok(self.ram.locate(&self.qmp, process))
+        Ok(self.ram.locate(self.qmp.ram_base(process), process))
     }
 }
 

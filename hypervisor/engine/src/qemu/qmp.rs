@@ -5,8 +5,10 @@
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::sync::mpsc::{self, Receiver};
 
+use fclab_vmm::MIB;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -54,6 +56,18 @@ impl Qmp {
 
     pub fn execute(&self, command: &str, arguments: Value) -> io::Result<Value> {
         self.execute_with(None, command, arguments)
+    }
+
+    /// Where `process` has the RAM. `None` if it is not QEMU itself, as with a script that starts
+    /// QEMU in a container.
+    pub fn ram_base(&self, process: u32) -> Option<u64> {
+        let thread = self.execute("query-cpus-fast", json!({})).ok()?[0]["thread-id"].as_u64()?;
+        Path::new(&format!("/proc/{process}/task/{thread}")).exists().then_some(())?;
+        // ROMs lie over parts of the first megabyte.
+        let command = json!({ "command-line": format!("gpa2hva {MIB:#x}") });
+        let answer = self.execute("human-monitor-command", command).ok()?;
+        let (_, address) = answer.as_str()?.trim_end().rsplit_once(" is 0x")?;
+        u64::from_str_radix(address, 16).ok()?.checked_sub(MIB)
     }
 
     /// Passes `fd` along.

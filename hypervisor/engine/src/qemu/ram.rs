@@ -4,15 +4,11 @@
 
 use std::fs::File;
 use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
 
-use fclab_vmm::{Extent, MIB, Pagemap, ram_ranges};
+use fclab_vmm::{Extent, Pagemap, ram_ranges};
 use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
-use serde_json::json;
-
-use super::Qmp;
 
 /// It is one mapping, in which RAM above the device hole follows that below.
 #[derive(Clone)]
@@ -23,9 +19,9 @@ pub struct QemuRam {
 }
 
 impl QemuRam {
-    /// The parts that are in use, with their places in `process`.
-    pub fn locate(&self, qmp: &Qmp, process: u32) -> Vec<Extent> {
-        let Some(base) = base(qmp, process) else {
+    /// The parts that are in use, with their places in `process`, which has RAM at `base`.
+    pub fn locate(&self, base: Option<u64>, process: u32) -> Vec<Extent> {
+        let Some(base) = base else {
             return ram_ranges(self.size)
                 .into_iter()
                 .map(|range| Extent { range, at: None })
@@ -43,9 +39,10 @@ impl QemuRam {
         extents
     }
 
-    /// Turns the places of `extents` from this machine's physical addresses into those of `process`.
-    pub fn translate(&self, qmp: &Qmp, process: u32, extents: &mut [Extent]) {
-        let (base, regions) = (base(qmp, process), self.regions());
+    /// Turns the places of `extents` from this machine's physical addresses into those of QEMU's
+    /// process, which has RAM at `base`.
+    pub fn translate(&self, base: Option<u64>, extents: &mut [Extent]) {
+        let regions = self.regions();
         for Extent { range, at } in extents {
             *at = at.and_then(|at| {
                 let end = at.checked_add(range.end.checked_sub(range.start)?)?;
@@ -78,15 +75,4 @@ impl QemuRam {
         }
         ranges
     }
-}
-
-/// `None` if `process` is not QEMU itself, as with a script that starts it in a container.
-fn base(qmp: &Qmp, process: u32) -> Option<u64> {
-    let thread = qmp.execute("query-cpus-fast", json!({})).ok()?[0]["thread-id"].as_u64()?;
-    Path::new(&format!("/proc/{process}/task/{thread}")).exists().then_some(())?;
-    // ROMs lie over parts of the first megabyte.
-    let command = json!({ "command-line": format!("gpa2hva {MIB:#x}") });
-    let answer = qmp.execute("human-monitor-command", command).ok()?;
-    let (_, address) = answer.as_str()?.trim_end().rsplit_once(" is 0x")?;
-    u64::from_str_radix(address, 16).ok()?.checked_sub(MIB)
 }

@@ -175,14 +175,17 @@ fn new_tarballs_push_out_old_trees_but_not_one_in_use() {
     let lab = Lab::new();
     let in_use = lab.cache().work_tree(&lab.recipe()).unwrap();
     let mut later = Vec::new();
-    for release in 0..4 {
+    for release in 0..5 {
         lab.write("linux/kernel/b.c", &format!("{release}\n"));
         lab.pack();
         assert_eq!(kernel(&lab.build().unwrap())[1], release.to_string());
         later.push(lab.cache().work_tree(&lab.recipe()).unwrap().source_dir());
     }
     assert!(in_use.source_dir().exists());
-    assert_eq!(later.iter().map(|dir| dir.exists()).collect::<Vec<_>>(), [false, true, true, true]);
+    assert_eq!(
+        later.iter().map(|dir| dir.exists()).collect::<Vec<_>>(),
+        [false, true, true, true, true]
+    );
 }
 
 #[test]

@@ -169,7 +169,12 @@ impl Plan {
         let owner = restore.as_ref().map_or_else(|| files::owner(options), Restore::owner);
         let mut export = files::export(options, owner, &checked.claim.name, &cache)?;
         let mut info = checked.info(options);
-        let environment = Environment::of_caller(options.user.as_ref(), cache.root(), &info)?;
+        let environment = Environment::of_caller(
+            options.user.as_ref(),
+            cache.root(),
+            info.root.as_deref(),
+            &info.path,
+        )?;
         let on_crash = CrashHandler::new(options, &checked.claim.name);
         let artifacts = Artifacts::claim(options, on_crash.core.clone())?;
         let mut surroundings = Surroundings::new(options, &export, owner, &checked.cmdline.text);

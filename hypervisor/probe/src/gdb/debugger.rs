@@ -5,17 +5,22 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::GdbHost;
 use super::breakpoints::Breakpoints;
 use super::libraries::Libraries;
 use super::run_state::RunState;
-use super::{GdbHost, faults};
-use crate::arch::BELOW_IMAGE;
-use crate::fastcall::layout::{DISPATCHER_PATHS, DISPATCHER_RETURNS, INDEX_REGISTER};
-use crate::linux::{MODULE_FREE, MODULE_INIT};
+use crate::arch::{BELOW_IMAGE, exception};
+use crate::fastcall::layout::{
+    DISPATCHER_PATHS, DISPATCHER_RETURNS, EXCEPTION_HANDLER, INDEX_REGISTER,
+};
+use crate::linux::{ENTRY_TEXT, MODULE_FREE, MODULE_INIT};
 use crate::{
     Blob, Control, Damage, DebuggerFolder, Error, Fastcall, Kernel, PhysAddr, Registers, Result,
     TargetError, VirtAddr,
 };
+
+/// Several times what Linux has.
+const ENTRY_TEXT_MAX: u64 = 64 << 10;
 
 pub struct Debugger<'a> {
     pub kernel: &'a Kernel<'a>,
@@ -64,7 +69,7 @@ impl<'a> Debugger<'a> {
             first_cpu: None,
             dispatch,
             light_dispatch,
-            hand_overs: or_default(faults::hand_overs(kernel))?,
+            hand_overs: or_default(hand_overs(kernel))?,
             module_hooks: [MODULE_INIT, MODULE_FREE].into_iter().filter_map(address).collect(),
         };
         if let Err(error) = this.take_control() {
@@ -214,4 +219,12 @@ fn or_default<T: Default>(result: Result<T>) -> Result<T> {
         Err(error @ Error::Target(TargetError::Gone(_))) => Err(error),
         other => Ok(other.unwrap_or_default()),
     }
+}
+
+/// The places at which a fastcall's exception is handed over, with their vectors.
+fn hand_overs(kernel: &Kernel) -> Result<BTreeMap<VirtAddr, u8>> {
+    let Ok(handler) = kernel.symbol(EXCEPTION_HANDLER) else { return Ok(BTreeMap::new()) };
+    let [start, end] = [kernel.symbol(ENTRY_TEXT[0])?, kernel.symbol(ENTRY_TEXT[1])?];
+    let code = kernel.read_bytes(start, end.0.wrapping_sub(start.0).min(ENTRY_TEXT_MAX))?;
+    Ok(exception::hand_overs(&code, start, handler).collect())
 }

@@ -5,27 +5,12 @@
 //! Each exception entry hands over to the handler with `mov $vector,%edi; jmp`. At the `mov`, the
 //! call's registers are all still live, but for those in the frame.
 
-use std::collections::BTreeMap;
-
 use gdbstub::common::Signal;
 
 use super::Debugger;
 use crate::arch::exception::{self, Context};
 use crate::arch::gdb;
-use crate::fastcall::layout::EXCEPTION_HANDLER;
-use crate::linux::ENTRY_TEXT;
-use crate::{Kernel, Registers, Result, VirtAddr};
-
-/// Several times what Linux has.
-const ENTRY_TEXT_MAX: u64 = 64 << 10;
-
-/// The places at which a fastcall's exception is handed over, with their vectors.
-pub fn hand_overs(kernel: &Kernel) -> Result<BTreeMap<VirtAddr, u8>> {
-    let Ok(handler) = kernel.symbol(EXCEPTION_HANDLER) else { return Ok(BTreeMap::new()) };
-    let [start, end] = [kernel.symbol(ENTRY_TEXT[0])?, kernel.symbol(ENTRY_TEXT[1])?];
-    let code = kernel.read_bytes(start, end.0.wrapping_sub(start.0).min(ENTRY_TEXT_MAX))?;
-    Ok(exception::hand_overs(&code, start, handler).collect())
-}
+use crate::{Registers, Result};
 
 impl Debugger<'_> {
     /// The registers that gdb is shown. For a call that has faulted, they are those of that moment.

@@ -25,9 +25,9 @@ fn what_is_remembered_is_limited() {
 fn a_move_to_a_long_path_stays_within_that_limit() {
     let host = Host::new();
     let mut c = host.connect();
-    (0..5000).for_each(|number| _ = c.attr(&format!("rw/dir/{number}/name")));
+    (0..20_000).for_each(|number| _ = c.attr(&format!("rw/dir/{number}/name")));
     let mut deep = String::from("rw");
-    for _ in 0..200 {
+    for _ in 0..50 {
         deep += &format!("/{}", "n".repeat(255));
         c.make(&deep, DIRECTORY).unwrap();
     }

@@ -214,7 +214,8 @@ impl Connection {
         let environment = Environment::of_caller(
             user,
             Cache::locate().map_err(LabError::from)?.root(),
-            &self.info,
+            self.info.root.as_deref(),
+            &self.info.path,
         )?;
         Ok((self.new_job()?, environment))
     }
