@@ -230,14 +230,6 @@ repo_cargo() (
     exec cargo "$@"
 )
 
-# example_cargo COMMAND ARGS: for the crate outside the workspace, with the workspace's versions and products.
-example_cargo() {
-    local example=$FCLAB_ROOT/examples/guest-test
-    cp -- "$FCLAB_ROOT/Cargo.lock" "$example"
-    repo_cargo "$1" --release --manifest-path "$example/Cargo.toml" \
-        --target-dir "${CARGO_TARGET_DIR:-$FCLAB_ROOT/target}" "${@:2}"
-}
-
 set_up_rust_checks() (
     enter_rust || install_rust
     { cargo fmt --version && cargo clippy --version; } </dev/null >/dev/null 2>&1 && return

@@ -2,6 +2,7 @@
 """Gives a test a fresh VM, and fails the test if the guest's kernel comes to harm."""
 
 from collections.abc import Generator, Iterator
+from typing import Final
 
 import pytest
 
@@ -13,7 +14,9 @@ _VM = pytest.StashKey[VM]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addini("fclab_module", help="modules to load in each guest", type="paths")
+    # mypy would take a literal string in that place for the name of a type.
+    paths: Final = "paths"
+    parser.addini("fclab_module", help="modules to load in each guest", type=paths)
     parser.addini("fclab_append", help="more kernel arguments for each guest", default="")
 
 

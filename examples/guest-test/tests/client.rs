@@ -3,6 +3,7 @@
 //! Runs client.c in a guest, and checks its fastcall from the host.
 
 use std::error::Error;
+use std::fs;
 use std::process::Command;
 use std::time::Duration;
 
@@ -10,13 +11,15 @@ use fclab_campaign::{Outcome, inject};
 use fclab_lab::probe::Verdict;
 use fclab_lab::{GuestCommand, TraceOptions, Vm, VmOptions};
 
+const SOURCE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/client.c");
 const CLIENT: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/client");
 const HEADERS: [&str; 2] =
     ["-I../../guest-user/include", "-I../../guest-kernel/overlay/include/uapi"];
 
 #[test]
 fn the_fastcall_adds_one() -> Result<(), Box<dyn Error>> {
-    assert!(Command::new("cc").args(HEADERS).args(["client.c", "-o", CLIENT]).status()?.success());
+    fs::write(SOURCE, include_str!("../client.c"))?;
+    assert!(Command::new("cc").args(HEADERS).args([SOURCE, "-o", CLIENT]).status()?.success());
     let mut options = VmOptions::from_env()?;
     options.timeout = Some(Duration::from_secs(300));
     let (vm, client) = (Vm::boot(&options)?, GuestCommand::new([CLIENT]));

@@ -65,7 +65,8 @@ fn gate(folder: &Path, base: &str) -> Command {
 }
 
 #[test]
-fn a_slower_commit_fails_the_job_and_is_named_in_its_summary() {
+#[ignore = "takes a minute"]
+fn full_a_slower_commit_fails_the_job_and_is_named_in_its_summary() {
     let folder = repositories();
     let (clone, summary) = (folder.path().join("clone"), folder.path().join("summary"));
     let base = shell(folder.path(), "git -C origin rev-parse HEAD^");

@@ -74,7 +74,8 @@ fn only_child(folder: &Path) -> PathBuf {
 }
 
 #[test]
-fn the_packages_work_for_a_stranger() {
+#[ignore = "takes a minute"]
+fn full_the_packages_work_for_a_stranger() {
     if !unshare().arg("true").finish().status.success() {
         return not_tested("the packages, since this host allows no mount namespace");
     }
