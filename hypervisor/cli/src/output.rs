@@ -21,6 +21,12 @@ pub mod status {
     pub fn of_check(passed: bool) -> u8 {
         if passed { OK } else { CHECK_FAILED }
     }
+
+    /// What a shell gives for a program that a signal has ended, or that has exited with `code`.
+    pub fn of_child(signal: Option<i32>, code: Option<i32>) -> u8 {
+        let code = signal.map(|signal| 128 + signal).or(code);
+        code.and_then(|code| code.try_into().ok()).unwrap_or(FAILED)
+    }
 }
 
 /// Prints a line of the result. If nobody can get it, there is no point in going on.

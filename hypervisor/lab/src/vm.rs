@@ -150,7 +150,7 @@ impl Vm {
     }
 
     /// Runs `command` without input or a terminal, and keeps the last 16 MiB of its output
-    /// for [`Connection::read_output`] and the artifacts. Signals to this process go to the command.
+    /// for [`Connection::read_log`] and the artifacts. Signals to this process go to the command.
     pub fn run_detached(
         &self,
         command: &GuestCommand,

@@ -68,8 +68,7 @@ pub fn main(args: &Args) -> Result {
     let end = fclab_util::program::end_with_parent(&mut drgn, Signal::TERM).status();
     let end =
         end.map_err(|error| failed(&format!("cannot start {}: {error}", program.display())))?;
-    let code = end.signal().map(|signal| 128 + signal).or(end.code());
-    Ok(code.and_then(|code| code.try_into().ok()).unwrap_or(status::FAILED))
+    Ok(status::of_child(end.signal(), end.code()))
 }
 
 fn find() -> Result<PathBuf> {

@@ -37,9 +37,7 @@ pub struct Args {
 pub fn main(args: &Args) -> error::Result {
     let vm = Connection::open(&args.name)?;
     let end = debug(vm, &args.arguments).map_err(|it| error::Error::new(it, status::FAILED))?;
-    let signal = interrupt::signal().map(i32::from).or(end.signal());
-    let code = signal.map(|signal| 128 + signal).or(end.code());
-    Ok(code.and_then(|code| code.try_into().ok()).unwrap_or(status::FAILED))
+    Ok(status::of_child(interrupt::signal().map(i32::from).or(end.signal()), end.code()))
 }
 
 fn debug(vm: Connection, arguments: &[OsString]) -> Result<ExitStatus, Box<dyn Error>> {

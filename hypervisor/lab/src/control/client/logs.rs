@@ -15,14 +15,9 @@ use crate::sinks;
 const FOLLOW_POLL: Duration = Duration::from_millis(50);
 
 impl Connection {
-    /// Gives `take` what is kept of the detached command's output, until it returns `false`. Where
-    /// some is missing, there is a warning.
-    pub fn read_output(&self, take: impl FnMut(&[u8]) -> bool) -> Result<(), TargetError> {
-        self.read_log(Log::Output, false, take)
-    }
-
-    /// The same for either log. If it `follows`, it goes on until the VM has ended, and `take` gets
-    /// an empty piece whenever there is nothing new.
+    /// Gives `take` what is kept of a log, until it returns `false`. Where some is missing, there is a
+    /// warning. If it `follows`, it goes on until the VM has ended, and `take` gets an empty piece
+    /// whenever there is nothing new.
     pub fn read_log(
         &self,
         log: Log,
