@@ -58,7 +58,7 @@ pub use event::{DiskRequest, Event, EventSink, Stop};
 pub use fclab_arch::{Register, Registers};
 pub use host::Host;
 pub use machine::Machine;
-pub use memory::{Extent, Locate, MemoryImage, Pagemap};
+pub use memory::{Extent, Locate, MemoryImage, Pagemap, join_ranges};
 
 /// One mebibyte, in bytes.
 pub const MIB: u64 = 1 << 20;

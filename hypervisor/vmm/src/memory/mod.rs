@@ -22,6 +22,7 @@ use vm_memory::{FileOffset, GuestAddress, GuestMemoryBackend, GuestMemoryRegion,
 pub use self::image::MemoryImage;
 pub use self::journal::Journal;
 pub use self::locate::{Extent, Locate, Pagemap};
+pub use self::pieces::join as join_ranges;
 use crate::arch::layout::{PMEM_BASE, PMEM_MAX, ram_regions};
 use crate::ram::Ram;
 use crate::{KvmError, MIB, MachineError};

@@ -18,6 +18,7 @@ pub fn overlaps(sorted: &[Range<u64>], piece: &Range<u64>) -> bool {
     next.is_some_and(|range| range.start < piece.end)
 }
 
+/// Makes one range of each run that has no gap.
 pub fn join(pieces: impl Iterator<Item = Range<u64>>) -> Vec<Range<u64>> {
     let mut ranges = Vec::<Range<u64>>::new();
     for piece in pieces {

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use fclab_vmm::Extent;
+use fclab_vmm::{Extent, join_ranges};
 
 /// It holds until a vCPU runs.
 pub struct DirectRam {
@@ -18,14 +18,7 @@ pub struct DirectRam {
 
 impl DirectRam {
     pub fn used(&self) -> Vec<Range<u64>> {
-        let mut ranges = Vec::<Range<u64>>::new();
-        for Extent { range, .. } in &self.extents {
-            match ranges.last_mut().filter(|last| last.end == range.start) {
-                Some(last) => last.end = range.end,
-                None => ranges.push(range.clone()),
-            }
-        }
-        ranges
+        join_ranges(self.extents.iter().map(|extent| extent.range.clone()))
     }
 
     /// Fills `buffer`, all of which must be RAM. `None` if the engine has to be asked.
