@@ -28,6 +28,8 @@ TEST_NEEDS=(
     clang:clang rsync:rsync sqlite3:sqlite3 crun:crun runc:runc cmake:cmake g++:g++ ld.lld:lld
     ld.gold:binutils-gold sqlite3.h:libsqlite3-dev zlib.h:zlib1g-dev
     jemalloc/jemalloc.h:libjemalloc-dev mimalloc.h:libmimalloc-dev depmod:kmod
+    iperf3:iperf3 event2/event.h:libevent-dev mpirun:openmpi-bin pgrep:procps
+    /usr/share/doc/libopenmpi-dev:libopenmpi-dev
 )
 SLIRP_NEED=libslirp.so.0:libslirp0
 QEMU_NEED=qemu-system-x86_64:qemu-system-x86

@@ -39,7 +39,7 @@ static int blk_admit(struct grant *grant)
 	if (grant->dev->read_only && !(grant->terms.flags & FASTCALL_GRANT_READ_ONLY))
 		return -EROFS;
 
-	grant->window_size = sizeof(struct blk_memory);
+	grant_set_window(grant, 0, sizeof(struct blk_memory));
 	return grant_admit_range(grant);
 }
 
@@ -109,16 +109,22 @@ static void blk_settle(struct grant *grant)
 	}
 }
 
+static const struct grant_function blk_function = {
+	.code = FASTCALL_FUNCTION(block_io),
+	.command = FASTCALL_GRANT_REGISTER,
+	.buffer_size = FASTCALL_BLK_BUFFER_SIZE,
+	.specialise = blk_specialise,
+	.abort = blk_abort,
+	.settle = blk_settle,
+};
+
 const struct fcdev_kind blk_kind = {
 	.provider = GRANT_PROVIDER("blk"),
 	.id = FASTCALL_KIND_BLK,
-	.function = FASTCALL_FUNCTION(block_io),
-	.buffer_size = FASTCALL_BLK_BUFFER_SIZE,
+	.functions = { &blk_function },
+	.flags = FASTCALL_GRANT_READ_ONLY,
 	.max_grants = BLK_GRANTS,
 	.admit = blk_admit,
-	.specialise = blk_specialise,
 	.call = blk_call,
-	.abort = blk_abort,
-	.settle = blk_settle,
 	.destroy = virtio_destroy,
 };

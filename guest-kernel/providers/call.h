@@ -15,13 +15,11 @@
  * @revoked: set by the kernel, which then waits for calls under way
  * @lock: pmem: keeps the process's threads apart
  * @tags: blk: a bit for each tag that is in use
- * @ready: net: the TSC from which the token bucket has a token
  */
 struct grant_state {
 	u32 revoked;
 	u32 lock;
 	u32 tags;
-	s64 ready;
 };
 
 /*

@@ -64,7 +64,7 @@ static int add_grant(struct fcdev *dev, const struct fastcall_grant *terms)
 	struct grant *grant;
 
 	if (!is_valid_name(terms->name) || terms->kind != dev->kind->id ||
-	    terms->flags & ~FASTCALL_GRANT_READ_ONLY ||
+	    terms->flags & ~dev->kind->flags ||
 	    memchr_inv(terms->reserved, 0, sizeof(terms->reserved)))
 		return -EINVAL;
 	if (dev->removed)

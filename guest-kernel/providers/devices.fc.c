@@ -3,12 +3,25 @@
 #include "blk.h"
 #include "net.h"
 #include "pmem.h"
+#include "receive.h"
 #include "wake.h"
 
 FASTCALL_DEFINE(send_frame, const struct net_constants *constants, unsigned long slot,
 		unsigned long size)
 {
 	return net_send(constants, CALL_TOKEN(fastcall_cpu()), slot, size);
+}
+
+FASTCALL_DEFINE(send_frames, const struct net_constants *constants, unsigned long first,
+		unsigned long count)
+{
+	return net_send_batch(constants, CALL_TOKEN(fastcall_cpu()), first, count);
+}
+
+FASTCALL_DEFINE(receive_frames, const struct receive_constants *constants, unsigned long first,
+		unsigned long count, unsigned long flags)
+{
+	return receive_batch(constants, CALL_TOKEN(fastcall_cpu()), first, count, flags);
 }
 
 FASTCALL_DEFINE(block_io, const struct blk_constants *constants, unsigned long operation,

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Grants, their nodes and their instances. */
+#include <linux/file.h>
 #include <linux/fs.h>
 #include <linux/mm.h>
 #include <linux/module.h>
@@ -11,7 +12,8 @@
 #include "device.h"
 
 struct grant_request {
-	struct grant *grant;
+	struct grant_instance *instance;
+	struct file *file;
 	unsigned long buffer;
 };
 
@@ -29,21 +31,21 @@ static void free_grant(struct kref *ref)
 }
 
 /* Maps what the function needs of the device, for fastcall space and the kernel alike. */
-static int map_device(struct fastcall *fc, const struct grant *grant, struct grant_view *ours,
-		      struct grant_view *kernels)
+static int map_device(struct fastcall *fc, const struct grant_instance *instance,
+		      struct grant_view *ours, struct grant_view *kernels)
 {
-	const struct fcdev *dev = grant->dev;
-	phys_addr_t window = dev->info.memory_phys + grant->window_offset;
+	const struct grant_window *window = &instance->window;
+	const struct fcdev *dev = instance->grant->dev;
 	struct fastcall_region *region;
 
-	if (grant->window_size) {
-		region = fastcall_add_device(fc, window & PAGE_MASK,
-					     offset_in_page(window) + grant->window_size);
+	if (window->size) {
+		region = fastcall_add_device(fc, window->phys & PAGE_MASK,
+					     offset_in_page(window->phys) + window->size);
 		if (IS_ERR(region))
 			return PTR_ERR(region);
 
-		ours->memory = region->addr + offset_in_page(window);
-		kernels->memory = dev->memory + grant->window_offset;
+		ours->memory = region->addr + offset_in_page(window->phys);
+		kernels->memory = window->memory;
 	}
 
 	if (dev->registers) {
@@ -61,7 +63,7 @@ static int map_device(struct fastcall *fc, const struct grant *grant, struct gra
 /* Opening the node was the permission. */
 int grant_permit(const struct fastcall_function *function, void *arg)
 {
-	const struct fcdev_kind *kind = ((struct grant_request *)arg)->grant->dev->kind;
+	const struct fcdev_kind *kind = ((struct grant_request *)arg)->instance->grant->dev->kind;
 
 	return kind->permit ? kind->permit() : 0;
 }
@@ -69,15 +71,16 @@ int grant_permit(const struct fastcall_function *function, void *arg)
 int grant_setup(struct fastcall *fc, void *arg)
 {
 	struct grant_request *request = arg;
-	struct grant *grant = request->grant;
-	const struct fcdev_kind *kind = grant->dev->kind;
+	struct grant_instance *instance = request->instance;
+	const struct grant_function *function = instance->function;
+	struct grant *grant = instance->grant;
 	u64 constants[ARRAY_SIZE(grant->constants)] = {};
 	struct grant_view ours = {}, kernels = {};
 	struct fastcall_region *state, *buffer;
 	int err;
 
 	/* Before the mutex: this takes the mmap lock, which a process can hold up. */
-	buffer = fastcall_add_shared(fc, kind->buffer_size, true);
+	buffer = fastcall_add_shared(fc, function->buffer_size, true);
 	if (IS_ERR(buffer))
 		return PTR_ERR(buffer);
 
@@ -89,90 +92,102 @@ int grant_setup(struct fastcall *fc, void *arg)
 
 	if (grant->revoked)
 		return -ENODEV;
-	if (grant->state)
+	if (instance->state)
 		return -EBUSY;
 
-	err = map_device(fc, grant, &ours, &kernels);
+	/* Before the mapping, which must never show another file's frames. */
+	err = function->claim ? function->claim(grant, request->file) : 0;
+	if (!err)
+		err = map_device(fc, instance, &ours, &kernels);
 	if (err)
 		return err;
 
 	ours.state = state->addr;
 	ours.buffer = buffer->addr;
 	ours.buffer_phys = buffer->phys;
-	kind->specialise(grant, &ours, constants);
+	function->specialise(grant, &ours, constants);
 	err = fastcall_set_constants(fc, constants, sizeof(constants));
 	if (err)
 		return err;
 
-	grant->state = state->mem;
-	grant->state->ready = grant->ready;
+	instance->state = state->mem;
+	if (function->claim)
+		instance->file = get_file(request->file);
 
-	kernels.state = state->mem;
-	kernels.buffer = buffer->mem;
-	kernels.buffer_phys = buffer->phys;
-	scoped_guard(write_lock_irq, &grant->call_lock) {
+	if (instance == grant->instances) {
+		kernels.state = state->mem;
+		kernels.buffer = buffer->mem;
+		kernels.buffer_phys = buffer->phys;
+
+		guard(write_lock_irq)(&grant->call_lock);
 		memset(grant->constants, 0, sizeof(grant->constants));
-		kind->specialise(grant, &kernels, grant->constants);
+		function->specialise(grant, &kernels, grant->constants);
 		grant->mm = current->mm;
 	}
 
 	request->buffer = buffer->user_addr;
 	kref_get(&grant->ref);
-	fastcall_set_data(fc, grant);
+	fastcall_set_data(fc, instance);
 	return 0;
 }
 
 void grant_abort(void *data)
 {
-	struct fcdev *dev = ((struct grant *)data)->dev;
+	struct grant_instance *instance = data;
 
-	if (dev->kind->abort)
-		dev->kind->abort(dev);
+	if (instance->function->abort)
+		instance->function->abort(instance->grant->dev);
 }
 
-static void settle(struct grant *grant)
+static void settle(struct grant_instance *instance)
 {
-	if (grant->dev->kind->settle)
-		grant->dev->kind->settle(grant);
+	if (instance->function->settle)
+		instance->function->settle(instance->grant);
 }
 
 /* The buffer is freed on return. So, as for AIO, exit waits for what is in flight. */
 void grant_release(void *data)
 {
-	struct grant *grant = data;
+	struct grant_instance *instance = data;
+	struct grant *grant = instance->grant;
 
 	scoped_guard(mutex, &grant->mutex) {
-		scoped_guard(write_lock_irq, &grant->call_lock)
+		if (instance == grant->instances) {
+			guard(write_lock_irq)(&grant->call_lock);
 			grant->mm = NULL;
+		}
 
 		/* A revoked grant has settled, and its number may be another's by now. */
 		if (!grant->revoked)
-			settle(grant);
+			settle(instance);
 
-		grant->ready = grant->state->ready;
-		grant->state = NULL;
+		if (instance->file)
+			fput(instance->file);
+		instance->file = NULL;
+		instance->state = NULL;
 	}
 	kref_put(&grant->ref, free_grant);
 }
 
-static int register_instance(struct grant *grant, void __user *user)
+static int register_instance(struct grant_instance *instance, struct file *file, void __user *user)
 {
-	const struct fcdev_kind *kind = grant->dev->kind;
-	struct grant_request request = { .grant = grant };
-	struct fastcall_grant_instance instance = {};
+	struct grant_request request = { .instance = instance, .file = file };
+	struct fastcall_grant_instance reply = {};
+	struct grant *grant = instance->grant;
 	struct fastcall_handle handle;
 	int err;
 
-	err = fastcall_register(&kind->provider, kind->function, &request, &handle);
+	err = fastcall_register(&grant->dev->kind->provider, instance->function->code, &request,
+				&handle);
 	if (err)
 		return err;
 
-	instance.handle = handle.addr;
-	instance.index = handle.index;
-	instance.buffer = request.buffer;
-	instance.buffer_size = kind->buffer_size;
-	instance.terms = grant->terms;
-	if (!copy_to_user(user, &instance, sizeof(instance)))
+	reply.handle = handle.addr;
+	reply.index = handle.index;
+	reply.buffer = request.buffer;
+	reply.buffer_size = instance->function->buffer_size;
+	reply.terms = grant->terms;
+	if (!copy_to_user(user, &reply, sizeof(reply)))
 		return 0;
 
 	fastcall_unregister(current->mm, handle.addr);
@@ -197,14 +212,28 @@ static long call_instance(struct grant *grant, const void __user *user)
 
 static long grant_ioctl(struct file *file, unsigned int cmd, unsigned long arg)
 {
-	switch (cmd) {
-	case FASTCALL_GRANT_CALL:
-		return call_instance(file_grant(file), (void __user *)arg);
-	case FASTCALL_GRANT_REGISTER:
-		return register_instance(file_grant(file), (void __user *)arg);
-	default:
-		return -ENOTTY;
+	struct grant *grant = file_grant(file);
+	const struct fcdev_kind *kind = grant->dev->kind;
+	void __user *user = (void __user *)arg;
+	unsigned int n;
+
+	if (cmd == FASTCALL_GRANT_CALL)
+		return call_instance(grant, user);
+	if (cmd == FASTCALL_GRANT_TERMS)
+		return copy_to_user(user, &grant->terms, sizeof(grant->terms)) ? -EFAULT : 0;
+
+	for (n = 0; n < GRANT_FUNCTIONS; n++) {
+		if (kind->functions[n] && kind->functions[n]->command == cmd)
+			return register_instance(&grant->instances[n], file, user);
 	}
+	return kind->ioctl ? kind->ioctl(grant, cmd, user) : -ENOTTY;
+}
+
+static __poll_t grant_poll(struct file *file, poll_table *wait)
+{
+	struct grant *grant = file_grant(file);
+
+	return grant->dev->kind->poll ? grant->dev->kind->poll(grant, file, wait) : DEFAULT_POLLMASK;
 }
 
 static int grant_open(struct inode *inode, struct file *file)
@@ -230,7 +259,11 @@ static int grant_open(struct inode *inode, struct file *file)
 
 static int grant_close(struct inode *inode, struct file *file)
 {
-	kref_put(&file_grant(file)->ref, free_grant);
+	struct grant *grant = file_grant(file);
+
+	if (grant->dev->kind->close)
+		grant->dev->kind->close(grant, file);
+	kref_put(&grant->ref, free_grant);
 	return 0;
 }
 
@@ -238,6 +271,7 @@ static const struct file_operations grant_fops = {
 	.owner = THIS_MODULE,
 	.open = grant_open,
 	.release = grant_close,
+	.poll = grant_poll,
 	.unlocked_ioctl = grant_ioctl,
 	.compat_ioctl = compat_ptr_ioctl,
 };
@@ -255,11 +289,25 @@ int grant_admit_range(struct grant *grant)
 	return 0;
 }
 
+/* Gives each function the same part of the device's memory. */
+void grant_set_window(struct grant *grant, size_t offset, size_t size)
+{
+	const struct fcdev *dev = grant->dev;
+	unsigned int n;
+
+	for (n = 0; n < GRANT_FUNCTIONS; n++) {
+		grant->instances[n].window = (struct grant_window) {
+			dev->memory + offset, dev->info.memory_phys + offset, size
+		};
+	}
+}
+
 /* The caller guards the device's list, here and in grant_revoke(). */
 struct grant *grant_create(struct fcdev *dev, const struct fastcall_grant *terms,
 			   unsigned int number)
 {
 	struct grant *grant __free(kfree) = kzalloc(sizeof(*grant), GFP_KERNEL);
+	unsigned int n;
 	int err;
 
 	if (!grant)
@@ -271,9 +319,12 @@ struct grant *grant_create(struct fcdev *dev, const struct fastcall_grant *terms
 	grant->dev = dev;
 	grant->terms = *terms;
 	grant->number = number;
-	grant->ready = S64_MIN;
+	for (n = 0; n < GRANT_FUNCTIONS; n++) {
+		grant->instances[n].grant = grant;
+		grant->instances[n].function = dev->kind->functions[n];
+	}
 
-	err = dev->kind->admit(grant);
+	err = dev->kind->admit ? dev->kind->admit(grant) : 0;
 	if (err)
 		return ERR_PTR(err);
 
@@ -282,6 +333,7 @@ struct grant *grant_create(struct fcdev *dev, const struct fastcall_grant *terms
 		.minor = MISC_DYNAMIC_MINOR,
 		.name = grant->node_name,
 		.fops = &grant_fops,
+		.groups = dev->kind->groups,
 	};
 	err = misc_register(&grant->node);
 	if (err)
@@ -292,18 +344,25 @@ struct grant *grant_create(struct fcdev *dev, const struct fastcall_grant *terms
 	return_ptr(grant);
 }
 
-/* The instance stays, with its buffer, so that its process gets an error and no signal. */
+/* An instance stays, with its buffer, so that its process gets an error and no signal. */
 void grant_revoke(struct grant *grant)
 {
+	unsigned int n;
+
 	misc_deregister(&grant->node);
 
 	scoped_guard(mutex, &grant->mutex) {
-		grant->revoked = true;
-		if (grant->state) {
-			WRITE_ONCE(grant->state->revoked, 1);
+		WRITE_ONCE(grant->revoked, true);
+		for (n = 0; n < GRANT_FUNCTIONS; n++) {
+			struct grant_instance *instance = &grant->instances[n];
+
+			if (!instance->state)
+				continue;
+
+			WRITE_ONCE(instance->state->revoked, 1);
 			/* A CPU that has taken the IPI has left any call that missed the flag. */
 			kick_all_cpus_sync();
-			settle(grant);
+			settle(instance);
 		}
 	}
 

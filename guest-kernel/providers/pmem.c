@@ -80,8 +80,7 @@ static int pmem_admit(struct grant *grant)
 			return -EBUSY;
 	}
 
-	grant->window_offset = (1 + terms->first) * CELL_SIZE;
-	grant->window_size = terms->count * CELL_SIZE;
+	grant_set_window(grant, (1 + terms->first) * CELL_SIZE, terms->count * CELL_SIZE);
 	return claim(grant->dev);
 }
 
@@ -109,8 +108,10 @@ static long pmem_call(const void *constants, const u64 args[4])
  */
 static void pmem_settle(struct grant *grant)
 {
-	if (grant->state->lock)
-		clflush_cache_range(grant->dev->memory + grant->window_offset, grant->window_size);
+	const struct grant_instance *instance = grant->instances;
+
+	if (instance->state->lock)
+		clflush_cache_range(instance->window.memory, instance->window.size);
 }
 
 static void pmem_destroy(struct fcdev *dev)
@@ -119,16 +120,22 @@ static void pmem_destroy(struct fcdev *dev)
 		memunmap(dev->memory);
 }
 
+static const struct grant_function pmem_function = {
+	.code = FASTCALL_FUNCTION(access_record),
+	.command = FASTCALL_GRANT_REGISTER,
+	.buffer_size = FASTCALL_PMEM_SLOTS * FASTCALL_PMEM_SLOT_SIZE,
+	.specialise = pmem_specialise,
+	.settle = pmem_settle,
+};
+
 static const struct fcdev_kind pmem_kind = {
 	.provider = GRANT_PROVIDER("pmem"),
 	.id = FASTCALL_KIND_PMEM,
-	.function = FASTCALL_FUNCTION(access_record),
-	.buffer_size = FASTCALL_PMEM_SLOTS * FASTCALL_PMEM_SLOT_SIZE,
+	.functions = { &pmem_function },
+	.flags = FASTCALL_GRANT_READ_ONLY,
 	.max_grants = 64,
 	.admit = pmem_admit,
-	.specialise = pmem_specialise,
 	.call = pmem_call,
-	.settle = pmem_settle,
 	.destroy = pmem_destroy,
 };
 

@@ -7,6 +7,7 @@
 
 #include "call.h"
 
+#define QUEUE_NET_RECEIVE	0
 #define QUEUE_NET_TRANSMIT	1
 #define QUEUE_BLK_REQUESTS	0
 
@@ -43,13 +44,18 @@ struct queue {
 	u32 lock __aligned(64);
 };
 
-/* The store of the index is what hands the request to the device. */
+/* The store of the index is what hands requests to the device. */
+static __always_inline void queue_advance(struct queue *queue, u16 position)
+{
+	barrier();
+	WRITE_ONCE(queue->avail.idx, position);
+	barrier();
+}
+
 static __always_inline void queue_publish(struct queue *queue, u16 position, u16 head)
 {
 	queue->avail.ring[position % QUEUE_SIZE] = head;
-	barrier();
-	WRITE_ONCE(queue->avail.idx, position + 1);
-	barrier();
+	queue_advance(queue, position + 1);
 }
 
 /*

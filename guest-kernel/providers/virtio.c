@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * Owns a virtio-mmio network or block device, and runs one queue on it with no
+ * Owns a virtio-mmio network or block device. Only a receive queue has an
  * interrupt. The driver matches nothing by itself: as with VFIO, root hands it
  * a device through driver_override.
  */
+#include <linux/interrupt.h>
 #include <linux/io.h>
 #include <linux/iopoll.h>
 #include <linux/platform_device.h>
@@ -76,6 +77,38 @@ static long negotiate(struct fcdev *dev, u32 required, u32 optional)
 	return features;
 }
 
+static int add_queue(struct fcdev *dev, u32 number, phys_addr_t phys)
+{
+	set(dev, VIRTIO_MMIO_QUEUE_SEL, number);
+	if (get(dev, VIRTIO_MMIO_QUEUE_NUM_MAX) < QUEUE_SIZE)
+		return -EOPNOTSUPP;
+
+	set(dev, VIRTIO_MMIO_QUEUE_NUM, QUEUE_SIZE);
+	set64(dev, VIRTIO_MMIO_QUEUE_DESC_LOW, phys + offsetof(struct queue, desc));
+	set64(dev, VIRTIO_MMIO_QUEUE_AVAIL_LOW, phys + offsetof(struct queue, avail));
+	set64(dev, VIRTIO_MMIO_QUEUE_USED_LOW, phys + offsetof(struct queue, used));
+	set(dev, VIRTIO_MMIO_QUEUE_READY, 1);
+	return 0;
+}
+
+void virtio_notify(struct fcdev *dev, u32 queue_number)
+{
+	set(dev, VIRTIO_MMIO_QUEUE_NOTIFY, queue_number);
+}
+
+static irqreturn_t interrupt(int irq, void *data)
+{
+	struct fcdev *dev = data;
+	u32 causes = get(dev, VIRTIO_MMIO_INTERRUPT_STATUS);
+
+	if (!causes)
+		return IRQ_NONE;
+
+	set(dev, VIRTIO_MMIO_INTERRUPT_ACK, causes);
+	receiver_interrupt(dev);
+	return IRQ_HANDLED;
+}
+
 static int configure_net(struct fcdev *dev)
 {
 	long features = negotiate(dev, BIT(VIRTIO_NET_F_MAC), 0);
@@ -87,7 +120,7 @@ static int configure_net(struct fcdev *dev)
 	for (n = 0; n < sizeof(dev->mac); n++)
 		dev->mac[n] = readb(dev->registers + VIRTIO_MMIO_CONFIG + n);
 	net_prepare(dev);
-	return 0;
+	return receiver_create(dev) ?: add_queue(dev, QUEUE_NET_RECEIVE, receiver_queue(dev));
 }
 
 static int configure_blk(struct fcdev *dev)
@@ -108,28 +141,40 @@ static int configure_blk(struct fcdev *dev)
 	return 0;
 }
 
-static int start(struct fcdev *dev)
+static int start(struct fcdev *dev, struct platform_device *pdev)
 {
-	phys_addr_t phys = dev->info.memory_phys;
 	struct queue *queue = dev->memory;
-	int err;
+	int irq, err;
 
+	queue->avail.flags = VRING_AVAIL_F_NO_INTERRUPT;
 	err = dev->kind == &net_kind ? configure_net(dev) : configure_blk(dev);
+	if (!err)
+		err = add_queue(dev, dev->info.queue_number, dev->info.memory_phys);
 	if (err)
 		return err;
 
-	set(dev, VIRTIO_MMIO_QUEUE_SEL, dev->info.queue_number);
-	if (get(dev, VIRTIO_MMIO_QUEUE_NUM_MAX) < QUEUE_SIZE)
-		return -EOPNOTSUPP;
+	if (dev->receiver) {
+		irq = platform_get_irq(pdev, 0);
+		err = irq < 0 ? irq : request_irq(irq, interrupt, IRQF_SHARED, "fastcall", dev);
+		if (err)
+			return err;
+		dev->irq = irq;
+	}
 
-	queue->avail.flags = VRING_AVAIL_F_NO_INTERRUPT;
-	set(dev, VIRTIO_MMIO_QUEUE_NUM, QUEUE_SIZE);
-	set64(dev, VIRTIO_MMIO_QUEUE_DESC_LOW, phys + offsetof(struct queue, desc));
-	set64(dev, VIRTIO_MMIO_QUEUE_AVAIL_LOW, phys + offsetof(struct queue, avail));
-	set64(dev, VIRTIO_MMIO_QUEUE_USED_LOW, phys + offsetof(struct queue, used));
-	set(dev, VIRTIO_MMIO_QUEUE_READY, 1);
 	add_status(dev, VIRTIO_CONFIG_S_DRIVER_OK);
+	if (dev->receiver)
+		virtio_notify(dev, QUEUE_NET_RECEIVE);
 	return 0;
+}
+
+static void stop(struct fcdev *dev)
+{
+	reset(dev);
+	WRITE_ONCE(dev->stopped, true);
+	if (dev->irq)
+		free_irq(dev->irq, dev);
+	if (dev->receiver)
+		receiver_stop(dev);
 }
 
 static const struct fcdev_kind *identify(void __iomem *registers)
@@ -186,13 +231,13 @@ static int virtio_probe(struct platform_device *pdev)
 	dev->info.queue_number = kind == &net_kind ? QUEUE_NET_TRANSMIT : QUEUE_BLK_REQUESTS;
 	dev->info.doorbell_offset = offset_in_page(resource->start) + VIRTIO_MMIO_QUEUE_NOTIFY;
 
-	err = start(dev) ?: fcdev_add(dev, &pdev->dev);
+	err = start(dev, pdev) ?: fcdev_add(dev, &pdev->dev);
 	if (!err) {
 		platform_set_drvdata(pdev, dev);
 		return 0;
 	}
 
-	reset(dev);
+	stop(dev);
 put:
 	fcdev_put(dev);
 	return err;
@@ -217,8 +262,7 @@ static void virtio_remove(struct platform_device *pdev)
 	if (read_poll_timeout(is_idle, idle, idle, POLL_US, DRAIN_US, false, queue))
 		dev_warn(&pdev->dev, "dropping the requests that are still in its ring\n");
 
-	reset(dev);
-	WRITE_ONCE(dev->stopped, true);
+	stop(dev);
 	fcdev_remove(dev);
 }
 
@@ -241,7 +285,7 @@ void virtio_abort(struct fcdev *dev, void (*repair)(struct fcdev *dev))
 
 	/* The registers are unmapped only after the IPI of a revocation. */
 	if (!READ_ONCE(dev->stopped) && !is_idle(queue))
-		set(dev, VIRTIO_MMIO_QUEUE_NOTIFY, dev->info.queue_number);
+		virtio_notify(dev, dev->info.queue_number);
 }
 
 struct platform_driver virtio_driver = {

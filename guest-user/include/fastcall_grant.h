@@ -22,27 +22,57 @@ struct fastcall_client {
 	struct fastcall_grant_instance instance;
 };
 
-/* Registers the fastcall of the grant `name`. fastcall_remove(instance.handle) undoes it. */
-static inline int fastcall_grant_open(struct fastcall_client *client, const char *name)
+/* Opens the node of the grant `name`, and returns its descriptor. */
+static inline int fastcall_grant_node(const char *name)
 {
 	char path[sizeof(FASTCALL_GRANT_DIR "/") + FASTCALL_GRANT_NAME_LEN];
-	int node, err;
+	int node;
 
-	client->nr = fastcall_nr();
-	if (client->nr < 0)
-		return client->nr;
 	if (snprintf(path, sizeof(path), FASTCALL_GRANT_DIR "/%s", name) >= (int)sizeof(path))
 		return -ENAMETOOLONG;
 
 	node = open(path, O_RDWR | O_CLOEXEC);
 	if (node < 0)
 		node = open(path, O_RDONLY | O_CLOEXEC);
-	if (node < 0)
+	return node < 0 ? -errno : node;
+}
+
+/* Registers one of a node's fastcalls, by its ioctl. */
+static inline int fastcall_grant_register(struct fastcall_client *client, int node,
+					  unsigned long request)
+{
+	client->buffer = NULL;
+	if (ioctl(node, request, &client->instance))
 		return -errno;
 
-	err = ioctl(node, FASTCALL_GRANT_REGISTER, &client->instance) ? -errno : 0;
+	client->nr = fastcall_nr();
+	client->buffer = (unsigned char *)client->instance.buffer;
+	return 0;
+}
+
+/* Removes the fastcall with its buffer, if it was registered. */
+static inline void fastcall_grant_remove(struct fastcall_client *client)
+{
+	if (client->buffer)
+		fastcall_remove(client->instance.handle);
+	client->buffer = NULL;
+}
+
+/* Registers the fastcall of the grant `name`. fastcall_grant_remove() undoes it. */
+static inline int fastcall_grant_open(struct fastcall_client *client, const char *name)
+{
+	int node, err;
+
+	client->nr = fastcall_nr();
+	if (client->nr < 0)
+		return client->nr;
+
+	node = fastcall_grant_node(name);
+	if (node < 0)
+		return node;
+
+	err = fastcall_grant_register(client, node, FASTCALL_GRANT_REGISTER);
 	close(node);
-	client->buffer = err ? NULL : (unsigned char *)client->instance.buffer;
 	return err;
 }
 
@@ -69,6 +99,11 @@ static inline long fastcall_blk_wait(const struct fastcall_client *client, long 
 	return result;
 }
 
+static inline int fastcall_net_has_next_hop(const struct fastcall_net_policy *policy)
+{
+	return memcmp(policy->next_hop, "\0\0\0\0\0", 6) != 0;
+}
+
 /*
  * Writes the headers for `size` bytes of UDP payload, which belong at
  * frame + FASTCALL_NET_MIN_FRAME, and returns the frame's size. They have the
@@ -78,7 +113,6 @@ static inline size_t fastcall_net_headers(unsigned char *frame,
 					  const struct fastcall_net_policy *policy,
 					  const struct sockaddr_in *to, size_t size)
 {
-	static const unsigned char anyone[6] = { 0 };
 	/* From the EtherType on. The IP header sets Don't Fragment, and UDP has no checksum. */
 	uint16_t words[15] = {
 		htons(0x0800), htons(0x4500), htons(28 + size), 0, htons(0x4000), htons(64 << 8 | 17),
@@ -94,7 +128,7 @@ static inline size_t fastcall_net_headers(unsigned char *frame,
 	words[6] = ~(sum + (sum >> 16));
 
 	memcpy(frame, policy->next_hop, 6);
-	if (!memcmp(policy->next_hop, anyone, 6))
+	if (!fastcall_net_has_next_hop(policy))
 		memset(frame, 0xff, 6);
 	memcpy(frame + 6, policy->source_mac, 6);
 	memcpy(frame + 12, words, sizeof(words));

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::document::{Block, Document, Table, Tone};
 use crate::published::{CLAIMS, SOURCES};
-use crate::sections::{self, SECTIONS, function, headlines, machine, protection, tables};
+use crate::sections::{self, SECTIONS, function, headlines, machine, network, protection, tables};
 use crate::series::{Run, Series};
 use crate::{break_even, model, number};
 
@@ -133,12 +133,14 @@ fn suite<'a>(runs: &[Run], name: &str, series: impl Iterator<Item = &'a Series<'
     blocks.extend(figures(&real));
     blocks.push(tables::beside_papers(&real));
     blocks.extend(real.iter().map(|series| sections::break_even_table(series)));
+    blocks.extend(real.iter().map(|series| network::rival_wins(series)));
     blocks.extend(tables::of_suite(&real, |it| !is_drawn(it)));
     blocks.push(tables::targets(&real));
     let numbers = tables::of_suite(&real, is_drawn);
     blocks.push(Block::Fold("The numbers behind the figures".into(), numbers));
 
     let mut apart = figures(&emulated);
+    apart.extend(emulated.iter().map(|series| network::rival_wins(series)));
     apart.extend(tables::of_suite(&emulated, |_| true));
     apart.push(tables::targets(&emulated));
     if real.is_empty() {

@@ -26,6 +26,12 @@ pub const FASTCALL_EXAMPLES_ARRAY_NT: u32 = 0x8020_de04;
 pub const FASTCALL_EXAMPLES_CS: u32 = 0x8018_de05;
 pub const FASTCALL_EXAMPLES_WORK: u32 = 0x8018_de06;
 
+pub const FASTCALL_EVENTFD_PATH: &str = "/dev/fastcall-eventfd";
+pub const FASTCALL_EVENTFD_MAX: u64 = u64::MAX >> 1;
+pub const FASTCALL_EVENTFD_MWAIT: u32 = 0x1;
+pub const FASTCALL_EVENTFD_SIGNAL: u32 = 0x8010_de60;
+pub const FASTCALL_EVENTFD_WAIT: u32 = 0x8010_de61;
+
 pub const FASTCALL_TWINS_PATH: &str = "/dev/fastcall-twins";
 pub const FASTCALL_TWIN_NR_NOOP: u64 = 181;
 pub const FASTCALL_TWIN_NR_ARRAY: u64 = 182;
@@ -158,4 +164,12 @@ impl Default for fastcall_verified_reply {
     fn default() -> Self {
         Self { error: 0, reason: [0; _] }
     }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct fastcall_eventfd_instance {
+    pub handle: u64,
+    pub index: u32,
+    pub flags: u32,
 }

@@ -15,10 +15,12 @@
 
 pub mod abi;
 pub mod devices;
+mod eventfd;
 pub mod examples;
 mod handle;
 mod raw;
 pub mod verified;
 
+pub use eventfd::EventFd;
 pub use handle::{Fastcall, SharedPage};
 pub use raw::{invoke, is_available, number};

@@ -5,6 +5,7 @@
 use std::arch::asm;
 use std::fs;
 use std::io;
+use std::os::fd::AsRawFd;
 use std::sync::LazyLock;
 
 use crate::abi::{FASTCALL_MAX, FASTCALL_NR_DEFAULT, FASTCALL_NR_PATH};
@@ -65,4 +66,21 @@ pub unsafe fn invoke(number: u64, index: u64, arguments: [u64; 4]) -> io::Result
         FIRST_ERROR.. => Err(io::Error::from_raw_os_error(result.wrapping_neg() as i32)),
         value => Ok(value),
     }
+}
+
+/// # Safety
+///
+/// `T` must be what `request` reads or fills.
+#[inline]
+pub(crate) unsafe fn ioctl<T>(
+    file: &impl AsRawFd,
+    request: u32,
+    argument: &mut T,
+) -> io::Result<u64> {
+    // SAFETY: the kernel touches one `T`, as the caller promised. The C library's wrapper would cut
+    // the result to an `int`.
+    let result = unsafe {
+        libc::syscall(libc::SYS_ioctl, file.as_raw_fd(), request, std::ptr::from_mut(argument))
+    };
+    result.try_into().map_err(|_| io::Error::last_os_error())
 }

@@ -40,7 +40,10 @@ fn device_facts() -> Vec<String> {
             FASTCALL_GRANT_CALL, FASTCALL_DEVICE_INFO, FASTCALL_DEVICE_GRANT, FASTCALL_DEVICE_REVOKE,
             FASTCALL_DEVICE_MAP_REGISTERS, FASTCALL_DEVICE_MAP_MEMORY,
             FASTCALL_KIND_NET, FASTCALL_NET_SLOTS, FASTCALL_NET_SLOT_SIZE, FASTCALL_NET_MIN_FRAME,
-            FASTCALL_NET_MAX_FRAME,
+            FASTCALL_NET_MAX_FRAME, FASTCALL_NET_BATCH, FASTCALL_NET_FRAGMENTS,
+            FASTCALL_NET_DROPS_ETHERTYPE, FASTCALL_NET_DROPS_OFFSET, FASTCALL_NET_SENDER,
+            FASTCALL_NET_RECEIVER, FASTCALL_NET_COUNTERS, FASTCALL_NET_NEXT_HOP,
+            FASTCALL_GRANT_SEND_ONLY, FASTCALL_GRANT_TERMS,
             FASTCALL_KIND_BLK, FASTCALL_BLK_READ, FASTCALL_BLK_WRITE, FASTCALL_BLK_FLUSH,
             FASTCALL_BLK_COMPLETE, FASTCALL_BLK_SECTOR_SIZE, FASTCALL_BLK_DEPTH,
             FASTCALL_BLK_BUFFER_SIZE,
@@ -54,6 +57,8 @@ fn device_facts() -> Vec<String> {
             source, destination, source_ports, destination_ports, rate, burst, source_mac, next_hop,
             prefix_len, reserved
         }),
+        &layout!(fastcall_net_counters { received, dropped }),
+        &layout!(fastcall_net_neighbour { address, next_hop, reserved }),
         &layout!(fastcall_grant { name, kind, flags, first, count, net, reserved }),
         &layout!(fastcall_grant_instance { handle, buffer, buffer_size, index, terms }),
         &layout!(fastcall_device_info {
@@ -105,6 +110,10 @@ fn the_bindings_match_the_headers() {
         }),
         &layout!(fastcall_examples_args { fn_addr, fn_len, index, reserved }),
         &layout!(fastcall_examples_array_args { fn_addr, fn_len, shared_addr, index, reserved }),
+        &strings!(FASTCALL_EVENTFD_PATH),
+        &numbers!(FASTCALL_EVENTFD_MAX, FASTCALL_EVENTFD_MWAIT),
+        &numbers!(FASTCALL_EVENTFD_SIGNAL, FASTCALL_EVENTFD_WAIT),
+        &layout!(fastcall_eventfd_instance { handle, index, flags }),
         &device_facts(),
     ]
     .concat();
@@ -125,7 +134,7 @@ fn the_bindings_match_the_headers() {
         .args(["-include", "fastcall_verified.h", "-I"])
         .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("../include"))
         .args(["-include", "linux/fastcall_twins.h", "-include", "linux/fastcall_test.h"])
-        .args(["-include", "linux/fastcall_devices.h"])
+        .args(["-include", "linux/fastcall_devices.h", "-include", "linux/fastcall_eventfd.h"])
         .args(["-include", "linux/fastcall_examples.h", "-I"])
         .args([uapi, source])
         .output()

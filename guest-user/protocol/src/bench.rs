@@ -31,6 +31,8 @@ pub enum Task {
     Pmem,
     Block,
     Wake,
+    Signal,
+    Network,
     Verified,
     Isolation { mechanism: String },
     IsolationInContainer { container: Container, is_cold: bool },
@@ -44,6 +46,29 @@ pub enum Task {
     MakeFastcalls { count: u32 },
     SpawnHolders { count: u32 },
     Command { name: String, setup: String, argv: Vec<String>, iterations: Option<Iterations> },
+}
+
+/// What both sides of [`Task::Network`] must agree on.
+pub mod network {
+    pub const WAYS: [&str; 6] = ["fastcall", "syscall", "mmsg", "io_uring", "sqpoll", "af_xdp"];
+    /// Of whole frames.
+    pub const SIZES: [usize; 5] = [64, 256, 512, 1024, 1514];
+    pub const BATCH: usize = 32;
+    /// The frames of a stream that is timed. They all fit in every queue on their way.
+    pub const STREAM: usize = 2 * BATCH;
+    /// In place of a number of copies, asks for one answer to each whole stream.
+    pub const STREAMING: u8 = u8::MAX;
+    pub const GRANT_PORT: u16 = 4000;
+    /// Names and terms. The first is measured: every check is on, with a rate that no CPU
+    /// reaches. The second asks for frames.
+    pub const GRANTS: [(&str, &str); 2] = [
+        (
+            "measured",
+            "net,source=10.0.0.2,source-ports=4000,to=10.0.0.0/24,ports=5000-5999,\
+             via=02:00:00:00:00:01,rate=1000000000,burst=1000",
+        ),
+        ("trigger", "net,source=10.0.0.2,to=10.0.0.1,send-only"),
+    ];
 }
 
 /// How often a command repeats what it measures.

@@ -26,7 +26,7 @@ pub use self::agent_link::AgentLink;
 pub use self::backend::{Backend, EmulatedKvm, Kvm, Qemu};
 pub use self::debug_port::DebugPort;
 pub use self::descriptors::{DescriptorReader, send_with};
-pub use self::devices::options::{Disk, Forward, Net, NetPeer, Pmem, UserNet};
+pub use self::devices::options::{Disk, Forward, Net, NetPeer, Pmem, UserNet, VirtualFunction};
 pub use self::devices::{DeviceError, Devices};
 pub use self::error::Error;
 pub use self::event::{Event, EventSink};

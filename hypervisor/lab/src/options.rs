@@ -5,6 +5,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use fastcall::abi::FASTCALL_KIND_NET;
 use fastcall::devices::Terms;
 use fclab_protocol::verified::Catalog;
 use fclab_util::program::Program;
@@ -160,6 +161,12 @@ impl VmOptions {
     /// The defaults, with the engine that `FCLAB_ENGINE` names, as the `fclab` command has them.
     pub fn from_env() -> Result<Self> {
         Ok(Self { engine: Engine::from_env()?, ..Self::default() })
+    }
+
+    /// Which of the networks a `net` grant is for.
+    pub(crate) fn net_of(&self, terms: &Terms) -> Option<usize> {
+        let is_net = terms.raw().kind == FASTCALL_KIND_NET;
+        (0..self.nets.len()).find(|net| is_net && terms.device() == format!("eth{net}"))
     }
 
     /// Whether somebody will read the boot messages, which are slow to print under emulation.

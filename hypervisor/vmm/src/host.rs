@@ -29,6 +29,11 @@ impl Host {
         }
     }
 
+    /// Whether a guest can have [`mwait`](crate::CpuFeatures::ask_for_mwait).
+    pub fn can_offer_mwait(&self) -> bool {
+        arch::can_offer_mwait(&self.kvm)
+    }
+
     /// A signal makes this request fail, even one whose handler asks for a restart.
     pub(crate) fn create_vm(&self) -> Result<VmFd, KvmError> {
         loop {

@@ -49,9 +49,9 @@ impl Machine {
             _ => (None, None),
         };
         let vm = Vm::new(host.create_vm()?, config.memory_bytes, config.pmem.as_deref(), image)?;
-        arch::configure_vm(&vm.fd)?;
-        let entry = load(&vm, config, payload)?;
         let mut cpuid = Cpuid::new(&host.kvm, &config.cpu_features)?;
+        arch::configure_vm(&vm.fd, &config.cpu_features)?;
+        let entry = load(&vm, config, payload)?;
         if let Some(saved) = &saved {
             cpuid.check_covers(&saved.cpuid).map_err(DebugError::from)?;
             cpuid = saved.cpuid.clone();

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! The I/O model, fed with the costs of the `devices` suite and set beside its sweep of block sizes.
+//! The I/O model, fed with the costs of the `devices` or `network` suite and set beside its sweep
+//! of sizes.
 
 use fclab_results::unit;
 use serde::Serialize;
@@ -8,13 +9,21 @@ use super::io::period;
 use crate::document::{Block, Table};
 use crate::number;
 use crate::plot::{Chart, Line, Lines, Origin, Panel, colour, colour_of};
+use crate::sections::network::{OPERATIONS, RIVALS};
 use crate::series::Series;
 
-const INTERFACES: [&str; 3] = ["fastcall", "ioctl", "syscall"];
+/// What is swept. Its results are named `OPERATION/WAY/SIZE`.
+struct Subject {
+    operation: &'static str,
+    /// The way that has no ε.
+    baseline: &'static str,
+    interfaces: &'static [&'static str],
+}
 
 /// Costs are in `unit`.
 #[derive(Serialize)]
 pub struct Sweep {
+    operation: &'static str,
     source: String,
     unit: String,
     emulated: bool,
@@ -38,24 +47,56 @@ struct Point {
 }
 
 impl Sweep {
-    /// The smallest block gives o and each ε, and the largest G. All else is prediction.
-    pub fn of(series: &Series, variant: &str) -> Option<Self> {
-        if series.suite != "devices" || !series.is_cost() {
-            return None;
-        }
-        let cost = |way: &str, size: f64| {
-            Some(series.get(&format!("block/{way}/{size}"), variant)?.median).filter(|&it| it > 0.0)
+    pub fn of_blocks(series: &Series, variant: &str) -> Option<Self> {
+        let subject = Subject {
+            operation: "block",
+            baseline: "bypass",
+            interfaces: &["fastcall", "ioctl", "syscall"],
         };
-        let sizes = series.sweep("block/fill", variant);
+        let fills = series.sweep("block/fill", variant);
+        let work: Vec<_> = fills.into_iter().map(|(size, fill)| (size, fill.median)).collect();
+        Self::new(series, variant, &subject, &work).filter(|_| series.suite == "devices")
+    }
+
+    /// The fastcall is the baseline, and what a longer frame costs it is the work that every way has.
+    pub fn of_frames(series: &Series, variant: &str) -> Vec<Self> {
+        let sweep = |operation| {
+            let costs = series.sweep(&format!("{operation}/fastcall"), variant);
+            let least = costs.first()?.1.median;
+            let work: Vec<_> =
+                costs.iter().map(|(size, it)| (*size, (it.median - least).max(0.0))).collect();
+            Self::new(
+                series,
+                variant,
+                &Subject { operation, baseline: "fastcall", interfaces: &RIVALS },
+                &work,
+            )
+        };
+        OPERATIONS.into_iter().filter(|_| series.suite == "network").filter_map(sweep).collect()
+    }
+
+    /// The smallest size gives o and each ε, and the largest G. All else is prediction. `sizes` has
+    /// a for each.
+    fn new(
+        series: &Series,
+        variant: &str,
+        subject: &Subject,
+        sizes: &[(f64, f64)],
+    ) -> Option<Self> {
+        let &Subject { operation, baseline, interfaces } = subject;
+        let cost = |way: &str, size: f64| {
+            let cost = series.get(&format!("{operation}/{way}/{size}"), variant)?.median;
+            (series.is_cost() && cost > 0.0).then_some(cost)
+        };
         let ((smallest, least_fill), (largest, most_fill)) = (*sizes.first()?, *sizes.last()?);
-        let overhead = (cost("bypass", smallest)? - least_fill.median).max(0.0);
+        let overhead = (cost(baseline, smallest)? - least_fill).max(0.0);
         // A device takes time, but no instructions.
-        let transfer = cost("bypass", largest)? - most_fill.median - overhead;
+        let transfer = cost(baseline, largest)? - most_fill - overhead;
         let is_timed = series.unit == unit::NS && largest > 0.0;
         let gap_per_byte = if is_timed { transfer.max(0.0) / largest } else { 0.0 };
 
         let point = |interface, block_bytes: f64, application: f64| {
-            let epsilon = cost(interface, smallest)? - cost("bypass", smallest)?;
+            let epsilon = cost(interface, smallest)? - cost(baseline, smallest)?;
             let with = |added| period(block_bytes * gap_per_byte, application + overhead + added);
             let (predicted, measured) = (with(epsilon), cost(interface, block_bytes)?);
             Some(Point {
@@ -66,14 +107,15 @@ impl Sweep {
                 predicted,
                 measured,
                 predicted_loss: 1.0 - with(0.0) / predicted,
-                measured_loss: 1.0 - cost("bypass", block_bytes)? / measured,
+                measured_loss: 1.0 - cost(baseline, block_bytes)? / measured,
             })
             .filter(|_| predicted > 0.0)
         };
-        let points: Vec<_> = (INTERFACES.iter())
-            .flat_map(|way| sizes.iter().filter_map(|(size, fill)| point(way, *size, fill.median)))
+        let points: Vec<_> = (interfaces.iter())
+            .flat_map(|way| sizes.iter().filter_map(|(size, fill)| point(way, *size, *fill)))
             .collect();
         (!points.is_empty()).then(|| Self {
+            operation,
             source: format!("{}, {variant}", series.label()),
             unit: series.unit.into(),
             emulated: series.is_emulated(),
@@ -86,7 +128,7 @@ impl Sweep {
 
     fn table(&self) -> Block {
         let cost = |value| number::bare(value, &self.unit);
-        let mut title = format!("{}: o = {}", self.source, cost(self.overhead));
+        let mut title = format!("{}, {}: o = {}", self.operation, self.source, cost(self.overhead));
         if self.gap_per_byte > 0.0 {
             title += &format!(", G = {} a byte", cost(self.gap_per_byte));
         }
@@ -153,4 +195,16 @@ pub fn blocks(sweeps: &[Sweep]) -> Vec<Block> {
     let caption = "The model holds where ε does not grow with the block.";
     blocks.push(Block::Figure(caption.into(), sweeps.iter().map(Sweep::panel).collect()));
     blocks
+}
+
+pub fn frames(sweeps: &[Sweep]) -> Vec<Block> {
+    if sweeps.is_empty() {
+        return Vec::new();
+    }
+    let text = "The fastcall is the baseline. The smallest frame gives o and each rival's ε, and a is \
+        what a longer frame adds to the fastcall. The model says that ε is the same at every size, \
+        in a round trip and in a stream.";
+    let heading =
+        [Block::Heading("Frames, predicted and measured".into()), Block::Text(text.into())];
+    heading.into_iter().chain(sweeps.iter().map(Sweep::table)).collect()
 }

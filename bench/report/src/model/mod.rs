@@ -106,6 +106,7 @@ pub struct Model {
     work: Vec<Work>,
     io: Io,
     block_sweeps: Vec<Sweep>,
+    frame_sweeps: Vec<Sweep>,
     /// Whether the I/O model had to fall back on published times although there were results.
     #[serde(skip)]
     lacks_times: bool,
@@ -135,8 +136,11 @@ impl Model {
         let Own { mut windows, mut work } = Own::new(&series, function, inputs)?;
         windows.extend(measured(&series, &inputs.variant, inputs.share));
         let block_sweeps: Vec<_> =
-            series.iter().filter_map(|series| Sweep::of(series, &inputs.variant)).collect();
-        if results.is_some() && windows.is_empty() && work.is_empty() && block_sweeps.is_empty() {
+            series.iter().filter_map(|series| Sweep::of_blocks(series, &inputs.variant)).collect();
+        let frame_sweeps: Vec<_> =
+            series.iter().flat_map(|series| Sweep::of_frames(series, &inputs.variant)).collect();
+        let has_sweeps = !(block_sweeps.is_empty() && frame_sweeps.is_empty());
+        if results.is_some() && windows.is_empty() && work.is_empty() && !has_sweeps {
             return Err(Error::NoCalls(inputs.variant.clone()));
         }
         let real = windows.iter().position(|window| window.unit == unit::NS);
@@ -165,7 +169,14 @@ impl Model {
         work.iter_mut().for_each(|it| it.place_in([&timed].into_iter().chain(&windows)));
         windows.push(timed);
         let lacks_times = is_published && results.is_some() && inputs.epsilon_ns.is_none();
-        Ok(Self { windows, work, io: Io::new(inputs, interfaces), block_sweeps, lacks_times })
+        Ok(Self {
+            windows,
+            work,
+            io: Io::new(inputs, interfaces),
+            block_sweeps,
+            frame_sweeps,
+            lacks_times,
+        })
     }
 
     /// Both models as tables and plots.
@@ -180,6 +191,7 @@ impl Model {
         }
         blocks.extend(self.io.blocks());
         blocks.extend(blocks::blocks(&self.block_sweeps));
+        blocks.extend(blocks::frames(&self.frame_sweeps));
         let subtitle =
             "Computed from the overheads below. Measured figures are marked as measured.".into();
         Document { title: "Cost models".into(), subtitle, blocks }

@@ -40,11 +40,11 @@ pub fn colour_of(mechanism: &str) -> &'static str {
     match mechanism {
         "fastcall" | "fclab" => colour::BLUE,
         "syscall" => colour::ORANGE,
-        "ioctl" | "process" => colour::RED,
+        "ioctl" | "process" | "mmsg" => colour::RED,
         "io_uring" | "thread" => colour::PINK,
-        "vdso" | "virtine-pooled" | "bypass" => colour::GREEN,
+        "vdso" | "virtine-pooled" | "bypass" | "af_xdp" => colour::GREEN,
         "virtine-cold" => colour::SKY,
-        "container-reused" => colour::VIOLET,
+        "container-reused" | "sqpoll" => colour::VIOLET,
         "container-cold" => colour::OLIVE,
         _ => colour::GREY,
     }

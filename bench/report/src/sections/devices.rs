@@ -6,12 +6,13 @@ use crate::plot::{Panel, colour_of};
 use crate::series::Series;
 
 const WAYS: [&str; 4] = ["bypass", "fastcall", "ioctl", "syscall"];
-const OPERATIONS: [(&str, &str); 5] = [
+const OPERATIONS: [(&str, &str); 6] = [
     ("send", "send 64 bytes"),
     ("read", "read 4 KiB"),
     ("write", "write 4 KiB"),
     ("update", "update a record"),
     ("wake", "wake, there and back"),
+    ("signal", "signal an event, and take it"),
 ];
 
 pub const SECTION: Section = Section {
@@ -19,10 +20,10 @@ pub const SECTION: Section = Section {
     title: "Devices",
     introduction: "What it costs to reach a device with no protection, by a checked fastcall, by an \
         ioctl that runs the same code, and by the usual system call.",
-    drawn: &["read/", "write/", "update/", "wake/"],
+    drawn: &["read/", "write/", "update/", "wake/", "signal/"],
     figures: &[Figure {
-        caption: "The system calls are sendto, pread and pwrite with O_DIRECT, and futex. Counts leave \
-            out the wait for the device, and for system calls also its interrupt.",
+        caption: "The system calls are sendto, pread and pwrite with O_DIRECT, futex and eventfd. \
+            Counts leave out the wait for the device, and for system calls also its interrupt.",
         ours: operations,
         published: None,
     }],

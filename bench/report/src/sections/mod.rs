@@ -9,6 +9,7 @@ pub mod function;
 pub mod headlines;
 mod isolation;
 pub mod machine;
+pub mod network;
 pub mod protection;
 mod syscall_cost;
 pub mod tables;
@@ -38,12 +39,13 @@ pub struct Figure {
     published: Option<fn() -> Panel>,
 }
 
-pub const SECTIONS: [Section; 7] = [
+pub const SECTIONS: [Section; 8] = [
     calls::SECTION,
     dispatcher::SECTION,
     control::SECTION,
     syscall_cost::SECTION,
     devices::SECTION,
+    network::SECTION,
     isolation::SECTION,
     vmm::SECTION,
 ];

@@ -48,7 +48,7 @@ fn step(boot: Boot) -> Step {
         options.disks[0].iops = THROTTLED_IOPS.filter(|_| boot.mode == Mode::Count);
         options.pmem = Some(Pmem::new(pmem));
         options.grants.clear();
-        let tasks = [Task::Net, Task::Pmem, Task::Block, Task::Wake];
+        let tasks = [Task::Net, Task::Pmem, Task::Block, Task::Wake, Task::Signal];
         context.work_in(&worker::boot(options)?, boot.mode, &tasks)
     };
     Step { action: Box::new(action), count_noise: Noise::Host, ..plain }

@@ -15,6 +15,7 @@ pub mod function;
 mod fuzz;
 mod isolation;
 mod kernel_loop;
+mod network;
 mod probe;
 mod provider_loop;
 mod reset;
@@ -39,6 +40,7 @@ pub const PARTS: &[&Part] = &[
     &control::PART,
     &syscall_cost::PART,
     &devices::PART,
+    &network::PART,
     &verified::PART,
     &isolation::WORK,
     &containers::PART,

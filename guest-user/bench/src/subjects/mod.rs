@@ -9,6 +9,7 @@ mod devices;
 mod dispatcher;
 mod function;
 mod isolation;
+mod network;
 mod syscall_cost;
 mod verified;
 mod virtines;
@@ -33,6 +34,8 @@ pub fn measure(meter: &mut Meter, task: Task) -> Result {
         Task::Pmem => devices::pmem::measure(meter),
         Task::Block => devices::blk::measure(meter),
         Task::Wake => devices::wake::measure(meter),
+        Task::Signal => devices::signal::measure(meter),
+        Task::Network => network::measure(meter),
         Task::Verified => verified::measure(meter),
         Task::Isolation { mechanism } => isolation::measure(meter, &mechanism),
         Task::IsolationInContainer { container, is_cold } => {

@@ -5,12 +5,17 @@
 pub const FASTCALL_GRANT_DIR: &str = "/dev/fastcall";
 pub const FASTCALL_GRANT_NAME_LEN: usize = 32;
 pub const FASTCALL_GRANT_READ_ONLY: u32 = 0x1;
+pub const FASTCALL_GRANT_SEND_ONLY: u32 = 0x2;
 
 pub const FASTCALL_KIND_NET: u32 = 1;
 pub const FASTCALL_NET_SLOTS: u64 = 8;
 pub const FASTCALL_NET_SLOT_SIZE: usize = 2048;
 pub const FASTCALL_NET_MIN_FRAME: usize = 42;
 pub const FASTCALL_NET_MAX_FRAME: usize = 1514;
+pub const FASTCALL_NET_BATCH: u64 = 32;
+pub const FASTCALL_NET_FRAGMENTS: u64 = 0x1;
+pub const FASTCALL_NET_DROPS_ETHERTYPE: u16 = 0x88b5;
+pub const FASTCALL_NET_DROPS_OFFSET: usize = 16;
 
 pub const FASTCALL_KIND_BLK: u32 = 2;
 pub const FASTCALL_BLK_READ: u64 = 0;
@@ -43,6 +48,11 @@ pub const FASTCALL_DEVICE_GRANT: u32 = 0x4080_de21;
 pub const FASTCALL_DEVICE_REVOKE: u32 = 0x4020_de22;
 pub const FASTCALL_GRANT_REGISTER: u32 = 0x8098_de23;
 pub const FASTCALL_GRANT_CALL: u32 = 0x4020_de24;
+pub const FASTCALL_GRANT_TERMS: u32 = 0x8080_de25;
+pub const FASTCALL_NET_SENDER: u32 = 0x8098_de26;
+pub const FASTCALL_NET_RECEIVER: u32 = 0x8098_de27;
+pub const FASTCALL_NET_COUNTERS: u32 = 0x8010_de28;
+pub const FASTCALL_NET_NEXT_HOP: u32 = 0xc00c_de29;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -66,6 +76,21 @@ pub struct fastcall_net_policy {
     pub next_hop: [u8; 6],
     pub prefix_len: u8,
     pub reserved: [u8; 3],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct fastcall_net_counters {
+    pub received: u64,
+    pub dropped: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct fastcall_net_neighbour {
+    pub address: [u8; 4],
+    pub next_hop: [u8; 6],
+    pub reserved: [u8; 2],
 }
 
 #[repr(C)]

@@ -8,8 +8,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::chown;
 use std::path::{Path, PathBuf};
 
-use super::{Terms, ioctl};
+use super::Terms;
 use crate::abi::{self, fastcall_device_info};
+use crate::raw::ioctl;
 
 const DRIVER: &str = "fastcall";
 

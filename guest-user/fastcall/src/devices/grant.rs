@@ -4,12 +4,13 @@
 
 use std::fs::File;
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
 
-use super::ioctl;
 use crate::Fastcall;
-use crate::abi::{self, fastcall_grant, fastcall_grant_instance};
+use crate::abi::{self, fastcall_grant, fastcall_grant_instance, fastcall_net_counters};
+use crate::raw::ioctl;
 
 /// The fastcall of a grant, with its buffer. `<linux/fastcall_devices.h>` has the operations.
 #[derive(Debug)]
@@ -22,14 +23,29 @@ pub struct Grant {
 impl Grant {
     /// Registers the fastcall of `/dev/fastcall/NAME`. Fails with `EBUSY` while a process has it.
     pub fn open(name: &str) -> io::Result<Self> {
+        Self::register(name, abi::FASTCALL_GRANT_REGISTER)
+    }
+
+    /// Registers the fastcall of a `net` grant that sends batches: `call([first, count])`.
+    pub fn open_sender(name: &str) -> io::Result<Self> {
+        Self::register(name, abi::FASTCALL_NET_SENDER)
+    }
+
+    /// Registers the fastcall of a `net` grant that receives: `call([first, count, flags])`. Frames
+    /// are kept from now on, and the [descriptor](AsFd) is readable while one waits.
+    pub fn open_receiver(name: &str) -> io::Result<Self> {
+        Self::register(name, abi::FASTCALL_NET_RECEIVER)
+    }
+
+    fn register(name: &str, request: u32) -> io::Result<Self> {
         let path = Path::new(abi::FASTCALL_GRANT_DIR).join(name);
         let writable = File::options().read(true).write(true).open(&path);
         let node = writable.or_else(|_| File::open(&path))?;
         let mut instance = fastcall_grant_instance::default();
-        // SAFETY: the request fills this struct, and hands over a fastcall that changes no user
-        // memory but its buffer.
+        // SAFETY: each of the three requests fills this struct, and hands over a fastcall that
+        // changes no user memory but its buffer.
         let fastcall = unsafe {
-            ioctl(&node, abi::FASTCALL_GRANT_REGISTER, &mut instance)?;
+            ioctl(&node, request, &mut instance)?;
             Fastcall::from_raw(instance.index, instance.handle, None)?
         };
         Ok(Self { fastcall, instance, node })
@@ -51,11 +67,18 @@ impl Grant {
         result
     }
 
-    /// Has the kernel do the same work in an ioctl, for comparison.
+    /// Has the kernel do the work of the fastcall of [`open`](Self::open) in an ioctl, for comparison.
     #[inline]
     pub fn call_by_ioctl(&self, mut arguments: [u64; 4]) -> io::Result<u64> {
         // SAFETY: the request reads four words.
         unsafe { ioctl(&self.node, abi::FASTCALL_GRANT_CALL, &mut arguments) }
+    }
+
+    /// How many frames for a `net` grant were received, and how many dropped.
+    pub fn counters(&self) -> io::Result<fastcall_net_counters> {
+        let mut counters = fastcall_net_counters::default();
+        // SAFETY: the request fills this struct.
+        unsafe { ioctl(&self.node, abi::FASTCALL_NET_COUNTERS, &mut counters) }.map(|_| counters)
     }
 
     /// What root allowed.
@@ -92,5 +115,12 @@ impl Grant {
         for (place, &byte) in self.buffer()[offset..][..data.len()].iter().zip(data) {
             place.store(byte, Ordering::Relaxed);
         }
+    }
+}
+
+/// The grant's node, which a receiver can `poll`.
+impl AsFd for Grant {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.node.as_fd()
     }
 }

@@ -23,24 +23,7 @@ mod event;
 mod grant;
 mod terms;
 
-use std::fs::File;
-use std::io;
-use std::os::fd::AsRawFd;
-
 pub use self::control::Device;
 pub use self::event::Event;
 pub use self::grant::Grant;
 pub use self::terms::{Terms, TermsError};
-
-/// # Safety
-///
-/// `T` must be what `request` reads or fills.
-#[inline]
-unsafe fn ioctl<T>(file: &File, request: u32, argument: &mut T) -> io::Result<u64> {
-    // SAFETY: the kernel touches one `T`, as the caller promised. The C library's wrapper would cut
-    // the result to an `int`.
-    let result = unsafe {
-        libc::syscall(libc::SYS_ioctl, file.as_raw_fd(), request, std::ptr::from_mut(argument))
-    };
-    result.try_into().map_err(|_| io::Error::last_os_error())
-}

@@ -13,8 +13,8 @@ const MAX_BURST: u32 = 1_000_000;
 /// A kind of grant: its name, its number, its default device, and its own keys.
 type Kind = (&'static str, u32, &'static str, &'static [&'static str]);
 
-const NET_KEYS: [&str; 8] =
-    ["dev", "source", "source-ports", "to", "ports", "via", "rate", "burst"];
+const NET_KEYS: [&str; 9] =
+    ["dev", "source", "source-ports", "to", "ports", "via", "rate", "burst", "send-only"];
 const KINDS: [Kind; 4] = [
     ("net", abi::FASTCALL_KIND_NET, "eth0", &NET_KEYS),
     ("blk", abi::FASTCALL_KIND_BLK, "vda", &["dev", "sectors", "ro"]),
@@ -62,6 +62,29 @@ impl Terms {
         }
     }
 
+    /// The same terms for another device.
+    #[must_use]
+    pub fn on_device(self, device: &str) -> Self {
+        let others: Vec<_> = self.text.split(',').filter(|it| !it.starts_with("dev=")).collect();
+        Self { text: format!("{},dev={device}", others.join(",")), device: device.into(), ..self }
+    }
+
+    /// Whether it is a `net` grant that may receive.
+    pub fn receives(&self) -> bool {
+        self.raw.kind == abi::FASTCALL_KIND_NET
+            && self.raw.flags & abi::FASTCALL_GRANT_SEND_ONLY == 0
+    }
+
+    /// The same terms without the right to receive.
+    #[must_use]
+    pub fn send_only(mut self) -> Self {
+        if self.receives() {
+            self.text += ",send-only";
+            self.raw.flags |= abi::FASTCALL_GRANT_SEND_ONLY;
+        }
+        self
+    }
+
     /// What the kernel gets.
     pub fn raw(&self) -> &fastcall_grant {
         &self.raw
@@ -80,7 +103,8 @@ impl Terms {
                 self.uid = Some(uid.ok_or("a user's number")?);
             }
             "ro" if value.is_empty() => self.raw.flags |= abi::FASTCALL_GRANT_READ_ONLY,
-            "ro" => return Err("no value"),
+            "send-only" if value.is_empty() => self.raw.flags |= abi::FASTCALL_GRANT_SEND_ONLY,
+            "ro" | "send-only" => return Err("no value"),
             "source" => net.source = address(value).ok_or("an IPv4 address")?,
             "to" => {
                 (net.destination, net.prefix_len) = prefix(value)
@@ -206,6 +230,9 @@ mod tests {
         assert_eq!((net.next_hop, net.rate, net.burst), ([2, 0, 0, 0, 0, 255], 9, 1));
         assert_eq!((&terms.raw().name[..4], terms.device()), (&b"dns\0"[..], "eth0"));
         assert_eq!(terms.to_string().parse::<Terms>().unwrap().or_for(8), terms);
+        let moved = terms.on_device("eth4").on_device("eth5").send_only().send_only();
+        assert_eq!((moved.device(), moved.receives()), ("eth5", false));
+        assert_eq!(moved.to_string().parse::<Terms>().unwrap(), moved);
 
         let raw = *"blk,sectors=8-15,ro".parse::<Terms>().unwrap().raw();
         assert_eq!((raw.first, raw.count, raw.flags), (8, 8, abi::FASTCALL_GRANT_READ_ONLY));

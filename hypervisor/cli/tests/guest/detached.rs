@@ -41,6 +41,10 @@ impl Detached {
         this
     }
 
+    pub fn await_log(&self, line: &str) {
+        eventually(line, || self.fclab("logs vm").finish().expect(0).contains(line));
+    }
+
     /// What `ls` says of the VM, which is null once it has ended.
     pub fn listing(&self) -> Value {
         self.fclab("ls --json").finish().json(0)["vms"][0].clone()

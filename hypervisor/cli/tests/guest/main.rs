@@ -21,6 +21,7 @@ mod detached;
 mod devices;
 mod endings;
 mod errors;
+mod eventfd;
 mod fastcalls;
 mod files;
 mod fred;

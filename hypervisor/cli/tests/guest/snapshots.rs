@@ -34,10 +34,6 @@ impl Detached {
         let output = self.restore(&format!("{arguments} -- true")).finish();
         assert_contains(&(output.expect(125) + &output.stderr()), reason);
     }
-
-    fn await_log(&self, line: &str) {
-        eventually(line, || self.fclab("logs vm").finish().expect(0).contains(line));
-    }
 }
 
 #[test]

@@ -4,11 +4,14 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use fclab_vmm::FRAME_MAX;
+use parking_lot::Mutex;
 use rustix::event::PollFlags;
 use rustix::fs::{Mode, OFlags};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
@@ -69,19 +72,69 @@ impl Port {
             }
         };
         let file = file.map_err(DeviceError::open(&self.path, pcap::FIX))?;
-        Ok(Link { mac: self.mac, is_socket, file, path: self.path.clone() })
+        let wire = Wire { is_socket, file, path: self.path.clone(), turn: Mutex::default() };
+        let feed = if is_socket { Feed::Wire } else { Feed::Nothing };
+        Ok(Link { mac: self.mac, wire: wire.into(), feed })
     }
 }
 
+/// One of the guest's network devices, as the host sees it.
 pub struct Link {
     pub mac: [u8; 6],
-    pub is_socket: bool,
-    /// It never blocks.
-    pub file: File,
-    path: PathBuf,
+    /// Where its frames go.
+    pub wire: Arc<Wire>,
+    pub feed: Feed,
+}
+
+/// Where a device's frames come from.
+pub enum Feed {
+    Nothing,
+    /// It has the wire's socket to itself.
+    Wire,
+    /// A switch writes them to the host's end.
+    Switch(Cable),
+}
+
+/// Two joined datagram sockets, neither of which blocks.
+pub struct Cable {
+    pub host: File,
+    pub device: File,
+}
+
+impl Cable {
+    pub fn new() -> io::Result<Self> {
+        let (host, device) = UnixDatagram::pair()?;
+        let end = |it: UnixDatagram| it.set_nonblocking(true).map(|()| OwnedFd::from(it).into());
+        Ok(Self { host: end(host)?, device: end(device)? })
+    }
 }
 
 impl Link {
+    /// Another device that sends on the same wire.
+    pub fn beside(&self) -> Self {
+        Self { mac: self.mac, wire: Arc::clone(&self.wire), feed: Feed::Nothing }
+    }
+
+    /// The socket on which its frames arrive.
+    pub fn incoming(&self) -> Option<&File> {
+        match &self.feed {
+            Feed::Nothing => None,
+            Feed::Wire => Some(&self.wire.file),
+            Feed::Switch(cable) => Some(&cable.device),
+        }
+    }
+}
+
+pub struct Wire {
+    is_socket: bool,
+    /// It never blocks.
+    pub file: File,
+    path: PathBuf,
+    /// Keeps the records of two devices apart, where a pipe takes one in pieces.
+    turn: Mutex<()>,
+}
+
+impl Wire {
     /// Sends the guest's `frames`, waiting for room, and calls `sent` after each.
     pub fn carry(
         &self,
@@ -117,6 +170,7 @@ impl Link {
     }
 
     fn write(&self, mut bytes: &[u8], engine: &ExitWatch) -> io::Result<()> {
+        let _turn = self.turn.lock();
         while !bytes.is_empty() {
             match (&self.file).write(bytes) {
                 Ok(length) => bytes = &bytes[length..],

@@ -8,6 +8,7 @@ pub mod link;
 pub mod options;
 mod pcap;
 mod pmem;
+mod switch;
 pub mod syntax;
 pub mod undo;
 mod user_net;
@@ -22,8 +23,9 @@ use fclab_protocol::files::FILES_PORT;
 use fclab_vmm::{CpuFeatures, MachineConfig};
 
 use self::disk::Image;
-use self::link::{Link, Port};
-use self::options::{Disk, Net, Pmem};
+use self::link::{Feed, Link, Port};
+use self::options::{Disk, Net, Pmem, VirtualFunction};
+use self::switch::Switch;
 
 /// Of network devices, and of disks.
 const COUNT_MAX: usize = 4;
@@ -51,6 +53,8 @@ pub enum DeviceError {
     UserNet(io::Error),
     #[error("a guest can have one --net user; give it all the ports, as in user,host=80,host=81")]
     SecondUserNet,
+    #[error("cannot start the switch in front of the network grants: {0}")]
+    Switch(io::Error),
 }
 
 impl DeviceError {
@@ -64,15 +68,22 @@ impl DeviceError {
 #[derive(Default)]
 pub struct Devices {
     ports: Vec<Port>,
-    /// One for each port, from the start on.
+    functions: Vec<VirtualFunction>,
+    /// One for each port and then for each function, from the start on.
     pub(crate) links: Vec<Arc<Link>>,
+    switches: Vec<Switch>,
     pub(crate) disks: Vec<Arc<Image>>,
     pub(crate) pmem: Option<File>,
 }
 
 impl Devices {
     /// Opens and locks the files, and changes none.
-    pub fn open(nets: &[Net], disks: &[Disk], pmem: Option<&Pmem>) -> Result<Self, DeviceError> {
+    pub fn open(
+        nets: &[Net],
+        functions: &[VirtualFunction],
+        disks: &[Disk],
+        pmem: Option<&Pmem>,
+    ) -> Result<Self, DeviceError> {
         for (option, count) in [("--net", nets.len()), ("--disk", disks.len())] {
             if count > COUNT_MAX {
                 return Err(DeviceError::TooMany(option));
@@ -85,7 +96,13 @@ impl Devices {
         let disks = disks.collect::<Result<_, _>>()?;
         let pmem = pmem.map(pmem::open).transpose()?;
         let ports = (1..).zip(nets).map(|(n, net)| Port::claim(n, net));
-        Ok(Self { ports: ports.collect::<Result<_, _>>()?, links: Vec::new(), disks, pmem })
+        let ports = ports.collect::<Result<_, _>>()?;
+        Ok(Self { ports, functions: functions.into(), disks, pmem, ..Self::default() })
+    }
+
+    /// The port behind each of the guest's network devices.
+    fn nics(&self) -> impl Iterator<Item = usize> {
+        (0..self.ports.len()).chain(self.functions.iter().map(|function| function.net))
     }
 
     /// A machine with these devices, the agent's ports, and nothing else out of the ordinary.
@@ -95,7 +112,7 @@ impl Devices {
             memory_bytes,
             cpu_features: CpuFeatures::default(),
             ports: vec![AGENT_PORT.into(), FILES_PORT.into()],
-            nics: self.ports.iter().map(|port| port.mac).collect(),
+            nics: self.nics().map(|port| self.ports[port].mac).collect(),
             disks: self.disks.iter().map(|image| image.config.clone()).collect(),
             // Each engine has its own path to it.
             pmem: None,
@@ -120,8 +137,22 @@ impl Devices {
 
     /// Sets old captures aside, and starts new ones.
     pub fn start(&mut self) -> Result<(), DeviceError> {
-        let links = self.ports.iter().map(|port| port.start().map(Arc::new));
-        self.links = links.collect::<Result<_, _>>()?;
+        let mut links: Vec<_> = self.ports.iter().map(Port::start).collect::<Result<_, _>>()?;
+        let (ports, mut switches) = (links.len(), Vec::new());
+        for function in &self.functions {
+            links.push(links[function.net].beside());
+        }
+        for port in 0..ports {
+            let receivers: Vec<_> = ((ports..).zip(&self.functions))
+                .filter(|(_, function)| function.net == port)
+                .filter_map(|(nic, function)| Some((nic, function.policy?)))
+                .collect();
+            if !receivers.is_empty() && matches!(links[port].feed, Feed::Wire) {
+                let switch = Switch::start(&mut links, port, &receivers);
+                switches.push(switch.map_err(DeviceError::Switch)?);
+            }
+        }
+        (self.links, self.switches) = (links.into_iter().map(Arc::new).collect(), switches);
         Ok(())
     }
 }

@@ -5,6 +5,8 @@
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
+use fastcall::abi::fastcall_net_policy;
+
 /// A virtio-net device.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -25,6 +27,16 @@ pub enum NetPeer {
     Socket(PathBuf),
     /// The host's network, through a router that needs no root. The guest gets an address.
     User(UserNet),
+}
+
+/// A further virtio-net device on the link of a [`Net`], with the same MAC address. As on a NIC
+/// with SR-IOV, a switch decides which device gets each frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct VirtualFunction {
+    /// The index of that [`Net`].
+    pub net: usize,
+    /// It gets the answers to what this allows. Without one, it only sends.
+    pub policy: Option<fastcall_net_policy>,
 }
 
 /// The ports that are open between the host's loopback and a guest. Each is both TCP and UDP.
@@ -86,6 +98,11 @@ impl Net {
     /// Whether it is one of those.
     pub fn is_user(&self) -> bool {
         matches!(self.peer, NetPeer::User(_))
+    }
+
+    /// Whether its frames go to a capture, so that none comes back.
+    pub fn is_capture(&self) -> bool {
+        matches!(self.peer, NetPeer::Pcap(_))
     }
 }
 

@@ -5,7 +5,6 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixDatagram;
 use std::sync::Arc;
 
 use fclab_protocol::outer::PMEM_SLOT;
@@ -14,14 +13,18 @@ use serde_json::{Value, json};
 
 use super::QemuCommand;
 use crate::devices::disk::Image;
-use crate::devices::link::{self, Link};
+use crate::devices::link::{self, Cable, Feed, Link};
 use crate::devices::syntax::mac_text;
 use crate::exit_watch::ExitWatch;
 
 impl QemuCommand {
     /// Linux finds devices of a kind in the order in which they are added.
-    pub fn add_nic(&mut self, index: usize, link: &Arc<Link>) -> io::Result<()> {
-        let socket = if link.is_socket { link.file.try_clone()?.into() } else { self.tap(link)? };
+    pub fn add_nic(&mut self, index: usize, link: &Link) -> io::Result<()> {
+        let socket = match &link.feed {
+            Feed::Wire => link.wire.file.try_clone()?.into(),
+            Feed::Switch(cable) => self.tap(link, cable)?,
+            Feed::Nothing => self.tap(link, &Cable::new()?)?,
+        };
         let number = self.launcher.inherit(socket);
         let mac = mac_text(link.mac);
         self.args(["-netdev", &format!("socket,id=net{index},fd={number}")]);
@@ -31,16 +34,14 @@ impl QemuCommand {
         Ok(())
     }
 
-    /// A socket that leads to a capture. QEMU's own `filter-dump` cannot hold the guest back.
-    fn tap(&mut self, link: &Arc<Link>) -> io::Result<OwnedFd> {
-        let (ours, theirs) = UnixDatagram::pair()?;
-        ours.set_nonblocking(true)?;
-        let (ours, link) = (File::from(OwnedFd::from(ours)), Arc::clone(link));
+    /// Leads a cable to the link's wire. QEMU's own `filter-dump` cannot hold the guest back.
+    fn tap(&mut self, link: &Link, cable: &Cable) -> io::Result<OwnedFd> {
+        let (ours, wire) = (cable.host.try_clone()?, Arc::clone(&link.wire));
         let engine = ExitWatch::new(&mut self.launcher)?;
         self.launcher.read_with(move |events| {
-            link.carry(link::frames(&ours, &engine), &engine, events, || {})
+            wire.carry(link::frames(&ours, &engine), &engine, events, || {})
         })?;
-        Ok(theirs.into())
+        Ok(cable.device.try_clone()?.into())
     }
 
     /// For a disk that `is_blank`, gives the options of `blockdev-reopen` that put its image in.

@@ -5,6 +5,7 @@
 //! The devices limit what can wait in each channel. The engine counts as gone only once the threads
 //! have ended, so the last frames are in the capture by then.
 
+use std::fs::File;
 use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
@@ -75,20 +76,20 @@ fn serve_nic(
 ) -> io::Result<Nic> {
     let ((frames, outgoing), (taken, batches)) = (mpsc::channel(), mpsc::channel());
     let engine = Arc::new(ExitWatch::new(launcher)?);
-    if link.is_socket {
-        let (link, output, engine) = (Arc::clone(link), Arc::clone(output), Arc::clone(&engine));
+    if let Some(socket) = link.incoming().map(File::try_clone).transpose()? {
+        let (output, engine) = (Arc::clone(output), Arc::clone(&engine));
         launcher.read_with(move |_| {
             // Nobody sends before the guest has, since only that tells the peer our address.
             let room = std::iter::repeat_n((), FRAME_WINDOW)
                 .chain(batches.into_iter().flat_map(|()| [(); FRAME_BATCH]));
             let _ = room
-                .zip(link::frames(&link.file, &engine))
+                .zip(link::frames(&socket, &engine))
                 .try_for_each(|((), bytes)| output.to_device(&ToVmm::Frame { nic, bytes }));
         })?;
     }
     let (link, output, mut count) = (Arc::clone(link), Arc::clone(output), 0);
     launcher.read_with(move |events| {
-        link.carry(outgoing.into_iter(), &engine, events, || {
+        link.wire.carry(outgoing.into_iter(), &engine, events, || {
             count = (count + 1) % FRAME_BATCH;
             if count == 0 {
                 let _ = output.to_device(&ToVmm::FramesSent { nic });

@@ -23,7 +23,7 @@ const RECORD: &str = "guest.json";
 const IMAGES: &str = "images";
 const HEADERS: &str = "headers";
 /// The folders of guest-user/ whose programs are shipped.
-const PROGRAMS: [&str; 2] = ["examples", "selftests"];
+const PROGRAMS: [&str; 3] = ["examples", "preload", "selftests"];
 
 #[derive(Serialize, Deserialize)]
 struct Record {

@@ -15,6 +15,7 @@ use fclab_protocol::agent::{Preload, Present, Setup};
 use fclab_vmm::MachineConfig;
 use tracing::warn;
 
+use self::grants::Grants;
 use crate::artifacts::Artifacts;
 use crate::cmdline::Cmdline;
 use crate::command::Environment;
@@ -66,7 +67,7 @@ struct Checked {
     memory_bytes: u64,
     engine: Engine,
     timeouts: Timeouts,
-    grants: Vec<String>,
+    grants: Grants,
     early_stop: Option<EarlyStop>,
     cmdline: Cmdline,
     named_kernel: Option<UserKernel>,
@@ -76,7 +77,7 @@ struct Checked {
 impl Checked {
     fn new(options: &VmOptions) -> Result<Self> {
         let (cpus, memory_bytes) = (resources::cpus(options)?, resources::memory(options)?);
-        let (timeouts, grants) = (Timeouts::new(options, cpus)?, grants::checked(options)?);
+        let (timeouts, grants) = (Timeouts::new(options, cpus)?, Grants::new(options)?);
         kernel::check_modules(options)?;
         let engine = options.choose_engine()?;
         Ok(Self {
@@ -143,7 +144,7 @@ impl Checked {
                 writable: Vec::new(),
                 modules: packed.modules,
                 user_net,
-                grants: self.grants.clone(),
+                grants: self.grants.terms.clone(),
                 offers: packed.offers,
             },
             warm: None,
@@ -163,7 +164,8 @@ impl Plan {
     pub fn new(options: &VmOptions) -> Result<Self> {
         let restore =
             options.from.as_deref().map(|path| Restore::open(path, options)).transpose()?;
-        let options = &restore.as_ref().map_or_else(|| options.clone(), |it| it.complete(options));
+        let options =
+            &restore.as_ref().map_or_else(|| Ok(options.clone()), |it| it.complete(options))?;
         let (mut checked, cache) = (Checked::new(options)?, Cache::locate()?);
         let warm_cache = WarmCache::new(&cache)?.filter(|_| !checked.must_boot(options));
         let owner = restore.as_ref().map_or_else(|| files::owner(options), Restore::owner);
@@ -178,14 +180,15 @@ impl Plan {
         let on_crash = CrashHandler::new(options, &checked.claim.name);
         let artifacts = Artifacts::claim(options, on_crash.core.clone())?;
         let mut surroundings = Surroundings::new(options, &export, owner, &checked.cmdline.text);
+        let functions = &checked.grants.functions;
         let devices = match &restore {
-            Some(restore) => restore.open_devices(options, &mut surroundings)?,
-            None => Devices::open(&options.nets, &options.disks, options.pmem.as_ref())?,
+            Some(restore) => restore.open_devices(options, functions, &mut surroundings)?,
+            None => Devices::open(&options.nets, functions, &options.disks, options.pmem.as_ref())?,
         };
 
         let bundled = Bundled::new(&cache);
         let mut machine = MachineConfig {
-            cpu_features: options.cpu_features.clone(),
+            cpu_features: grants::cpu_features(options, checked.engine),
             trap_at_first_device: checked.early_stop.is_some(),
             ..devices.machine(checked.cpus, checked.memory_bytes)
         };

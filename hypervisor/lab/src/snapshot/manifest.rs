@@ -7,6 +7,7 @@ use std::fs::File;
 use std::io;
 use std::path::{self, Path, PathBuf};
 
+use fastcall::devices::Terms;
 use fclab_engine::VmSpec;
 use fclab_engine::snapshot::{Blob, MachineImage, Writer, digest_of};
 use fclab_protocol::agent::JobId;
@@ -40,7 +41,8 @@ pub struct Surroundings {
     pub writable: Vec<OsString>,
     pub owner: (u32, u32),
     pub cmdline: String,
-    /// The options for its root, its writable folders and its devices, as a shell takes them.
+    /// The options for its root, its writable folders and its devices, as a shell takes them. Its
+    /// network grants come last, since the host steers frames by them.
     pub options: String,
 }
 
@@ -49,6 +51,8 @@ impl Surroundings {
         let mut given = VmOptions { writable: export.writable().into(), ..VmOptions::default() };
         (given.nets, given.disks, given.pmem) =
             (options.nets.clone(), options.disks.clone(), options.pmem.clone());
+        given.grants =
+            options.grants.iter().filter(|it| options.net_of(it).is_some()).cloned().collect();
         given.root = options.root.as_ref().and_then(|root| root.canonicalize().ok());
         let peers = given.nets.iter_mut().filter_map(|net| match &mut net.peer {
             NetPeer::Pcap(path) | NetPeer::Socket(path) => Some(path),
@@ -63,6 +67,21 @@ impl Surroundings {
             cmdline: cmdline.into(),
             owner,
         }
+    }
+
+    /// The options that a restore needs again.
+    pub fn to_repeat(&self) -> &str {
+        self.net_grants().iter().fold(&self.options, |options, _| {
+            options.rsplit_once(" --grant ").map_or(options, |(rest, _)| rest)
+        })
+    }
+
+    pub fn net_grants(&self) -> Vec<Terms> {
+        let pairs = shlex::Shlex::new(&self.options).tuples();
+        pairs
+            .filter(|(option, _)| option == "--grant")
+            .filter_map(|(_, it)| it.parse().ok())
+            .collect()
     }
 
     /// `--root` and its value, which come first.

@@ -8,8 +8,9 @@ use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use fclab_engine::Devices;
+use fastcall::devices::Terms;
 use fclab_engine::snapshot::{FileError, Kind, SnapshotFile};
+use fclab_engine::{Devices, VirtualFunction};
 use fclab_image::{Cache, Image};
 use fclab_util::output::Output;
 use fclab_util::text::printable;
@@ -48,11 +49,25 @@ impl Restore {
         LabError::Restore { path: self.path.clone(), cause }
     }
 
+    fn mismatch(&self) -> LabError {
+        self.refuse(match self.manifest.surroundings.to_repeat() {
+            "" => RestoreError::Extra,
+            options => RestoreError::Lacking(printable(options)),
+        })
+    }
+
     /// Adds what the snapshot decides.
-    pub fn complete(&self, options: &VmOptions) -> VmOptions {
+    pub fn complete(&self, options: &VmOptions) -> Result<VmOptions> {
         let MachineConfig { cpus, memory_bytes, .. } = self.manifest.machine;
         let engine = Some(self.manifest.engine);
-        VmOptions { engine, cpus: Some(cpus), memory_bytes, ..options.clone() }
+        let grants = self.manifest.surroundings.net_grants();
+        let has_link = |terms: &Terms| options.net_of(terms).is_some();
+        match grants.iter().all(has_link) {
+            true => {
+                Ok(VmOptions { engine, cpus: Some(cpus), memory_bytes, grants, ..options.clone() })
+            }
+            false => Err(self.mismatch()),
+        }
     }
 
     pub fn owner(&self) -> (u32, u32) {
@@ -76,20 +91,22 @@ impl Restore {
 
     /// Opens the devices, if they and the folders in `now` are as the guest has left them. A file
     /// that is missing is made with the contents that were saved.
-    pub fn open_devices(&self, options: &VmOptions, now: &mut Surroundings) -> Result<Devices> {
+    pub fn open_devices(
+        &self,
+        options: &VmOptions,
+        functions: &[VirtualFunction],
+        now: &mut Surroundings,
+    ) -> Result<Devices> {
         let Manifest { machine, media, surroundings: then, .. } = &self.manifest;
         let modes = options.disks.iter().map(|disk| disk.read_only);
         let is_alike = now.writable == then.writable
             && now.root() == then.root()
-            && options.nets.len() == machine.nics.len()
+            && options.nets.len() + functions.len() == machine.nics.len()
             && options.disks.len() == media.disks.len()
             && modes.eq(machine.disks.iter().map(|disk| disk.is_read_only))
             && options.pmem.is_some() == media.pmem.is_some();
         if !is_alike {
-            return Err(self.refuse(match then.options.as_str() {
-                "" => RestoreError::Extra,
-                options => RestoreError::Lacking(printable(options)),
-            }));
+            return Err(self.mismatch());
         }
         now.cmdline = printable(&then.cmdline);
 
@@ -101,7 +118,8 @@ impl Restore {
                 Output::claim_private(path)?.write_with(|file| self.file.extract(blob, file))?;
             }
         }
-        let devices = Devices::open(&options.nets, &options.disks, options.pmem.as_ref())?;
+        let devices =
+            Devices::open(&options.nets, functions, &options.disks, options.pmem.as_ref())?;
         for (file, (path, medium)) in devices.disk_files().chain(devices.pmem_file()).zip(wanted) {
             match (medium.is_in(file).unwrap_or(false), medium) {
                 (true, _) => {}

@@ -36,6 +36,31 @@
 #define FASTCALL_NET_MAX_FRAME		1514
 
 /*
+ * A net grant has two more fastcalls, which move batches. Each has a buffer of
+ * its own, with FASTCALL_NET_BATCH slots. A frame's size is 14 more than the
+ * length in its IP header. Neither call handles more than count frames, and
+ * first + count is at most FASTCALL_NET_BATCH.
+ *
+ * send_frames(first, count) sends the frames from slot first on, and stops at
+ * one that net() would refuse. It gives how many it sent, or else that error.
+ *
+ * receive_frames(first, count, flags) copies frames to the slots from first on,
+ * and gives how many, which may be 0. They are the UDP datagrams that answer
+ * what the policy allows: to its source, from its destinations. With
+ * FASTCALL_NET_FRAGMENTS they can also be fragments of such datagrams.
+ */
+#define FASTCALL_NET_BATCH		32
+#define FASTCALL_NET_FRAGMENTS		0x1
+
+/*
+ * A switch in front of the device reports the frames that it could not deliver.
+ * A report is a frame of this EtherType, with the number since the last report
+ * in the 64-bit little-endian word at this offset.
+ */
+#define FASTCALL_NET_DROPS_ETHERTYPE	0x88b5
+#define FASTCALL_NET_DROPS_OFFSET	16
+
+/*
  * blk(READ or WRITE, sector, size, offset) starts a transfer of size bytes at
  * offset in the buffer. Sector 0 is the first of the grant. blk(FLUSH) starts
  * to make completed writes durable. Each gives a tag, or
@@ -131,13 +156,39 @@ struct fastcall_net_policy {
 	__u8 reserved[3];
 };
 
+/**
+ * struct fastcall_net_counters - what became of the frames for a grant
+ * @received: receive_frames() has returned them
+ * @dropped: they were malformed, found the queue full, or had no receiver
+ *
+ * A frame that found the queue full is counted once those before it are gone.
+ */
+struct fastcall_net_counters {
+	__u64 received;
+	__u64 dropped;
+};
+
+/**
+ * struct fastcall_net_neighbour - where to send frames for an address
+ * @address: in: an IPv4 destination
+ * @next_hop: out: the Ethernet destination
+ * @reserved: unused
+ */
+struct fastcall_net_neighbour {
+	__be32 address;
+	__u8 next_hop[6];
+	__u8 reserved[2];
+};
+
 #define FASTCALL_GRANT_READ_ONLY	0x1
+#define FASTCALL_GRANT_SEND_ONLY	0x2
 
 /**
  * struct fastcall_grant - the terms of a grant
  * @name: letters, digits, '-' and '_', then a NUL
  * @kind: the device's FASTCALL_KIND
- * @flags: FASTCALL_GRANT_READ_ONLY, for blk and pmem
+ * @flags: FASTCALL_GRANT_READ_ONLY, for blk and pmem; FASTCALL_GRANT_SEND_ONLY,
+ *	for net
  * @first: the first sector or record
  * @count: how many, or 0 for all from @first on
  * @net: for net
@@ -226,5 +277,32 @@ struct fastcall_device_info {
 
 /* Does what the caller's fastcall does with these arguments, for comparison. */
 #define FASTCALL_GRANT_CALL	_IOW(FASTCALL_DEVICES_MAGIC, 0x24, __u64[4])
+
+/* Gives the terms, and registers nothing. */
+#define FASTCALL_GRANT_TERMS	_IOR(FASTCALL_DEVICES_MAGIC, 0x25, struct fastcall_grant)
+
+/* On the node of a net grant. Registers send_frames(). */
+#define FASTCALL_NET_SENDER	_IOR(FASTCALL_DEVICES_MAGIC, 0x26, struct fastcall_grant_instance)
+
+/*
+ * Registers receive_frames(), and gives the device's receive queue to this open
+ * file until it is closed and the fastcall removed. The file is readable for
+ * poll() while a frame waits. Frames that come at other times are dropped.
+ *   EBUSY       another open file has the queue, or another process the fastcall
+ *   EOPNOTSUPP  the grant is send-only, or not the first one on its device
+ */
+#define FASTCALL_NET_RECEIVER	_IOR(FASTCALL_DEVICES_MAGIC, 0x27, struct fastcall_grant_instance)
+
+#define FASTCALL_NET_COUNTERS	_IOR(FASTCALL_DEVICES_MAGIC, 0x28, struct fastcall_net_counters)
+
+/*
+ * Asks Linux's routes and its ARP table, for the interface that has the same
+ * Ethernet address as the grant's device.
+ *   EACCES         the policy does not allow the destination
+ *   EAGAIN         Linux has sent an ARP request, and waits for the answer
+ *   EADDRNOTAVAIL  the address is one of Linux's own, or a broadcast or multicast
+ *   ENETUNREACH    Linux has no route to it on this link
+ */
+#define FASTCALL_NET_NEXT_HOP	_IOWR(FASTCALL_DEVICES_MAGIC, 0x29, struct fastcall_net_neighbour)
 
 #endif /* _UAPI_LINUX_FASTCALL_DEVICES_H */

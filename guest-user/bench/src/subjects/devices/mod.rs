@@ -5,8 +5,10 @@
 
 pub mod blk;
 mod bypass;
+pub mod frames;
 pub mod net;
 pub mod pmem;
+pub mod signal;
 pub mod wake;
 
 use fastcall::devices::{Device, Grant, Terms};

@@ -3,32 +3,29 @@
 //! Sending a frame of 64 bytes.
 
 use std::io;
-use std::net::{SocketAddrV4, UdpSocket};
+use std::net::UdpSocket;
 use std::os::fd::AsRawFd;
-use std::{mem, thread};
+use std::thread;
+
+use fclab_protocol::bench::network::GRANTS;
 
 use super::bypass::{Descriptor, QUEUE_SIZE, Queue};
-use crate::{Doing, Meter, Result, checked};
+use super::frames::{self, FROM, HEADERS, TO, bring_up};
+use crate::{Doing, Meter, Result};
 
 const FRAME: usize = 64;
-const HEADERS: usize = 42;
 /// That of virtio-net, all zeros.
 const PREFIX: u32 = 12;
-const FROM: SocketAddrV4 = SocketAddrV4::new(std::net::Ipv4Addr::new(10, 0, 0, 2), 4000);
-const TO: SocketAddrV4 = SocketAddrV4::new(std::net::Ipv4Addr::new(10, 0, 0, 1), 5000);
-/// Every check is on. The rate is one that no CPU reaches.
-const TERMS: &str = "net,source=10.0.0.2,source-ports=4000,to=10.0.0.0/24,ports=5000-5999,\
-    via=02:00:00:00:00:01,rate=1000000000,burst=1000";
 
 pub fn measure(meter: &mut Meter) -> Result {
     bring_up().doing("bring eth0 up")?;
     let (socket, payload) = (UdpSocket::bind(FROM).doing("bind")?, [0; FRAME - HEADERS]);
     measure_send(meter, "send/syscall", || drain(&socket), || socket.send_to(&payload, TO))?;
 
-    let (device, grant) = super::open(TERMS)?;
+    let (device, grant) = super::open(GRANTS[0].1)?;
     let queue = Queue::map(&device)?;
     let settle = || queue.settle();
-    let frame = frame(grant.terms().net.next_hop, grant.terms().net.source_mac);
+    let frame = frames::build(FROM.port(), FRAME);
     grant.write(0, &frame);
     measure_send(meter, "send/fastcall", settle, || grant.call([0, FRAME as u64]))?;
     measure_send(meter, "send/ioctl", settle, || grant.call_by_ioctl([0, FRAME as u64, 0, 0]))?;
@@ -38,7 +35,7 @@ pub fn measure(meter: &mut Meter) -> Result {
     // SAFETY: the buffers are far larger, and the device is idle.
     unsafe {
         queue.buffers.write_bytes(0, PREFIX as usize);
-        queue.buffers.add(PREFIX as usize).cast::<[u8; FRAME]>().write(frame);
+        queue.buffers.add(PREFIX as usize).copy_from(frame.as_ptr(), FRAME);
     }
     #[allow(clippy::cast_possible_truncation, reason = "the ring has 256 entries")]
     measure_send(meter, "send/bypass", settle, || {
@@ -91,40 +88,4 @@ fn drain(socket: &UdpSocket) {
     while unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) } == 0
         && bytes > 0
     {}
-}
-
-/// Nobody receives it, so it has no checksums.
-fn frame(to: [u8; 6], from: [u8; 6]) -> [u8; FRAME] {
-    let headers = [
-        &to[..],
-        &from,
-        &[0x08, 0, 0x45, 0, 0, 50, 0, 0, 0x40, 0, 64, 17, 0, 0],
-        &FROM.ip().octets(),
-        &TO.ip().octets(),
-        &FROM.port().to_be_bytes(),
-        &TO.port().to_be_bytes(),
-        &[0, 30, 0, 0],
-    ];
-    let mut frame = [0; FRAME];
-    frame[..HEADERS].copy_from_slice(&headers.concat());
-    frame
-}
-
-/// Without ARP, since nobody would answer.
-#[allow(clippy::cast_possible_truncation, reason = "these constants are small")]
-fn bring_up() -> io::Result<()> {
-    let socket = UdpSocket::bind("0.0.0.0:0")?;
-    // SAFETY: zeros are a valid `ifreq`.
-    let mut request: libc::ifreq = unsafe { mem::zeroed() };
-    request.ifr_name[..4].copy_from_slice(&b"eth0".map(u8::cast_signed));
-    let mut address = libc::sockaddr { sa_family: libc::AF_INET as u16, sa_data: [0; 14] };
-    address.sa_data[2..6].copy_from_slice(&FROM.ip().octets().map(u8::cast_signed));
-
-    request.ifr_ifru.ifru_addr = address;
-    // SAFETY: the request reads an `ifreq`.
-    checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFADDR, &raw const request) })?;
-    request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_NOARP) as i16;
-    // SAFETY: likewise.
-    checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &raw const request) })?;
-    Ok(())
 }

@@ -2,6 +2,8 @@
 
 //! Wake-ups. Each run says on stderr which way of waiting it got.
 
+use std::io::Write;
+
 use super::{boot, folder_with};
 use crate::support::*;
 
@@ -41,4 +43,24 @@ fn believing_qemus_cpuid_ends_at_the_mwait() {
     let output = boot(&folder, "run", "qemu", "--grant wake").sh(script).finish().expect(0);
     assert!(output.starts_with("137\n"), "{output}");
     assert_contains(&output, "wake/wait_word (index 0) raised vector 13 (#GP)");
+}
+
+#[test]
+fn on_kvm_a_grant_brings_a_real_mwait() {
+    if vmm_engine() != "kvm" {
+        let notice =
+            "SKIPPED: mwait needs FCLAB_TEST_ENGINE=kvm, or scripts/test --host intel mwait";
+        return writeln!(std::io::stderr(), "{notice}").unwrap();
+    }
+    let folder = folder_with(&["idle_waits", "ping_pong", "counter"]);
+    let script =
+        "set -e; ./idle_waits; ./counter 20; ./ping_pong 100; ! dmesg | grep 'mwait in idle'";
+    let output = boot(&folder, "run", "kvm", "--cpus 2 --grant wake").sh(script).finish().expect(0);
+    writeln!(std::io::stderr(), "{output}").unwrap();
+    let lines: Vec<_> = output.lines().collect();
+    // The host's interrupts end a wait too. An instruction that did not wait would give far more.
+    assert!(lines[..2].iter().all(|calls| calls.parse::<u32>().unwrap() < 1000), "{output}");
+    assert!(lines[2].starts_with("100 rounds: ") && !lines[2].contains(": 0 waits"), "{output}");
+
+    boot(&folder, "run", "kvm", "--cpus 1 -- grep -qw monitor /proc/cpuinfo").finish().expect(1);
 }

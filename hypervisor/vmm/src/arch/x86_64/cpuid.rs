@@ -8,7 +8,7 @@ use kvm_bindings::{
 use kvm_ioctls::{Cap, Kvm};
 use serde::{Deserialize, Serialize};
 
-use super::xstate;
+use super::{mwait, xstate};
 use crate::{CpuError, CpuFeatures, KvmError, SnapshotError};
 
 const VENDOR: u32 = 0;
@@ -69,6 +69,9 @@ fn for_machine(kvm: &Kvm, features: &CpuFeatures) -> Result<Vec<kvm_cpuid_entry2
         if kvm.check_extension(Cap::TscDeadlineTimer) {
             leaf.ecx |= ECX_TSC_DEADLINE;
         }
+    }
+    if features.has_mwait() && mwait::can_offer_mwait(kvm) {
+        mwait::offer(&mut leaves);
     }
     features.apply(&mut leaves)?;
     xstate::hide_components(&mut leaves, features);

@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::CpuError;
 
+const MWAIT: &str = "monitor";
+
 /// The features in one register of one CPUID leaf, with their bit numbers.
 struct Word {
     leaf: u32,
@@ -74,6 +76,18 @@ impl CpuFeatures {
     /// Each feature that the list names, once, and whether it is wanted.
     pub fn iter(&self) -> impl Iterator<Item = (&str, bool)> {
         self.0.iter().map(|(name, wanted)| (name.as_str(), *wanted))
+    }
+
+    /// Whether the list has `+monitor`.
+    pub(crate) fn has_mwait(&self) -> bool {
+        self.iter().any(|feature| feature == (MWAIT, true))
+    }
+
+    /// Adds `+monitor`, unless the list names that feature.
+    pub fn ask_for_mwait(&mut self) {
+        if self.iter().all(|(name, _)| name != MWAIT) {
+            self.0.push((MWAIT.into(), true));
+        }
     }
 
     /// Edits `leaves`, which hold all that KVM supports.

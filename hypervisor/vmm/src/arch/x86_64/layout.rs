@@ -44,7 +44,8 @@ pub const RESET_PORT: u16 = 0x601;
 
 pub const IO_APIC_PINS: u32 = 24;
 pub const SERIAL_IRQ: u32 = 4;
-const VIRTIO_IRQS: [u32; 12] = [16, 17, 18, 19, 20, 21, 22, 23, 9, 10, 11, 12];
+const VIRTIO_IRQS: [u32; 21] =
+    [16, 17, 18, 19, 20, 21, 22, 23, 9, 10, 11, 12, 5, 6, 7, 14, 15, 3, 13, 1, 8];
 
 /// The registers and the interrupt of one virtio device.
 #[derive(Clone, Copy)]

@@ -14,6 +14,7 @@ mod inject;
 pub mod layout;
 mod loan;
 mod long_mode;
+mod mwait;
 pub mod ports;
 mod registers;
 mod state;
@@ -34,6 +35,7 @@ pub use self::image::{ImageError, KernelFormat, KernelImage};
 pub use self::inject::{flush_tlb, inject_exception, inject_nmi};
 pub use self::loan::Loan;
 pub use self::long_mode::set_entry_point;
+pub use self::mwait::can_offer_mwait;
 pub use self::registers::{
     program_counter, read_general, read_state, set_regs, translate, write_state,
 };

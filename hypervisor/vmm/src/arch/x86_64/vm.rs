@@ -9,10 +9,14 @@ use kvm_bindings::{
 use kvm_ioctls::VmFd;
 
 use super::layout::{IO_APIC_PINS, KVM_TSS};
-use crate::{CpuError, KvmError};
+use super::mwait;
+use crate::{CpuError, CpuFeatures, KvmError};
 
 /// Places the TSS, and creates the local APICs and the I/O APIC. Must come before the first vCPU.
-pub fn configure_vm(vm: &VmFd) -> Result<(), CpuError> {
+pub fn configure_vm(vm: &VmFd, features: &CpuFeatures) -> Result<(), CpuError> {
+    if features.has_mwait() {
+        mwait::turn_exits_off(vm)?;
+    }
     vm.set_tss_address(KVM_TSS).map_err(KvmError::of("KVM_SET_TSS_ADDR"))?;
     vm.create_irq_chip().map_err(KvmError::of("KVM_CREATE_IRQCHIP"))?;
     // KVM also wires the first 16 lines to a PIC. A guest never programs one on this board, and an
