@@ -72,7 +72,7 @@ pub struct VmArgs {
     /// Persistent memory backed by this file, whose size is a power of two from 4K to 256M; size= creates the file
     #[arg(long, value_name = "FILE[,size=SIZE]", value_parser = OsStringValueParser::new().try_map(Pmem::parse))]
     pmem: Option<Pmem>,
-    /// Let fastcalls drive a device, as in net,source=10.0.0.2,to=10.0.0.0/24,ports=53,rate=100 or
+    /// Let fastcalls drive a device, as in net,source=10.0.0.2,source-ports=53,to=10.0.0.0/24 or
     /// blk,sectors=0-2047,ro or pmem,records=0-9 or wake
     #[arg(long, value_name = "KIND[,key=value…]")]
     grant: Vec<Terms>,

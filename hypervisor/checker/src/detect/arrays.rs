@@ -139,6 +139,9 @@ impl<'a> Subject<'a> {
         }
         let (own, inner): (Vec<Index>, Vec<Index>) =
             indexes.iter().partition(|it| it.stride % size == 0);
+        if !inner.is_empty() && matches!(self.types.get(element), Some(Type::Scalar(_))) {
+            self.as_bytes(size, count, anchor + total(indexes), way);
+        }
         let (first, rest) = (anchor.div_euclid(size), anchor.rem_euclid(size));
         // An inner array's anchor can lie just before the element.
         let choices = [(first, rest), (first + 1, rest - size)];
@@ -182,6 +185,16 @@ impl<'a> Subject<'a> {
                 );
             }
         }
+    }
+
+    /// An array of words may be indexed in bytes, through a cast. That can only excuse an access.
+    fn as_bytes(&mut self, size: i128, count: Option<i128>, position: i128, way: &Way<'a>) {
+        let is_inside = way.outer.as_ref().is_none_or(|outer| outer.is_inside)
+            && position >= 0
+            && count.is_none_or(|count| position + self.size <= count * size);
+        let (name, index) = (way.name, position / size);
+        let reading = Reading { fit: Fit::Far, name, count, index, is_inside, is_row: false };
+        self.readings.extend(is_inside.then_some(reading));
     }
 
     /// Where the access is, if that is outside its array.
@@ -292,6 +305,7 @@ mod tests {
             ("grid", 114, &[(1, 5)], true),
             ("bytes[3 * i + j]", 114, &[(3, 0), (1, 3)], false),
             ("", 120, &[(1, 500)], false),
+            ("((u8 *)stack)[i + 40]", 48, &[(1, -30)], false),
         ] {
             assert_eq!(judge(line, anchor, indexes, is_walk), None, "{line} {anchor}");
         }

@@ -46,6 +46,8 @@ impl QemuCommand {
         qemu.args(["-incoming", "defer"]);
         qemu.preparations = vec![
             json!({ "execute": "migrate-set-capabilities", "arguments": capabilities() }),
+            // QEMU would tell each link of the move, with RARP frames that the guest never sent.
+            json!({ "execute": "migrate-set-parameters", "arguments": { "announce-rounds": 0 } }),
             json!({ "execute": "migrate-incoming", "arguments": { "uri": format!("fd:{number}") } }),
         ];
         Ok(qemu)

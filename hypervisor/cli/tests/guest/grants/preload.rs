@@ -59,7 +59,7 @@ fn iperf3_runs_on_fastcalls_that_trace_shows() {
     let calls: Vec<Value> = trace.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let frames = |name: &str| {
         let calls = calls.iter().filter(|call| call["name"] == name);
-        calls.map(|call| call["result"].as_u64().unwrap()).sum::<u64>()
+        calls.map(|call| crate::holders::address(&call["result"]).0).sum::<u64>()
     };
     assert_eq!([frames("send_frames"), frames("receive_frames")], [sent, received]);
 }

@@ -6,11 +6,14 @@ use std::collections::HashSet;
 use std::net::UdpSocket;
 use std::os::unix::net::SocketAddr;
 
+use etherparse::PacketBuilder;
 use rand_pcg::Pcg64;
 use rand_pcg::rand_core::{Rng, SeedableRng};
 use serde_json::Value;
 
-use super::peer::{PAYLOAD, PEER_MAC, Peer, datagram, echo_on_loopback, free_port, source_port};
+use super::peer::{
+    GUEST_MAC, PAYLOAD, PEER_MAC, Peer, datagram, echo_on_loopback, free_port, source_port,
+};
 use super::{NET, NOBODY, boot, folder_with};
 use crate::detached::Detached;
 use crate::support::*;
@@ -140,21 +143,24 @@ fn two_users_get_only_their_own_frames(engine: &str) {
             .concat(),
         &guest,
     );
-    assert_eq!(
-        peer.receive().0[20..32],
-        [&[0, 2][..], &super::peer::GUEST_MAC, &[10, 0, 0, 2]].concat()
-    );
+    assert_eq!(peer.receive().0[20..32], [&[0, 2][..], &GUEST_MAC, &[10, 0, 0, 2]].concat());
 
     // A third user has bound Alice's port in Linux, and would echo from there too.
     shell(
         "busybox ip address add 10.0.0.2/15 dev eth0; busybox ip link set eth0 arp off up
         ./udp_echo 4000 >/tmp/bound 2>&1 & until [ -s /tmp/bound ]; do sleep 0.1; done",
     );
+    let stranger =
+        PacketBuilder::ethernet2(PEER_MAC, GUEST_MAC).ipv4([10, 0, 9, 9], [10, 0, 0, 2], 64);
+    let mut frame = Vec::new();
+    stranger.udp(5000, 4000).write(&mut frame, b"not the grant's").unwrap();
+    peer.send(&frame, &guest);
+    assert!(peer.receive().0.ends_with(b"not the grant's"));
     let (mut random, mut echoed) = (Pcg64::seed_from_u64(2), 0);
     for port in [4000, 4001].repeat(20) {
         (0..40).for_each(|_| peer.send(&malformed(&mut random, port), &guest));
         for echo in echoes_until_quiet(&peer, &guest, port) {
-            // Linux answers from any address but the grants', which `arp off` shows by its own MAC.
+            // With `arp off`, Linux sends to its own MAC. It must answer none of the grants' peers.
             let is_linux = echo[..6] == echo[6..12];
             assert!(!is_linux || echo[30..32] != [10, 1], "{echo:x?}");
             let own = source_port(&echo).to_be_bytes();
@@ -241,18 +247,30 @@ fn full_the_bug_finders_find_nothing_in_minutes() {
     search("2m");
 }
 
-/// Bob has the second of the two receives, and must get his frames wherever Alice's has died.
-fn kill_alice(fault: &str) -> String {
+/// Alice's first process dies in its call. Bob's, and her next, must then get their frames.
+fn kill_alice(fault: &str, status: i32) -> String {
     let (folder, _peer) = with_answering_peer(&["exchange"]);
-    let script = "./exchange alice; echo $?; ./exchange bob alice";
-    let output = boot(&folder, "inject", &vmm_engine(), &format!("{fault} {TWO_USERS} --json"))
-        .sh(script)
-        .finish();
-    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
-    report["injections"].as_array().unwrap().iter().map(|it| format!("{it}\n")).collect()
+    let mut inject = boot(&folder, "inject", &vmm_engine(), &format!("{fault} {TWO_USERS}"));
+    inject.sh(
+        "./exchange alice; echo $?; timeout 60 ./exchange bob alice || echo c >/proc/sysrq-trigger",
+    );
+    inject.finish().expect(status)
 }
 
+/// At this step each function has its queue's lock.
 #[test]
 fn an_exception_under_the_lock_leaves_both_users_working() {
-    println!("{}", kill_alice("--fault exception,name=net/receive_frames,step=100"));
+    for name in ["receive_frames", "send_frames"] {
+        let output = kill_alice(&format!("--fault exception,name={name},step=100"), 1);
+        assert_eq!(output, "137\nbob has its frames\nalice has its frames\n");
+    }
+}
+
+/// A user who is left without frames crashes the guest, which fails the sweep.
+#[test]
+#[ignore = "takes minutes"]
+fn full_an_exception_at_any_instruction_leaves_both_users_working() {
+    for name in ["receive_frames", "send_frames"] {
+        eprint!("{}", kill_alice(&format!("--sweep --fault exception,name={name}"), 0));
+    }
 }
