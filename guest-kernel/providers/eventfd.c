@@ -45,11 +45,11 @@ static bool prepare_to_sleep(struct event *event)
 	return !READ_ONCE(event->page->count);
 }
 
-/* Each sleeper looks again, and so says again that it is there. */
+/* Each sleeper looks again, and so says again that it is there. With a key, io_uring would not. */
 static void wake_sleepers(struct event *event)
 {
 	xchg(&event->page->has_sleepers, 0);
-	wake_up_interruptible_poll(&event->sleepers, EPOLLIN | EPOLLRDNORM);
+	wake_up_interruptible(&event->sleepers);
 }
 
 static ssize_t event_read(struct file *file, char __user *to, size_t size, loff_t *offset)

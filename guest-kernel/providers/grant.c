@@ -233,7 +233,10 @@ static __poll_t grant_poll(struct file *file, poll_table *wait)
 {
 	struct grant *grant = file_grant(file);
 
-	return grant->dev->kind->poll ? grant->dev->kind->poll(grant, file, wait) : DEFAULT_POLLMASK;
+	if (!grant->dev->kind->poll)
+		return DEFAULT_POLLMASK;
+
+	return grant->dev->kind->poll(grant, file, wait);
 }
 
 static int grant_open(struct inode *inode, struct file *file)

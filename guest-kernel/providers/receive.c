@@ -116,9 +116,9 @@ void receiver_interrupt(struct fcdev *dev)
 		return;
 	}
 
-	/* Each sleeper polls again, and so asks for the next one. */
+	/* Each sleeper polls again, and so asks for the next. With a key, io_uring would not. */
 	WRITE_ONCE(receiver->memory->queue.avail.flags, VRING_AVAIL_F_NO_INTERRUPT);
-	wake_up_interruptible_poll(&receiver->sleepers, EPOLLIN | EPOLLRDNORM);
+	wake_up_interruptible(&receiver->sleepers);
 }
 
 /* Waits for anyone who has not seen &fcdev.stopped, and so may still ring the doorbell. */
@@ -269,6 +269,11 @@ static ssize_t dropped_show(struct device *node, struct device_attribute *attr, 
 }
 static DEVICE_ATTR_RO(dropped);
 
-static struct attribute *receive_attrs[] = { &dev_attr_received.attr, &dev_attr_dropped.attr, NULL };
+static struct attribute *receive_attrs[] = {
+	&dev_attr_received.attr,
+	&dev_attr_dropped.attr,
+	NULL
+};
+
 static const struct attribute_group receive_group = { .attrs = receive_attrs };
 const struct attribute_group *receive_groups[] = { &receive_group, NULL };

@@ -64,8 +64,9 @@ void note_binding(struct udp *udp, int fd)
 		udp->is_covered = to_ipv4(udp, (struct sockaddr *)&address, size, &udp->local) &&
 				  is_own_or_any(udp->local.sin_addr) &&
 				  grant_has_port(udp->local.sin_port) && !is_ipv6_only(udp, fd);
-		if (udp->is_covered)
-			grant_receiver();
+		/* Whoever already sleeps on the socket may be doing so without the grant's node. */
+		if (udp->is_covered && grant_receiver() && udp->sleepers)
+			ring(udp);
 	}
 	errno = error;
 }

@@ -2,6 +2,8 @@
 /* Which descriptors are UDP sockets, from socket() to close(), and across fork(). */
 #include <pthread.h>
 #include <stdarg.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include "udp.h"
 
@@ -13,27 +15,17 @@ static struct udp *table[DESCRIPTORS_MAX];
 /* A child of vfork() shares this memory, but not the descriptors. */
 static pid_t owner;
 
-/* Recursive, since a signal handler may close a socket. */
-static pthread_mutex_t mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-static int depth, cancel_state;
+/* Whether a signal handler has closed a socket, and left the rest to the next holder of the lock. */
+static bool has_closes;
 
-void lock(void)
+static bool is_listed(int fd)
 {
-	pthread_mutex_lock(&mutex);
-	if (!depth++)
-		pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-}
-
-void unlock(void)
-{
-	if (!--depth)
-		pthread_setcancelstate(cancel_state, NULL);
-	pthread_mutex_unlock(&mutex);
+	return fd >= 0 && fd < DESCRIPTORS_MAX && __atomic_load_n(&table[fd], __ATOMIC_RELAXED);
 }
 
 bool is_udp(int fd)
 {
-	return fd >= 0 && fd < DESCRIPTORS_MAX && __atomic_load_n(&table[fd], __ATOMIC_RELAXED);
+	return is_listed(fd) && !is_in_library();
 }
 
 struct udp *hold(int fd)
@@ -44,7 +36,7 @@ struct udp *hold(int fd)
 		return NULL;
 
 	lock();
-	udp = table[fd];
+	udp = __atomic_load_n(&table[fd], __ATOMIC_RELAXED);
 	if (udp)
 		udp->users++;
 	unlock();
@@ -72,21 +64,36 @@ void drop(struct udp *udp)
 	errno = error;
 }
 
+void finish_closing(void)
+{
+	if (!__atomic_exchange_n(&has_closes, false, __ATOMIC_ACQUIRE))
+		return;
+
+	for (struct udp *udp = sockets, *next; udp; udp = next) {
+		next = udp->next;
+		for (int n = __atomic_exchange_n(&udp->closes, 0, __ATOMIC_RELAXED); n; n--)
+			drop(udp);
+	}
+}
+
 /* For descriptors that are about to be closed, the library's own included. */
 static void forget(unsigned int first, unsigned int last)
 {
 	if (!__atomic_load_n(&owner, __ATOMIC_RELAXED) || owner != getpid())
 		return;
 
-	lock();
 	for (unsigned int fd = first; fd <= last && fd < DESCRIPTORS_MAX; fd++) {
-		struct udp *udp = table[fd];
+		struct udp *udp = is_listed(fd) ? __atomic_exchange_n(&table[fd], NULL, __ATOMIC_RELAXED) : NULL;
 
 		if (udp) {
-			__atomic_store_n(&table[fd], NULL, __ATOMIC_RELAXED);
-			drop(udp);
+			__atomic_add_fetch(&udp->closes, 1, __ATOMIC_RELAXED);
+			__atomic_store_n(&has_closes, true, __ATOMIC_RELEASE);
 		}
 	}
+	if (is_in_library())
+		return;
+
+	lock();
 	for (struct udp *udp = sockets; udp; udp = udp->next) {
 		if (udp->bell >= 0 && udp->bell - first <= last - first) {
 			udp->bell = -1;
@@ -96,6 +103,33 @@ static void forget(unsigned int first, unsigned int last)
 	if (node >= 0 && node - first <= last - first)
 		grant_close();
 	unlock();
+}
+
+static ino_t inode_of(int fd)
+{
+	struct stat status;
+
+	return !fstat(fd, &status) && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
+}
+
+bool is_still_udp(int fd)
+{
+	struct udp *udp = hold(fd);
+	bool is_same = udp && udp->inode == inode_of(fd);
+
+	if (udp && !is_same)
+		forget(fd, fd);
+	if (udp)
+		drop(udp);
+	return is_same;
+}
+
+/* If the number is listed, it was closed in a way that the library does not see. */
+static int note_new(int fd)
+{
+	if (is_listed(fd))
+		forget(fd, fd);
+	return fd;
 }
 
 static int note_copy(int fd, int copy)
@@ -117,12 +151,12 @@ static void in_child(void)
 	owner = getpid();
 	totals = (struct totals) { 0 };
 	for (struct udp *udp = sockets; udp; udp = udp->next) {
+		/* The bell is the parent's too, and rings for the parent's queue. */
+		udp->is_rung = false;
 		while (udp->first)
 			discard_first(udp);
 	}
-	mutex = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-	depth = 0;
-	pthread_setcancelstate(cancel_state, NULL);
+	unlock();
 }
 
 static void track(int fd, int family)
@@ -139,6 +173,7 @@ static void track(int fd, int family)
 	udp->next = sockets;
 	udp->users = 1;
 	udp->family = family;
+	udp->inode = inode_of(fd);
 	udp->bell = -1;
 	sockets = udp;
 	__atomic_store_n(&table[fd], udp, __ATOMIC_RELAXED);
@@ -146,13 +181,9 @@ static void track(int fd, int family)
 
 EXPORT int socket(int family, int type, int protocol)
 {
-	int fd = REAL(socket)(family, type, protocol);
+	int fd = note_new(REAL(socket)(family, type, protocol));
 
-	/* The number was closed in a way that the library does not see. */
-	if (is_udp(fd))
-		forget(fd, fd);
-
-	if (fd >= 0 && fd < DESCRIPTORS_MAX && (family == AF_INET || family == AF_INET6) &&
+	if (fd >= 0 && fd < DESCRIPTORS_MAX && !is_in_library() && (family == AF_INET || family == AF_INET6) &&
 	    (type & ~(SOCK_NONBLOCK | SOCK_CLOEXEC)) == SOCK_DGRAM &&
 	    (!protocol || protocol == IPPROTO_UDP)) {
 		lock();
@@ -160,6 +191,32 @@ EXPORT int socket(int family, int type, int protocol)
 		unlock();
 	}
 	return fd;
+}
+
+EXPORT int accept4(int fd, __SOCKADDR_ARG peer, socklen_t *size, int flags)
+{
+	return note_new(REAL(accept4)(fd, peer, size, flags));
+}
+
+EXPORT int accept(int fd, __SOCKADDR_ARG peer, socklen_t *size)
+{
+	return accept4(fd, peer, size, 0);
+}
+
+/* libuv, and so Node.js, closes this way. Arguments that were not passed are not used. */
+EXPORT long syscall(long number, ...)
+{
+	va_list arguments;
+	long it[6];
+
+	va_start(arguments, number);
+	for (int n = 0; n < 6; n++)
+		it[n] = va_arg(arguments, long);
+	va_end(arguments);
+
+	if (number == SYS_close)
+		forget(it[0], it[0]);
+	return REAL(syscall)(number, it[0], it[1], it[2], it[3], it[4], it[5]);
 }
 
 EXPORT int close(int fd)
@@ -174,7 +231,7 @@ EXPORT int fclose(FILE *file)
 		int error = errno, fd = fileno(file);
 
 		errno = error;
-		if (is_udp(fd))
+		if (is_listed(fd))
 			forget(fd, fd);
 	}
 	return REAL(fclose)(file);

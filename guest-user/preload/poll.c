@@ -77,6 +77,7 @@ static int poll_once(const struct wait *wait, int64_t deadline, const sigset_t *
 	for (nfds_t n = 0; sleeps && n < wait->count; n++) {
 		if (wait->udps[n]) {
 			watch(wait->udps[n]);
+			wait->udps[n]->sleepers++;
 			*end++ = (struct pollfd) { wait->udps[n]->bell, POLLIN, 0 };
 		}
 	}
@@ -92,8 +93,11 @@ static int poll_once(const struct wait *wait, int64_t deadline, const sigset_t *
 
 	lock();
 	for (nfds_t n = 0; sleeps && n < wait->count; n++) {
-		if (wait->udps[n])
+		if (wait->udps[n]) {
 			wait->udps[n]->watchers--;
+			wait->udps[n]->sleepers--;
+			silence_if_empty(wait->udps[n]);
+		}
 	}
 	if (result > 0 && grant->revents)
 		fetch_frames(true);

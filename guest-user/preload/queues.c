@@ -9,7 +9,7 @@
 
 static unsigned long queued;
 
-static void ring(struct udp *udp)
+void ring(struct udp *udp)
 {
 	udp->is_rung |= udp->bell >= 0 && !eventfd_write(udp->bell, 1);
 }
@@ -23,19 +23,25 @@ void watch(struct udp *udp)
 		ring(udp);
 }
 
+void silence_if_empty(struct udp *udp)
+{
+	eventfd_t count;
+
+	if (!udp->first && udp->is_rung) {
+		eventfd_read(udp->bell, &count);
+		udp->is_rung = false;
+	}
+}
+
 void discard_first(struct udp *udp)
 {
 	struct datagram *first = udp->first;
-	eventfd_t count;
 
 	udp->first = first->next;
 	udp->queued_bytes -= sizeof(*first) + first->size;
 	queued--;
 	free(first);
-	if (!udp->first && udp->is_rung) {
-		eventfd_read(udp->bell, &count);
-		udp->is_rung = false;
-	}
+	silence_if_empty(udp);
 }
 
 /* As in Linux, a connected socket comes first, and then the newest. */

@@ -141,7 +141,11 @@ static ssize_t receive(struct udp *udp, int fd, struct msghdr *message, int flag
 			return REAL(recvmsg)(fd, message, flags);
 
 		deadline = deadline ?: socket_deadline(fd, SO_RCVTIMEO);
-		ready = poll_until(&waiter, 1, deadline, NULL);
+		if (now_ns() >= deadline)
+			return fail(EAGAIN);
+		/* An error queue that nobody reads ends each wait at once. */
+		ready = waiter.revents == POLLERR && REAL(poll)(NULL, 0, 1) ? -1 :
+			poll_until(&waiter, 1, deadline, NULL);
 		if (!ready)
 			return fail(EAGAIN);
 		if (ready < 0 && errno != EINTR)
@@ -219,14 +223,14 @@ EXPORT ssize_t recv(int fd, void *buffer, size_t size, int flags)
 /* Reading no bytes takes no datagram. */
 EXPORT ssize_t read(int fd, void *buffer, size_t size)
 {
-	return is_udp(fd) && size ? recv(fd, buffer, size, 0) : REAL(read)(fd, buffer, size);
+	return size && is_still_udp(fd) ? recv(fd, buffer, size, 0) : REAL(read)(fd, buffer, size);
 }
 
 EXPORT ssize_t readv(int fd, const struct iovec *pieces, int count)
 {
 	struct msghdr message = { .msg_iov = (struct iovec *)pieces, .msg_iovlen = count };
 
-	return is_udp(fd) && count > 0 ? recvmsg(fd, &message, 0) : REAL(readv)(fd, pieces, count);
+	return count > 0 && is_still_udp(fd) ? recvmsg(fd, &message, 0) : REAL(readv)(fd, pieces, count);
 }
 
 EXPORT int ioctl(int fd, unsigned long request, ...)

@@ -162,12 +162,12 @@ EXPORT ssize_t send(int fd, const void *buffer, size_t size, int flags)
 
 EXPORT ssize_t write(int fd, const void *buffer, size_t size)
 {
-	return is_udp(fd) ? send(fd, buffer, size, 0) : REAL(write)(fd, buffer, size);
+	return is_still_udp(fd) ? send(fd, buffer, size, 0) : REAL(write)(fd, buffer, size);
 }
 
 EXPORT ssize_t writev(int fd, const struct iovec *pieces, int count)
 {
 	struct msghdr message = { .msg_iov = (struct iovec *)pieces, .msg_iovlen = count };
 
-	return is_udp(fd) && count > 0 ? sendmsg(fd, &message, 0) : REAL(writev)(fd, pieces, count);
+	return count > 0 && is_still_udp(fd) ? sendmsg(fd, &message, 0) : REAL(writev)(fd, pieces, count);
 }

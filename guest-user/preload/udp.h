@@ -58,6 +58,9 @@ struct udp {
 	struct udp *next;
 	/* Its descriptors, and the calls that use it. */
 	int users;
+	/* How many of those have been closed, and are yet to be taken off. */
+	int closes;
+	ino_t inode;
 	int family;
 	/* The port is 0 until it is bound. The peer's family is AF_UNSPEC until it is connected. */
 	struct sockaddr_in local, peer;
@@ -79,6 +82,8 @@ struct udp {
 	/* An eventfd or -1. While there are watchers, it is readable if a datagram is queued. */
 	int bell;
 	int watchers;
+	/* Those of the watchers that sleep in poll(). */
+	int sleepers;
 	bool is_rung;
 	uint64_t epoll_data;
 };
@@ -106,12 +111,18 @@ static inline void check_room(size_t size, size_t room)
 		__chk_fail();
 }
 
-/* descriptors.c */
-extern struct udp *sockets;
+/* lock.c */
 void lock(void);
 void unlock(void);
-/* Needs no lock. */
+/* Whether this thread has the lock or is taking it. A signal handler must then keep out. */
+bool is_in_library(void);
+
+/* descriptors.c */
+extern struct udp *sockets;
+void finish_closing(void);
+/* These need no lock. The second asks the kernel, for calls that also take files. */
 bool is_udp(int fd);
+bool is_still_udp(int fd);
 /* These take the lock themselves. hold() gives NULL for any other descriptor. */
 struct udp *hold(int fd);
 void drop(struct udp *udp);
@@ -148,6 +159,8 @@ void learn_next_hop(const unsigned char *frame);
 long fetch_frames(bool is_idle);
 void discard_first(struct udp *udp);
 void watch(struct udp *udp);
+void ring(struct udp *udp);
+void silence_if_empty(struct udp *udp);
 
 /* datagrams.c */
 uint16_t checksum(uint32_t sum, const void *data, size_t size);

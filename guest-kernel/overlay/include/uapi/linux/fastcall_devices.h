@@ -287,8 +287,10 @@ struct fastcall_device_info {
 /*
  * Registers receive_frames(), and gives the device's receive queue to this open
  * file until it is closed and the fastcall removed. The file is readable for
- * poll() while a frame waits. Frames that come at other times are dropped.
- *   EBUSY       another open file has the queue, or another process the fastcall
+ * poll() while a frame waits. Frames that come at other times are dropped. The
+ * next file may still get those for which the ring had no room.
+ *   EBUSY       another open file has the queue, even of a revoked grant, or
+ *               another process has the fastcall
  *   EOPNOTSUPP  the grant is send-only, or not the first one on its device
  */
 #define FASTCALL_NET_RECEIVER	_IOR(FASTCALL_DEVICES_MAGIC, 0x27, struct fastcall_grant_instance)

@@ -88,6 +88,19 @@ fn sockets_behave_as_the_kernels_do() {
     assert!(sent > 300 && received > 300 && dropped == 0, "{stderr}");
 }
 
+/// The second run starts warm, and resets the grant's device after the restore.
+#[test]
+fn a_signal_handler_can_send() {
+    let (folder, preload) = with_library();
+    compile(&fixture("grants/signalled.c"), &folder.path(""));
+    let options = format!("--net user --grant net,source=10.0.2.15,to=10.0.2.2 {preload}");
+    for _ in 0..2 {
+        let output = boot(&folder, "run", "qemu", &options).sh("exec ./signalled").finish();
+        output.expect(0);
+        assert!(totals(&output.stderr())[0] > 400, "{output:?}");
+    }
+}
+
 #[test]
 fn a_server_needs_no_address_in_linux_and_outlives_a_snapshot() {
     let ((vm, preload), port) = (with_library(), free_port());
