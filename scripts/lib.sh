@@ -4,6 +4,7 @@
 # What the scripts share. Source it, and then call:
 #
 #   set_up [--test | --bench]  installs what is missing, or exits with 125
+#   set_up_arm64      the same for --arch arm64, and exports FCLAB_RUST
 #   fclab_binary      builds fclab and prints its path
 #   set_up_python     installs drgn, pytest and the linters in $PYTHON_TOOLS
 #   set_up_debian_kernel  unpacks Debian's kernel there
@@ -11,7 +12,7 @@
 #   repo_cargo ARGS   runs a recent enough cargo in the checkout
 #   step NAME COMMAND runs one of several checks; finish_steps then exits with 1 if any failed
 #
-# Nothing here reads stdin, or changes the caller's directory or exported variables.
+# Nothing here reads stdin, or changes the caller's directory or other exported variables.
 
 FCLAB_ROOT=$(CDPATH='' cd -P -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd)
 
@@ -23,7 +24,7 @@ BUILD_NEEDS=(
 )
 TEST_NEEDS=(
     sparse:sparse shellcheck:shellcheck busybox:busybox jq:jq python3:python3
-    gnu/stubs-32.h:gcc-multilib pahole:dwarves /usr/share/doc/python3-venv:python3-venv
+    gnu/stubs-32.h:libc6-dev-i386 pahole:dwarves /usr/share/doc/python3-venv:python3-venv
     gdb:gdb tshark:tshark curl:curl openssl:openssl openssl/aes.h:libssl-dev git:git zstd:zstd
     clang:clang rsync:rsync sqlite3:sqlite3 crun:crun runc:runc cmake:cmake g++:g++ ld.lld:lld
     ld.gold:binutils-gold sqlite3.h:libsqlite3-dev zlib.h:zlib1g-dev
@@ -31,6 +32,11 @@ TEST_NEEDS=(
     iperf3:iperf3 event2/event.h:libevent-dev mpirun:openmpi-bin pgrep:procps
     /usr/share/doc/libopenmpi-dev:libopenmpi-dev
 )
+ARM64_NEEDS=(
+    aarch64-linux-gnu-gcc:gcc-aarch64-linux-gnu qemu-system-aarch64:qemu-system-arm
+    /usr/aarch64-linux-gnu/include/stdio.h:libc6-dev-arm64-cross
+)
+ARM64_TARGET=aarch64-unknown-linux-gnu
 SLIRP_NEED=libslirp.so.0:libslirp0
 QEMU_NEED=qemu-system-x86_64:qemu-system-x86
 SOURCE_NEED=/usr/src/linux-source-6.12.tar.xz:linux-source-6.12
@@ -260,6 +266,25 @@ set_up() {
     else
         (enter_rust || install_rust) || exit 125
     fi
+}
+
+# What cannot be installed is left for fclab to name.
+set_up_arm64() {
+    local missing
+    if [[ -L /usr/include/asm ]] && ! is_installed aarch64-linux-gnu-gcc; then
+        say "Debian's cross compiler replaces gcc-multilib, which holds only the link /usr/include/asm"
+    fi
+    try_packages "${ARM64_NEEDS[@]}" "$@"
+    FCLAB_RUST=$(
+        enter_rust || install_rust
+        if [[ ! -d $(rustc --print target-libdir --target "$ARM64_TARGET") ]] &&
+            command -v rustup >/dev/null; then
+            say "installing Rust's library for arm64"
+            rustup target add "$ARM64_TARGET" </dev/null >&2 || true
+        fi
+        rustc --print sysroot
+    ) || exit 125
+    export FCLAB_RUST
 }
 
 # Passes on cargo's messages but for the closing one, which is all that an idle build prints.

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0-only
 
-ifdef CONFIG_FASTCALL
+ifeq ($(CONFIG_FASTCALL)$(CONFIG_X86),yy)
 obj-m += fastcall_eventfd.o
 fastcall_eventfd-y := eventfd.o eventfd.blob.o
 endif

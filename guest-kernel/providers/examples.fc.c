@@ -57,10 +57,7 @@ FASTCALL_DEFINE(array_nt, const struct array_constants *constants, unsigned long
 
 FASTCALL_DEFINE(cs, const void *constants)
 {
-	u16 selector;
-
-	asm("movw %%cs, %0" : "=r" (selector));
-	return selector;
+	return fastcall_example_privilege();
 }
 
 FASTCALL_DEFINE(work, const void *constants, u64 state, unsigned long rounds)

@@ -4,6 +4,7 @@
 #include <linux/fastcall.h>
 
 #include "test.h"
+#include "test_cpu.h"
 
 FASTCALL_DEFINE(mix, const void *constants, u64 a, u64 b, u64 c, u64 d)
 {
@@ -22,10 +23,7 @@ FASTCALL_DEFINE(cpu, const void *constants)
 
 FASTCALL_DEFINE(flags, const void *constants)
 {
-	unsigned long rflags;
-
-	asm volatile("pushfq; popq %0" : "=r" (rflags));
-	return rflags;
+	return test_flags();
 }
 
 /* Only the lower half of @addr counts, so that it cannot name the kernel. */
@@ -47,14 +45,6 @@ FASTCALL_DEFINE(poke, const void *constants, unsigned long addr, u64 value)
 	return 0;
 }
 
-static u64 read_tsc(void)
-{
-	u32 low, high;
-
-	asm volatile("rdtsc" : "=a" (low), "=d" (high));
-	return (u64)high << 32 | low;
-}
-
 FASTCALL_DEFINE(spin, const struct test_constants *constants, u64 deadline)
 {
 	/* The table has the function pointer right before the constants. */
@@ -66,15 +56,15 @@ FASTCALL_DEFINE(spin, const struct test_constants *constants, u64 deadline)
 	WRITE_ONCE(shared->entered, 1);
 
 	while (!READ_ONCE(shared->go)) {
-		if (read_tsc() > deadline)
+		if (test_clock() > deadline)
 			return -ETIMEDOUT;
 		if (READ_ONCE(*function) != self)
 			WRITE_ONCE(shared->removing, 1);
 
 		/* A stale TLB entry would hide an unmapping that came too early. */
-		asm volatile("invlpg (%0); pause" : : "r" (private) : "memory");
+		test_forget_translation(private);
 		WRITE_ONCE(*private, 1);
 	}
 
-	return read_tsc();
+	return test_clock();
 }

@@ -19,6 +19,24 @@
 static inline long fastcall_invoke(long nr, unsigned long index, unsigned long arg0,
 				   unsigned long arg1, unsigned long arg2, unsigned long arg3)
 {
+#ifdef __aarch64__
+	register unsigned long x0 __asm__("x0") = arg0;
+	register unsigned long x1 __asm__("x1") = arg1;
+	register unsigned long x2 __asm__("x2") = arg2;
+	register unsigned long x3 __asm__("x3") = arg3;
+	register unsigned long x8 __asm__("x8") = index;
+
+	/* A kernel without fastcalls would take the index for a system call's number. */
+	if (nr != FASTCALL_NR_DEFAULT)
+		return -ENOSYS;
+
+	__asm__ volatile("svc %5"
+			 : "+r"(x0), "+r"(x1), "+r"(x2), "+r"(x3), "+r"(x8)
+			 : "i"(FASTCALL_NR_DEFAULT)
+			 : "x4", "x5", "x6", "x7", "x9", "x10", "x11", "x12", "x13", "x14", "x15",
+			   "x16", "x17", "memory");
+	return x0;
+#else
 	register unsigned long r10 __asm__("r10") = arg2;
 	register unsigned long r8 __asm__("r8") = arg3;
 
@@ -28,6 +46,7 @@ static inline long fastcall_invoke(long nr, unsigned long index, unsigned long a
 			 :
 			 : "rcx", "r9", "r11", "memory");
 	return nr;
+#endif
 }
 
 /*
@@ -51,7 +70,7 @@ static inline long fastcall_nr(void)
 	 * There may just be no sysfs here. Only the default number can be
 	 * probed: mount_setattr(), at the original's, also gives EINVAL.
 	 */
-	if (fastcall_invoke(FASTCALL_NR_DEFAULT, FASTCALL_MAX, 0, 0, 0, 0) == -EINVAL)
+	if (fastcall_invoke(FASTCALL_NR_DEFAULT, FASTCALL_PROBE_INDEX, 0, 0, 0, 0) == -EINVAL)
 		return FASTCALL_NR_DEFAULT;
 
 	return -ENOSYS;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-/* The kernel obeys fastcall=, fastcall.nr= and pti=. This test also runs when off. */
+/* The kernel obeys fastcall=, fastcall.nr=, and pti= or kpti=. This test also runs when off. */
 #include <sys/mount.h>
 #include <sched.h>
 
@@ -35,7 +35,7 @@ static const char *pti_choice(const char *otherwise)
 
 static void test_pti(bool fastcalls_on)
 {
-	const char *mitigations = boot_argument("mitigations=");
+	const char *mitigations = boot_argument("mitigations="), *kpti = boot_argument("kpti=");
 	const char *choice = pti_choice(fastcalls_on ? "on" : "auto");
 	char *cpus = read_file("/proc/cpuinfo");
 	bool want = !strcmp(choice, "auto") ? !!strstr(cpus, " cpu_meltdown") :
@@ -43,8 +43,9 @@ static void test_pti(bool fastcalls_on)
 
 	if (mitigations && !strcmp(mitigations, "off"))
 		want = false;
-	check_eq(strstr(cpus, " pti ") || strstr(cpus, " pti\n"), want, "KPTI is %s",
-		 want ? "on" : "off");
+	if (IS_ARM64 && kpti)
+		want = !strcmp(kpti, "on") || !strcmp(kpti, "1");
+	check_eq(has_kpti(), want, "KPTI is %s", want ? "on" : "off");
 }
 
 static void detect_without_sysfs(void *want)
@@ -68,7 +69,7 @@ int main(void)
 		skip_all("needs the module fastcall_examples");
 
 	mode = boot_argument("fastcall=");
-	number = boot_argument("fastcall.nr=");
+	number = IS_ARM64 ? NULL : boot_argument("fastcall.nr=");
 	on = mode && !strcmp(mode, "on");
 	want = !on ? -ENOSYS : number ? strtol(number, NULL, 0) : FASTCALL_NR_DEFAULT;
 	want_default = want == FASTCALL_NR_DEFAULT ? want : -ENOSYS;
@@ -77,7 +78,7 @@ int main(void)
 	check_eq(fastcall_nr(), want, "fastcall_nr()");
 	check_eq(in_child(detect_without_sysfs, &want_default), 0,
 		 "without sysfs, fastcall_nr() finds just the default number");
-	check_eq(fastcall_invoke(FASTCALL_NR_DEFAULT, 0, 0, 0, 0, 0),
+	check_eq(fastcall_invoke(FASTCALL_NR_DEFAULT, FASTCALL_PROBE_INDEX, 0, 0, 0, 0),
 		 want_default < 0 ? -ENOSYS : -EINVAL, "a call by the default number");
 	check_eq(ioctl(fd, FASTCALL_EXAMPLES_NOOP, &args) ? errno : 0, on ? 0 : ENOSYS,
 		 "registration");

@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 /* An exception in a fastcall kills its process, and is logged in one line. */
 #include <pthread.h>
+#include <sys/param.h>
 
 #include "selftest.h"
-
-#define ENDBR_SIZE 4
 
 struct fault {
 	const char *what;
@@ -20,9 +19,32 @@ struct fault {
 	const char *target;
 };
 
-#define PF "vector 14 (#PF)"
+#ifdef __aarch64__
+#define PF	"class 0x25 (data abort)"
+#define FETCH	"class 0x21 (instruction abort)"
+#define UNDEFINED "class 0x00 (undefined instruction)"
+/* An offset of 0, since 0 itself means that it is not known. */
+#define AT_ENTRY -1
+#else
+#define PF	"vector 14 (#PF)"
+#define FETCH	PF
+#define ENDBR_SIZE 4
+#endif
 
 static const struct fault faults[] = {
+#ifdef __aarch64__
+	{ "UDF", "ud", UNDEFINED, .offset = AT_ENTRY },
+	{ "an abort", "pf", PF, .offset = 4, .target = ", address 0x10, a null pointer [" },
+	{ "BRK", "brk", "class 0x3c (BRK)", .offset = AT_ENTRY },
+	{ "a fastcall in a fastcall", "svc", "class 0x15 (SVC)", .offset = 4 },
+	{ "a misaligned exclusive load", "unaligned", PF, .offset = 4 },
+	{ "UDF with a null SP", "bad_sp", UNDEFINED, .offset = 4 },
+	{ "a misaligned jump", "jump", "class 0x22 (misaligned PC)", .role = "text", .arg = 2 },
+	{ "stack overflow", "overflow", PF, .offset = AT_ENTRY,
+	  .target = " bytes before the start of its stack (4096 bytes at 0xff" },
+	{ "stack underflow", "underflow", PF, .offset = AT_ENTRY,
+	  .target = ", just past the end of its stack (" },
+#else
 	{ "#UD", "ud", "vector 6 (#UD)", .offset = ENDBR_SIZE },
 	{ "#GP", "gp", "vector 13 (#GP)", .offset = ENDBR_SIZE },
 	{ "#PF", "pf", PF, .offset = ENDBR_SIZE, .target = ", address 0x10, a null pointer [" },
@@ -32,6 +54,7 @@ static const struct fault faults[] = {
 	  .target = " bytes before the start of its stack (4096 bytes at 0xff" },
 	{ "stack underflow", "underflow", PF, .offset = ENDBR_SIZE,
 	  .target = ", just past the end of its stack (" },
+#endif
 	{ "a write to the text", "poke", PF, "text", .target = ", in its read-only text [" },
 	{ "a write to the table", "poke", PF, "table", .target = ", in its read-only table [" },
 	{ "a read below a private page", "peek", PF, "private", -8,
@@ -42,16 +65,16 @@ static const struct fault faults[] = {
 	  .target = "), 1096 bytes before the start of its shared region (" },
 	{ "a read far above the last region", "peek", PF, "shared", PAGE + 1000000,
 	  .target = ", 1000000 bytes past the end of its shared region (" },
-	{ "a jump to NULL", "jump", PF, .wild = true, .target = ", a null pointer\n" },
-	{ "a jump to user space", "jump", PF, .arg = 2 * PAGE, .wild = true,
+	{ "a jump to NULL", "jump", FETCH, .wild = true, .target = ", a null pointer\n" },
+	{ "a jump to user space", "jump", FETCH, .arg = 2 * PAGE, .wild = true,
 	  .target = ", in user space\n" },
-	{ "a jump to kernel space", "jump", PF, .arg = -PAGE, .wild = true,
+	{ "a jump to kernel space", "jump", FETCH, .arg = -PAGE, .wild = true,
 	  .target = ", in kernel space\n" },
-	{ "a jump to a private page", "jump", PF, "private", .wild = true,
+	{ "a jump to a private page", "jump", FETCH, "private", .wild = true,
 	  .target = ", in its private region, which is not executable\n" },
-	{ "a jump to a shared page", "jump", PF, "shared", .wild = true,
+	{ "a jump to a shared page", "jump", FETCH, "shared", .wild = true,
 	  .target = ", in its shared region, which is not executable\n" },
-	{ "a jump to the stack", "jump", PF, "stack", .wild = true },
+	{ "a jump to the stack", "jump", FETCH, "stack", .wild = true },
 };
 
 static struct report {
@@ -135,7 +158,7 @@ static void test_fault(const struct fault *fault)
 		snprintf(place, sizeof(place), "outside its text");
 	else if (fault->offset)
 		snprintf(place, sizeof(place), "at offset %#lx,",
-			 report->entry_offset + fault->offset);
+			 report->entry_offset + MAX(fault->offset, 0));
 	else if (!fault->role)
 		/* The RIP that #DF saves is not architecturally defined. */
 		snprintf(place, sizeof(place), "at ");

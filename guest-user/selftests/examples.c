@@ -81,8 +81,8 @@ int main(void)
 	peek = add_function("peek");
 
 	check_eq(call(add_example(FASTCALL_EXAMPLES_NOOP).index, 1, 2), 0, "noop returns 0");
-	check_eq(call(add_example(FASTCALL_EXAMPLES_CS).index, 0, 0), 0x10,
-		 "CS is the kernel's, in ring 0");
+	check_eq(call(add_example(FASTCALL_EXAMPLES_CS).index, 0, 0), IS_ARM64 ? 1 << 2 : 0x10,
+		 IS_ARM64 ? "CurrentEL is EL1" : "CS is the kernel's, in ring 0");
 	test_values();
 	test_array();
 	test_array_nt();

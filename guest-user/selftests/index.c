@@ -33,8 +33,9 @@ int main(void)
 	fc = add_test((struct fastcall_test_args){ .function = "mix" });
 	check_eq(fc.index, 0, "the first index is 0");
 	check_eq(fastcall_invoke(nr, 0, 1, 2, 3, 4), 0x04030201, "four arguments arrive in order");
-	check_eq(fastcall_invoke(nr | 1L << 40, 0, 7, 0, 0, 0), 7,
-		 "only the lower half of the number counts, as for any system call");
+	if (!IS_ARM64)
+		check_eq(fastcall_invoke(nr | 1L << 40, 0, 7, 0, 0, 0), 7,
+			 "only the lower half of the number counts, as for any system call");
 	check(all_refused_from(1), "with slot 0 taken");
 
 	require(fastcall_remove(fc.handle) == 0);

@@ -62,6 +62,12 @@ static void *compare_with_process(void *unused)
 	return unused;
 }
 
+/* ENDBR64, or on arm64 anything but the UDF that fills the rest of the page. */
+static bool can_start_a_function(long word)
+{
+	return IS_ARM64 ? word > 0xffff : word == 0xfa1e0ff3;
+}
+
 static void test_line(const struct fastcall_examples_array_args *fc)
 {
 	char *text = read_file("/proc/self/fastcalls"), provider[32], name[32];
@@ -74,8 +80,8 @@ static void test_line(const struct fastcall_examples_array_args *fc)
 	check(index == fc->index && !strcmp(provider, "examples") && !strcmp(name, "array") &&
 	      handle == fc->fn_addr, "a line has the index, provider, name and handle");
 	check(function >= code.start && function < code.end &&
-	      call(add_function("peek"), function, 4) == 0xfa1e0ff3,
-	      "and the address of an ENDBR64 in the fastcall's text");
+	      can_start_a_function(call(add_function("peek"), function, 4)),
+	      "and the address of its first instruction in the fastcall's text");
 	check_eq(find_region(fc->index, "shared").user_addr, fc->shared_addr,
 		 "a shared region shows where its view is");
 }

@@ -41,7 +41,8 @@ static int try_mmio(unsigned long phys, unsigned long size)
 /* The first register of a virtio-mmio device is constant, and safe to read. */
 static void test_mmio(void)
 {
-	unsigned long device = find_iomem("LNRO0005") ?: find_iomem("virtio-mmio");
+	unsigned long device = find_iomem("LNRO0005") ?: find_iomem("virtio-mmio") ?:
+			       find_iomem("virtio_mmio");
 	struct fastcall_test_args fc = { .function = "peek", .mmio_phys = device & -PAGE,
 					 .mmio_size = PAGE };
 

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 /* To a tracer a fastcall is one user instruction, and no system call. */
+#include <elf.h>
 #include <sys/ptrace.h>
+#include <sys/uio.h>
 #include <sys/user.h>
 
 #include "selftest.h"
@@ -8,6 +10,47 @@
 #define SYSCALL_STOP (SIGTRAP | 0x80)
 
 static pid_t tracee;
+
+#ifdef __aarch64__
+#define CALL_SIZE	4
+#define PC(r)		((r).pc)
+#define SP(r)		((r).sp)
+#define RESULT(r)	((r).regs[0])
+#define NUMBER(r)	((r).regs[8])
+
+static bool is_fastcall(struct user_regs_struct regs, unsigned long addr)
+{
+	(void)regs;
+	return (uint32_t)ptrace(PTRACE_PEEKTEXT, tracee, addr, 0) == (0xd4000001 | 0xfc << 5);
+}
+
+static bool is_cleared(struct user_regs_struct regs)
+{
+	static const struct user_regs_struct zeros;
+
+	return !memcmp(regs.regs, zeros.regs, sizeof(regs.regs));
+}
+#else
+#define CALL_SIZE	2
+#define PC(r)		((r).rip)
+#define SP(r)		((r).rsp)
+#define RESULT(r)	((r).rax)
+#define NUMBER(r)	((r).orig_rax)
+
+/* After the instruction, RAX no longer has the number. */
+static bool is_fastcall(struct user_regs_struct regs, unsigned long addr)
+{
+	return (addr != regs.rip || (long)regs.rax == nr) &&
+	       (ptrace(PTRACE_PEEKTEXT, tracee, addr, 0) & 0xffff) == 0x050f;
+}
+
+static bool is_cleared(struct user_regs_struct regs)
+{
+	return !(regs.rax | regs.rbx | regs.rcx | regs.rdx | regs.rsi | regs.rdi | regs.rbp |
+		 regs.r8 | regs.r9 | regs.r10 | regs.r11 | regs.r12 | regs.r13 | regs.r14 |
+		 regs.r15);
+}
+#endif
 
 /* Starts a tracee that stops, makes one fastcall and calls getppid(). */
 static void start(const char *function, bool light)
@@ -32,10 +75,11 @@ static void start(const char *function, bool light)
 static struct user_regs_struct resume(int request, int *status)
 {
 	struct user_regs_struct regs;
+	struct iovec place = { &regs, sizeof(regs) };
 
 	require(ptrace(request, tracee, 0, 0) == 0);
 	*status = wait_for(tracee);
-	require(WIFSTOPPED(*status) && ptrace(PTRACE_GETREGS, tracee, 0, &regs) == 0);
+	require(WIFSTOPPED(*status) && !ptrace(PTRACE_GETREGSET, tracee, NT_PRSTATUS, &place));
 	return regs;
 }
 
@@ -45,11 +89,6 @@ static int finish(void)
 	return wait_for(tracee);
 }
 
-static bool is_syscall_at(unsigned long addr)
-{
-	return (ptrace(PTRACE_PEEKTEXT, tracee, addr, 0) & 0xffff) == 0x050f;
-}
-
 static void test_syscall_stops(void)
 {
 	struct user_regs_struct regs;
@@ -57,7 +96,7 @@ static void test_syscall_stops(void)
 
 	start("mix", false);
 	regs = resume(PTRACE_SYSCALL, &status);
-	check(WSTOPSIG(status) == SYSCALL_STOP && regs.orig_rax == SYS_getppid,
+	check(WSTOPSIG(status) == SYSCALL_STOP && NUMBER(regs) == SYS_getppid,
 	      "PTRACE_SYSCALL stops first at the system call after the fastcall");
 	check_eq(finish(), 0, "the fastcall ran");
 }
@@ -70,10 +109,10 @@ static void test_single_step(void)
 	start("mix", false);
 	do
 		before = resume(PTRACE_SINGLESTEP, &status);
-	while (((long)before.rax != nr || !is_syscall_at(before.rip)) && ++steps < 1000);
+	while (!is_fastcall(before, PC(before)) && ++steps < 1000);
 
 	after = resume(PTRACE_SINGLESTEP, &status);
-	check(after.rip == before.rip + 2 && after.rax == 42,
+	check(PC(after) == PC(before) + CALL_SIZE && RESULT(after) == 42,
 	      "one step goes over a whole fastcall");
 	check_eq(finish(), 0, "the tracee goes on unharmed");
 }
@@ -87,12 +126,9 @@ static void test_fault(bool light)
 	start("ud", light);
 	regs = resume(PTRACE_CONT, &status);
 	check_eq(status >> 16, PTRACE_EVENT_EXIT, "a fault gives the tracer no signal to suppress");
-	check(is_syscall_at(regs.rip - 2) && labs((long)regs.rsp - (long)&regs) < (long)PAGE,
-	      "the last stop shows the call site");
-	check(!(regs.rax | regs.rbx | regs.rcx | regs.rdx | regs.rsi | regs.rdi | regs.rbp |
-		regs.r8 | regs.r9 | regs.r10 | regs.r11 | regs.r12 | regs.r13 | regs.r14 |
-		regs.r15),
-	      "and none of the function's registers");
+	check(is_fastcall(regs, PC(regs) - CALL_SIZE) &&
+	      labs((long)SP(regs) - (long)&regs) < (long)PAGE, "the last stop shows the call site");
+	check(is_cleared(regs), "and none of the function's registers");
 	check(killed_by(finish(), SIGKILL), "the tracee dies");
 }
 

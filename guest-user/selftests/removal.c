@@ -2,10 +2,9 @@
 /*
  * Removal waits for a call in flight on another CPU. spin() sees its slot
  * emptied, goes on using its private page until a shared flag is set some time
- * later, and returns the TSC. Had removal not waited, it would have faulted.
+ * later, and returns the time. Had removal not waited, it would have faulted.
  */
 #include <pthread.h>
-#include <x86intrin.h>
 
 #include "selftest.h"
 
@@ -15,10 +14,31 @@
 static struct fastcall_test_args fc;
 static long call_result;
 
+static unsigned long ticks(void)
+{
+#ifdef __aarch64__
+	unsigned long now;
+
+	__asm__ volatile("isb; mrs %0, cntvct_el0" : "=r"(now));
+	return now;
+#else
+	return __builtin_ia32_rdtsc();
+#endif
+}
+
+static void relax(void)
+{
+#ifdef __aarch64__
+	__asm__ volatile("yield");
+#else
+	__builtin_ia32_pause();
+#endif
+}
+
 static void *caller(void *unused)
 {
 	pin_to(nth_cpu(1));
-	call_result = call(fc.index, __rdtsc() + DEADLINE_TICKS, 0);
+	call_result = call(fc.index, ticks() + DEADLINE_TICKS, 0);
 	return unused;
 }
 
@@ -38,11 +58,11 @@ static void test_in_flight(void)
 	seconds();
 	require(pthread_create(&thread, NULL, caller, NULL) == 0);
 	while (!__atomic_load_n(&spin->entered, __ATOMIC_RELAXED))
-		_mm_pause();
+		relax();
 
 	start = seconds();
 	require(fastcall_remove(fc.handle) == 0);
-	removed_at = __rdtsc();
+	removed_at = ticks();
 	took = seconds() - start;
 	pthread_join(thread, NULL);
 

@@ -33,15 +33,17 @@ static void call_in_strict_mode(void *unused)
 int main(void)
 {
 	struct fastcall_examples_args args;
-	unsigned int index;
+	unsigned int index, number;
 
 	begin();
 	check_eq(in_child(call_in_strict_mode, NULL), 0, "strict mode does not stop a fastcall");
 
 	index = add_example(FASTCALL_EXAMPLES_PRIVATE).index;
-	forbid(nr);
-	forbid(nr + 1);
-	check_eq(fastcall_invoke(nr + 1, 0, 0, 0, 0, 0), -EDOM, "a filter stops the next number");
+	/* On arm64, the index is where a system call has its number. */
+	number = IS_ARM64 ? index : nr;
+	forbid(number);
+	forbid(number + 1);
+	check(syscall(number + 1) < 0 && errno == EDOM, "a filter stops the next number");
 	check_eq(call(index, 1, 0), 2, "but not a fastcall");
 
 	forbid(SYS_ioctl);

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 /* Each twin gives the results of its example fastcall, and copies the same bytes. */
-#include <dlfcn.h>
+#include <elf.h>
 #include <linux/fastcall_twins.h>
 #include <linux/io_uring.h>
+#include <sys/auxv.h>
 
 #include "selftest.h"
 
@@ -23,11 +24,28 @@ static long or_errno(long result)
 	return result < 0 ? -errno : result;
 }
 
+/* A static program has no dlopen(). The vDSO is linked at 0, and has its section headers. */
+static void *find_in_vdso(const char *name)
+{
+	char *image = (char *)getauxval(AT_SYSINFO_EHDR);
+	Elf64_Shdr *sections = (void *)(image + ((Elf64_Ehdr *)image)->e_shoff), *table = sections;
+	Elf64_Sym *symbols;
+
+	while (table->sh_type != SHT_DYNSYM)
+		table++;
+	symbols = (void *)(image + table->sh_offset);
+	for (size_t n = 0; n < table->sh_size / sizeof(*symbols); n++) {
+		if (!strcmp(image + sections[table->sh_link].sh_offset + symbols[n].st_name, name))
+			return image + symbols[n].st_value;
+	}
+	return NULL;
+}
+
 static long call_vdso(const char *name, long a, long b, long c, long d)
 {
 	long (*function)(long a, long b, long c, long d);
 
-	function = dlsym(dlopen("linux-vdso.so.1", RTLD_NOW | RTLD_NOLOAD), name);
+	function = find_in_vdso(name);
 	require(function);
 	return function(a, b, c, d);
 }

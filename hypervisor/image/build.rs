@@ -13,9 +13,14 @@ use walkdir::WalkDir;
 mod select;
 
 fn main() -> Result<(), Box<dyn Error>> {
+    list("embedded.rs", &select::GUEST_FOLDERS)?;
+    list("rust.rs", &[&select::RUST_PACKAGES[..], &["Cargo.lock", "Cargo.toml"]].concat())
+}
+
+fn list(table_name: &str, folders: &[&str]) -> Result<(), Box<dyn Error>> {
     let checkout = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("../..").canonicalize()?;
     let mut table = String::from("&[\n");
-    for folder in select::GUEST_FOLDERS {
+    for folder in folders {
         let folder = checkout.join(folder);
         // Cargo takes a missing path as changed on every run, so the parent is watched until
         // the folder appears.
@@ -36,6 +41,6 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
     }
     table.push(']');
-    fs::write(Path::new(&env::var("OUT_DIR")?).join("embedded.rs"), table)?;
+    fs::write(Path::new(&env::var("OUT_DIR")?).join(table_name), table)?;
     Ok(())
 }

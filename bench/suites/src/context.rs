@@ -158,7 +158,7 @@ impl Context<'_> {
             (guest.engine, guest.variant) = (engine.into(), self.variant.into());
             (guest.kernel, guest.mitigations) = (system.kernel_release, system.mitigations);
             guest.arguments = self.settings.secrets().conceal(&system.kernel_arguments);
-            guest.pti = Some(system.cpu_flags.iter().any(|flag| flag == "pti"));
+            guest.pti = system.has_kpti;
             self.measured.guests.push(guest);
         }
         Ok(())

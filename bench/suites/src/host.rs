@@ -30,8 +30,9 @@ pub fn describe(settings: &Settings) -> Result<Host> {
         _ => "unknown".into(),
     });
     (host.kernel, host.mitigations) = (system.kernel_release, system.mitigations);
-    host.qemu = doctor::qemu_version();
-    host.qemu_cpu = settings.counts.then(|| QemuCpu::Fixed.model(&settings.vm.cpu_features));
+    host.qemu = doctor::qemu_version(settings.vm.arch);
+    host.qemu_cpu =
+        settings.counts.then(|| QemuCpu::Fixed.model(settings.vm.arch, &settings.vm.cpu_features));
     host.fclab = env!("CARGO_PKG_VERSION").into();
     let named = env::var("FCLAB_COMMIT").ok().filter(|commit| !commit.is_empty());
     host.commit = named.or_else(|| own_commit(&settings.fclab));

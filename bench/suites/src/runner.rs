@@ -152,7 +152,7 @@ impl Side {
             critical_section(|| Plan::new(&options).map(drop))?;
         }
         if steps().any(|step| step.variant == STOCK) {
-            Cache::locate()?.stock_kernel(None)?;
+            Cache::locate()?.stock_kernel(settings.vm.arch, None)?;
         }
         let variants: BTreeSet<_> = steps().map(|step| &step.variant).collect();
         variants.into_iter().try_for_each(|it| variant::check(&settings, it))?;
@@ -202,7 +202,12 @@ impl Side {
 
     fn finish(&mut self, suite: &Planned) -> Result {
         let (name, results) = (&*suite.name, &mut self.results.results);
-        let mut targets = Targets { suite: name, results, is_quick: self.settings.quick };
+        let mut targets = Targets {
+            suite: name,
+            arch: self.settings.vm.arch,
+            results,
+            is_quick: self.settings.quick,
+        };
         suite.parts.iter().for_each(|(part, _)| (part.targets)(&mut targets));
 
         let status = match (self.failures.is_empty(), results.iter().any(|it| it.suite == name)) {

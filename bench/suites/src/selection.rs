@@ -17,6 +17,9 @@ use crate::suites::function::{self, FunctionCall, FunctionSuite};
 use crate::suites::user::{self, UserSuite};
 use crate::unapplied;
 
+/// The bundled suites that can measure an arm64 guest.
+const ON_ARM64: [&str; 3] = ["calls", "control", "syscall-cost"];
+
 /// The name of each part, what it measures, and whether `--quick` leaves it out.
 pub fn list() -> impl Iterator<Item = (&'static str, &'static str, bool)> {
     PARTS.iter().map(|part| (part.path, part.about, part.is_slow))
@@ -80,10 +83,23 @@ impl Selection {
     ) -> Result<Vec<Planned>> {
         let is_named = |name: &str| self.names.iter().any(|it| it == name);
         let is_empty = self.names.is_empty() && self.users.is_empty() && self.function.is_none();
-        let own = PARTS.iter().copied().filter(|part| {
-            let is_implied = is_named(part.suite()) || (is_empty && default(part));
-            is_named(part.path) || (is_implied && !(part.is_slow && settings.quick))
-        });
+        let is_native = settings.vm.arch.is_native();
+        let unported = self.names.iter().map(String::as_str).find(|it| !ON_ARM64.contains(it));
+        if let Some(name) =
+            unported.or(self.function.as_ref().map(|_| "function")).filter(|_| !is_native)
+        {
+            return Err(Error::Usage(format!(
+                "the suite {name} works only with x86-64 guests; on arm64 choose calls, control, \
+                 syscall-cost or a suite of your own"
+            )));
+        }
+        let own =
+            PARTS.iter().copied().filter(|part| is_native || ON_ARM64.contains(&part.path)).filter(
+                |part| {
+                    let is_implied = is_named(part.suite()) || (is_empty && default(part));
+                    is_named(part.path) || (is_implied && !(part.is_slow && settings.quick))
+                },
+            );
         let own = own.map(|part| (part.suite(), part, (part.steps)(settings)));
         let users = self.users.iter().map(|it| (&*it.name, &user::PART, it.steps(settings)));
         let function = self.function.iter();
@@ -97,7 +113,9 @@ impl Selection {
             let omission = "the variant stock, which only `bench run --stock` measures";
             let omissions =
                 Vec::from_iter((names_stock && !settings.stock).then(|| omission.into()));
-            steps.retain(|step| step.is_wanted(settings) && keep(step));
+            steps.retain(|step| {
+                step.is_wanted(settings) && keep(step) && (is_native || !step.is_on_host)
+            });
             let (name, parts) = (name.to_owned(), vec![(part, steps)]);
             match suites.iter_mut().find(|suite| suite.name == name) {
                 _ if parts[0].1.is_empty() => {}

@@ -127,7 +127,7 @@ impl Settings {
         match &*boot.variant {
             DEFAULT_VARIANT => {}
             STOCK => {
-                options.kernel = Some(Cache::locate()?.stock_kernel(None)?.bzimage());
+                options.kernel = Some(Cache::locate()?.stock_kernel(options.arch, None)?.bzimage());
                 options.modules.clear();
                 options.kconfig.clear();
             }

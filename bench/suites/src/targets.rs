@@ -2,11 +2,14 @@
 
 //! Sets targets on a suite's results, and derives the results that only exist to have one.
 
+use fclab_lab::Arch;
 use fclab_results::{Measurement, Target, unit};
 
 /// The results of one suite.
 pub struct Targets<'a> {
     pub(crate) suite: &'a str,
+    /// That of the guests.
+    pub(crate) arch: Arch,
     pub(crate) results: &'a mut Vec<Measurement>,
     /// Whether times come from too few samples to be held to a target.
     pub(crate) is_quick: bool,
@@ -87,7 +90,8 @@ mod tests {
             result("off", "default", unit::NS, 7.0),
             result("off", "default", unit::INSTRUCTIONS, 100.0),
         ];
-        let mut targets = Targets { suite: "s", results: &mut results, is_quick: true };
+        let mut targets =
+            Targets { suite: "s", arch: Arch::X86_64, results: &mut results, is_quick: true };
         targets.ratio("more", ["on", "off"], unit::INSTRUCTIONS, Target::AtMost(1.01));
         let [derived] = &results[4..] else { panic!("{results:?}") };
         assert_eq!((derived.median, derived.emulated), (1.03, false));

@@ -34,16 +34,21 @@ fn socket() -> io::Result<UdpSocket> {
     UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))
 }
 
+/// It is signed on x86-64, and unsigned on arm64.
+fn c_char_of(byte: u8) -> libc::c_char {
+    libc::c_char::from_ne_bytes([byte])
+}
+
 /// A `sockaddr_in` with no port.
 fn address(address: Ipv4Addr) -> libc::sockaddr {
     let mut sa_data = [0; 14];
-    sa_data[2..6].copy_from_slice(&address.octets().map(u8::cast_signed));
+    sa_data[2..6].copy_from_slice(&address.octets().map(c_char_of));
     libc::sockaddr { sa_family: rustix::net::AddressFamily::INET.as_raw(), sa_data }
 }
 
 fn set(socket: &UdpSocket, device: &str, request: Ioctl, setting: Setting) -> io::Result<()> {
     let mut argument = libc::ifreq { ifr_name: [0; libc::IFNAMSIZ], ifr_ifru: setting };
-    argument.ifr_name.iter_mut().zip(device.bytes()).for_each(|(to, it)| *to = it.cast_signed());
+    argument.ifr_name.iter_mut().zip(device.bytes()).for_each(|(to, it)| *to = c_char_of(it));
     // SAFETY: each of this file's requests reads one `ifreq`, in which it follows no pointer.
     match unsafe { libc::ioctl(socket.as_raw_fd(), request, &raw mut argument) } {
         0 => Ok(()),

@@ -15,7 +15,9 @@ use crate::{AgentError, Context};
 
 /// Mounts all that needs nothing of the host.
 pub fn prepare() -> Result<Files, AgentError> {
-    fs::create_dir_all(TOOLS).doing(format!("create {TOOLS}"))?;
+    for folder in [PACKED_TOOLS, TOOLS] {
+        fs::create_dir_all(folder).doing(format!("create {folder}"))?;
+    }
     mount_bind(PACKED_TOOLS, TOOLS).doing(format!("mount {TOOLS}"))?;
     add_usual_mounts()?;
     Files::mount()

@@ -57,10 +57,20 @@ pub fn children_cpu_ns() -> u64 {
 }
 
 /// Unlike the intrinsic, this keeps the compiler from moving memory accesses across it.
+#[cfg(target_arch = "x86_64")]
 #[inline(always)]
 fn tsc() -> u64 {
     let (low, high): (u64, u64);
     // SAFETY: RDTSC only writes these two registers.
     unsafe { asm!("rdtsc", out("rax") low, out("rdx") high, options(nostack, preserves_flags)) };
     high << 32 | low
+}
+
+#[cfg(target_arch = "aarch64")]
+#[inline(always)]
+fn tsc() -> u64 {
+    let ticks;
+    // SAFETY: it only writes this register.
+    unsafe { asm!("mrs {}, cntvct_el0", out(reg) ticks, options(nostack, preserves_flags)) };
+    ticks
 }

@@ -4,8 +4,12 @@
 //!
 //! `fclab-bench` embeds it, and starts it once for each task of a suite.
 
+// What only the benchmarks for x86-64 use is left over on arm64.
+#![cfg_attr(target_arch = "aarch64", allow(dead_code))]
+
 mod call;
 mod clock;
+#[cfg(target_arch = "x86_64")]
 mod container;
 mod error;
 mod meter;

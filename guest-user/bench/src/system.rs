@@ -24,6 +24,7 @@ pub fn describe() -> System {
         mitigations: files.flatten().map(state).collect(),
         cpu_model: cpu("model name").into(),
         cpu_flags: cpu("flags").split(' ').map(Into::into).collect(),
+        has_kpti: fclab_tools::has_kpti().ok(),
     }
 }
 

@@ -47,6 +47,17 @@ pub extern "C" fn array(slot: usize, size: usize, from: &Slot, slots: &mut Slots
 
 pub extern "C" fn array_nt(slot: usize, from: &Slot, slots: &mut Slots) -> i64 {
     let Some(to) = slots.get_mut(slot) else { return EINVAL };
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: it copies one slot to another through references.
+    unsafe {
+        asm!(
+            ".irp at, 0, 16, 32, 48",
+            "ldr {low}, [{from}, \\at]", "ldr {high}, [{from}, \\at + 8]", "stnp {low}, {high}, [{to}, \\at]",
+            ".endr", "dmb ishst",
+            from = in(reg) from, to = in(reg) to, low = out(reg) _, high = out(reg) _, options(nostack),
+        );
+    }
+    #[cfg(target_arch = "x86_64")]
     // SAFETY: it copies one slot to another through references, and fences the stores.
     unsafe {
         asm!(
@@ -60,6 +71,7 @@ pub extern "C" fn array_nt(slot: usize, from: &Slot, slots: &mut Slots) -> i64 {
 }
 
 /// The same 11 instructions a round as `fastcall_example_work()` in the kernel.
+#[cfg(target_arch = "x86_64")]
 pub extern "C" fn work(mut state: u64, rounds: u64) -> u64 {
     // SAFETY: it only changes its operands. It is not `pure`, so that no call is optimized away.
     unsafe {

@@ -7,7 +7,10 @@
 
 #![allow(missing_docs, non_camel_case_types, reason = "these mirror the headers")]
 
-pub const FASTCALL_NR_DEFAULT: u64 = 0xfca11;
+const IS_ARM64: bool = cfg!(target_arch = "aarch64");
+
+pub const FASTCALL_NR_DEFAULT: u64 = if IS_ARM64 { 0xfc } else { 0xfca11 };
+pub const FASTCALL_PROBE_INDEX: u64 = 0xfca11;
 pub const FASTCALL_NR_ORIGINAL: u64 = 442;
 pub const FASTCALL_NR_PATH: &str = "/sys/kernel/fastcall/nr";
 pub const FASTCALL_MAX: u64 = 128;
@@ -33,10 +36,10 @@ pub const FASTCALL_EVENTFD_SIGNAL: u32 = 0x8010_de60;
 pub const FASTCALL_EVENTFD_WAIT: u32 = 0x8010_de61;
 
 pub const FASTCALL_TWINS_PATH: &str = "/dev/fastcall-twins";
-pub const FASTCALL_TWIN_NR_NOOP: u64 = 181;
-pub const FASTCALL_TWIN_NR_ARRAY: u64 = 182;
-pub const FASTCALL_TWIN_NR_ARRAY_NT: u64 = 183;
-pub const FASTCALL_TWIN_NR_WORK: u64 = 184;
+pub const FASTCALL_TWIN_NR_NOOP: u64 = if IS_ARM64 { 256 } else { 181 };
+pub const FASTCALL_TWIN_NR_ARRAY: u64 = FASTCALL_TWIN_NR_NOOP + 1;
+pub const FASTCALL_TWIN_NR_ARRAY_NT: u64 = FASTCALL_TWIN_NR_NOOP + 2;
+pub const FASTCALL_TWIN_NR_WORK: u64 = FASTCALL_TWIN_NR_NOOP + 3;
 pub const FASTCALL_TWIN_NOOP: u32 = 0xde40;
 pub const FASTCALL_TWIN_ARRAY: u32 = 0x4010_de41;
 pub const FASTCALL_TWIN_ARRAY_NT: u32 = 0x4010_de42;

@@ -201,6 +201,7 @@ pub struct System {
     pub mitigations: BTreeMap<String, String>,
     pub cpu_model: String,
     pub cpu_flags: Vec<String>,
+    pub has_kpti: Option<bool>,
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -21,6 +21,12 @@
 #include <linux/fastcall_examples.h>
 #include <linux/fastcall_test.h>
 
+#ifdef __aarch64__
+#define IS_ARM64 true
+#else
+#define IS_ARM64 false
+#endif
+
 #define PAGE 4096UL
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define __printf(string, first) __attribute((format(printf, string, first)))
@@ -120,6 +126,8 @@ void mount_if_absent(const char *type, const char *dir, const char *probe);
 /* A reader of the kernel log from now on; and its news since the last call. */
 int log_open(void);
 char *log_read(int fd);
+bool boot_log_has(const char *text);
+bool has_kpti(void);
 
 /* cgroup.c: one memory cgroup for this test, removed when it ends */
 

@@ -42,9 +42,9 @@ static void on_failed_access(int signal)
 static void make_access(unsigned long addr, enum access access)
 {
 	if (access == READ)
-		__asm__ volatile("cmpb $0, (%0)" : : "r"(addr) : "memory", "cc");
+		__atomic_load_n((char *)addr, __ATOMIC_RELAXED);
 	else if (access == WRITE)
-		__asm__ volatile("movb $0x5a, (%0)" : : "r"(addr) : "memory");
+		__atomic_store_n((char *)addr, 0x5a, __ATOMIC_RELAXED);
 	else
 		((void (*)(void))addr)();
 }
@@ -206,4 +206,25 @@ int log_open(void)
 char *log_read(int fd)
 {
 	return read_all(fd);
+}
+
+bool boot_log_has(const char *text)
+{
+	int fd = open("/dev/kmsg", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	char *log = read_all(fd);
+	bool found = strstr(log, text);
+
+	close(fd);
+	free(log);
+	return found;
+}
+
+/* On an arm64 CPU without Meltdown, only the log says so. */
+bool has_kpti(void)
+{
+	char *cpus = read_file("/proc/cpuinfo");
+	bool has_flag = strstr(cpus, " pti ") || strstr(cpus, " pti\n");
+
+	free(cpus);
+	return has_flag || boot_log_has("detected: Kernel page table isolation");
 }

@@ -2,6 +2,8 @@
 
 //! What the guest's tools share.
 
+pub mod cost;
+
 use std::io;
 use std::process::ExitCode;
 
@@ -40,4 +42,20 @@ pub fn move_to(cpu: usize) -> io::Result<()> {
     let mut only = CpuSet::new();
     only.set(cpu);
     Ok(sched_setaffinity(None, &only)?)
+}
+
+/// Whether page-table isolation is on.
+pub fn has_kpti() -> io::Result<bool> {
+    if cfg!(target_arch = "x86_64") {
+        return Ok(std::fs::read_to_string("/proc/cpuinfo")?
+            .split_whitespace()
+            .any(|flag| flag == "pti"));
+    }
+    // On a CPU without Meltdown, only the log says so.
+    const READ_ALL: i32 = 3;
+    let mut log = vec![0_u8; 1 << 20];
+    // SAFETY: the kernel writes at most that many bytes.
+    let size = unsafe { libc::klogctl(READ_ALL, log.as_mut_ptr().cast(), 1 << 20) };
+    log.truncate(size.try_into().map_err(|_| io::Error::last_os_error())?);
+    Ok(String::from_utf8_lossy(&log).contains("detected: Kernel page table isolation"))
 }

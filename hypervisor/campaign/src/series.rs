@@ -10,9 +10,7 @@ use std::ffi::OsString;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use fclab_lab::{
-    Engine, Failure, GuestCommand, LabError, OnCrash, Outcome, Plan, Vm, VmOptions, VmState, tools,
-};
+use fclab_lab::{Failure, GuestCommand, OnCrash, Outcome, Plan, Vm, VmOptions, VmState, tools};
 use fclab_probe::DebugInfo;
 
 use crate::cases::{Case, Cases};
@@ -310,10 +308,8 @@ fn for_boot(options: &VmOptions, boot: usize) -> VmOptions {
 
 impl Cases {
     fn check(&self, options: &VmOptions) -> Result {
+        options.require_vmm("inject")?;
         let problem = match self {
-            _ if options.icount || options.engine == Some(Engine::Qemu) => {
-                return Err(LabError::NeedsVmm("inject").into());
-            }
             _ if options.wait_for_debugger || !options.break_at.is_empty() => {
                 "inject needs the breakpoints for itself; leave --break and --wait-gdb out"
             }

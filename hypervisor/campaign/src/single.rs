@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use fclab_lab::{Connection, Engine, GuestCommand, LabError, Vm, VmInfo, VmState};
+use fclab_lab::{Connection, GuestCommand, Vm, VmInfo, VmState};
 use fclab_probe::Fault;
 
 use crate::guest::{CallSelection, TestGuest, Workload, check_cpu};
@@ -76,9 +76,8 @@ pub fn attach(
 
 fn check(info: &VmInfo, fault: &Fault) -> Result {
     let name = &info.name;
-    if info.engine == Engine::Qemu {
-        return Err(LabError::NeedsVmm("inject").into());
-    } else if info.state != VmState::Running {
+    info.require_vmm("inject")?;
+    if info.state != VmState::Running {
         return Err(Error::Usage(format!(
             "{name} is not running; wait for its boot, or use `fclab resume {name}`"
         )));

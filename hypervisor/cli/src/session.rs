@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use fclab_lab::record::{Record, ResultFiles};
 use fclab_lab::tools::Program;
-use fclab_lab::{Engine, Exit, Failure, KernelEventKind, LabError, Plan, Vm};
+use fclab_lab::{Exit, Failure, KernelEventKind, Plan, Vm};
 use fclab_util::output::Output;
 
 use crate::error::status_of;
@@ -112,10 +112,8 @@ impl<'a> Session<'a> {
         let mut options = self.args.options().map_err(usage)?;
         options.programs.extend(&self.programs);
         options.from = self.from.map(Into::into);
-        let plan = Plan::new(&options).and_then(|plan| match self.needs_vmm {
-            Some(command) if plan.info().engine == Engine::Qemu => Err(LabError::NeedsVmm(command)),
-            _ => Ok(plan),
-        });
+        let checked = self.needs_vmm.map_or(Ok(()), |command| options.require_vmm(command));
+        let plan = checked.and_then(|()| Plan::new(&options));
         plan.map_err(|error| {
             let status = status_of(&error, self.usage);
             (error.to_string(), End { status, bisect_status: bisect::of_error(&error) })

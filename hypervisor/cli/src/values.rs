@@ -38,3 +38,7 @@ mod tests {
         assert!(variable("=x".into()).is_err());
     }
 }
+
+pub fn arch(name: &str) -> Result<fclab_lab::Arch, &'static str> {
+    name.trim().parse().map_err(|_| "give x86_64 or arm64")
+}

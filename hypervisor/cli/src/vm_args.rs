@@ -8,7 +8,9 @@ use std::time::Duration;
 use std::{env, fs};
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use fclab_lab::{CpuFeatures, Disk, Engine, MAX_CPUS, Net, OnCrash, Pmem, Terms, User, VmOptions};
+use fclab_lab::{
+    Arch, CpuFeatures, Disk, Engine, MAX_CPUS, Net, OnCrash, Pmem, Terms, User, VmOptions,
+};
 use fclab_util::output::Output;
 use fclab_util::text::printable;
 use fclab_util::units;
@@ -18,6 +20,9 @@ use crate::values;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Guest options", args_override_self = true)]
 pub struct VmArgs {
+    /// The guest's architecture: x86_64, or arm64 on the qemu engine
+    #[arg(long, default_value_t, value_parser = values::arch)]
+    pub arch: Arch,
     /// The engine that runs the guest [default: $FCLAB_ENGINE, else auto]
     #[arg(long, value_parser = values::engine_or_auto())]
     engine: Option<String>,
@@ -36,7 +41,7 @@ pub struct VmArgs {
     /// Extra arguments for the kernel command line
     #[arg(short, long, value_name = "ARGS", allow_hyphen_values = true)]
     append: Vec<String>,
-    /// The kernel to boot: a bzImage, a vmlinux or a source tree; a tree from `kernel checkout` is rebuilt first
+    /// The kernel to boot: a bzImage, a vmlinux, an arm64 Image or a source tree; a tree from `kernel checkout` is rebuilt first
     #[arg(short, long, value_name = "PATH")]
     pub kernel: Option<PathBuf>,
     /// Build and boot the kernel with ftrace, kprobes, BPF and IPv6, for bpftrace, perf and their kin
@@ -56,7 +61,7 @@ pub struct VmArgs {
     no_providers: bool,
     /// Another distribution's tree to use as the root file system; the working directory stays shared
     #[arg(long, value_name = "DIR")]
-    root: Option<PathBuf>,
+    pub root: Option<PathBuf>,
     /// A host directory that the guest may write to
     #[arg(long, value_name = "DIR")]
     rwdir: Vec<PathBuf>,
@@ -141,6 +146,7 @@ impl VmArgs {
 
     pub fn options(&self) -> Result<VmOptions, String> {
         let mut options = VmOptions::default();
+        options.arch = self.arch;
         options.engine = self.engine()?;
         options.cpus = self.cpus;
         options.outer_cpus = self.outer_cpus;
@@ -193,10 +199,12 @@ impl VmArgs {
         artifact.iter().chain(named).map(Output::claim).collect()
     }
 
-    /// `--icount` overrules the environment, but not `--engine`.
+    /// `--icount` and `--arch arm64` overrule the environment, but not `--engine`.
     fn engine(&self) -> Result<Option<Engine>, String> {
         match &self.engine {
-            None if !self.icount => Engine::from_env().map_err(|error| error.to_string()),
+            None if !self.icount && self.arch.is_native() => {
+                Engine::from_env().map_err(|error| error.to_string())
+            }
             name => Ok(name.as_ref().and_then(|name| name.parse().ok())),
         }
     }
@@ -214,7 +222,7 @@ mod tests {
 
     #[test]
     fn every_option_that_shapes_a_guest_is_in_its_replay() {
-        let given = "--cpus 3 --outer-cpus 2 --cpu-features -la57 --memory 1024M --append -x --kernel k \
+        let given = "--arch arm64 --cpus 3 --outer-cpus 2 --cpu-features -la57 --memory 1024M --append -x --kernel k \
             --kconfig A=y --module m --root t --rwdir w --rodir r --net socket=s,mac=02:00:00:00:00:01 \
             --disk a,b,,ro,iops=5 --pmem p,size=4096b --user root --full-kernel --no-providers --cold";
         let command = VmArgs::augment_args(clap::Command::new("").no_binary_name(true));

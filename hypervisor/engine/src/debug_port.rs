@@ -17,4 +17,9 @@ pub trait DebugPort: Send + Sync {
     /// The parts of a paused machine's RAM that are in use, with their addresses in the engine's
     /// `process`.
     fn locate(&self, process: u32) -> Result<Vec<Extent>, String>;
+
+    /// Has QEMU's own stub listen for gdb at `socket`, until [`DebugRequest::Detach`].
+    fn serve_gdb(&self, _socket: &str) -> Result<(), String> {
+        Err("only the qemu engine has a gdb stub of its own".into())
+    }
 }

@@ -11,8 +11,8 @@ use fclab_vmm::HostError;
 pub enum Error {
     #[error(transparent)]
     Kvm(#[from] HostError),
-    #[error("{program} is not installed; run `{install}`, or set FCLAB_QEMU to its path")]
-    NoQemu { program: String, install: String },
+    #[error("{program} is not installed; run `{install}`, or set {variable} to its path")]
+    NoQemu { program: String, variable: &'static str, install: String },
     #[error("no engine works: {qemu} (kvm does not work either: {kvm})")]
     NoEngine { kvm: HostError, qemu: Box<Error> },
     #[error("FCLAB_ENGINE is {0:?}; set it to auto, kvm, emulated-kvm or qemu")]

@@ -4,6 +4,7 @@
 
 use std::env;
 
+use fclab_arch::Arch;
 use fclab_vmm::{Host, HostError};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
@@ -43,8 +44,13 @@ impl Engine {
     pub fn check(self) -> Result<(), Error> {
         match self {
             Self::Kvm => Ok(check_kvm()?),
-            Self::EmulatedKvm | Self::Qemu => qemu::find().map(drop),
+            Self::EmulatedKvm | Self::Qemu => qemu::find(Arch::X86_64).map(drop),
         }
+    }
+
+    /// The only engine for arm64 guests, if the host has what it needs for them.
+    pub fn for_arm64() -> Result<Self, Error> {
+        qemu::find(Arch::Arm64).map(|_| Self::Qemu)
     }
 
     /// What the guest's Linux needs to run well on it.

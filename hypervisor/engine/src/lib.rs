@@ -34,7 +34,9 @@ pub use self::initramfs::Initramfs;
 pub use self::instance::Instance;
 pub use self::kind::Engine;
 pub use self::process::Process;
-pub use self::qemu::{QemuCpu, is_clock_argument, version as qemu_version};
+pub use self::qemu::{QemuCpu, is_clock_argument, ram_ranges, version as qemu_version};
 pub use self::snapshot::BootSaver;
-pub use self::spec::{CONSOLE_ARGUMENTS, Linux, QUIET_ARGUMENT, Start, VmSpec};
+pub use self::spec::{
+    ARM64_CONSOLE_ARGUMENTS, CONSOLE_ARGUMENTS, Linux, QUIET_ARGUMENT, Start, VmSpec,
+};
 pub use self::vmm::Vmm;

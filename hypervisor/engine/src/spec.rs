@@ -20,6 +20,9 @@ pub const QUIET_ARGUMENT: &str = "loglevel=5";
 pub const CONSOLE_ARGUMENTS: &str =
     "8250.nr_uarts=1 console=ttyS0,115200 earlyprintk=serial,ttyS0,115200 panic=-1";
 
+/// The same for arm64. Its device tree names the serial port.
+pub const ARM64_CONSOLE_ARGUMENTS: &str = "console=ttyAMA0 earlycon panic=-1";
+
 /// The machine that a guest gets.
 #[allow(missing_docs, reason = "the names say it")]
 pub struct VmSpec {

@@ -5,6 +5,8 @@ use std::env;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use fclab_arch::Arch;
+
 use crate::download::{self, Download};
 use crate::error::Context;
 use crate::key::Key;
@@ -15,7 +17,7 @@ use crate::runner::{self, Runner};
 use crate::version::Version;
 use crate::{Error, Sources, files, kbuild, privacy};
 
-/// Over a third of the source by size, and of no use to an x86 guest.
+/// Over a third of the source by size, and of no use to a guest.
 const NOT_UNPACKED: [&str; 2] = ["drivers/gpu/drm/amd/include/asic_reg", "arch/*/boot/dts"];
 
 /// Which kernel to build.
@@ -29,12 +31,16 @@ pub struct Recipe {
     pub debug: bool,
     /// Adds guest-kernel/config/full.config.
     pub full: bool,
+    /// What it runs on.
+    pub arch: Arch,
 }
 
 impl Recipe {
     /// The files of guest-kernel/config/ that it adds to base.config, without their extension.
     pub(crate) fn fragments(&self) -> Vec<&'static str> {
-        [self.full.then_some("full"), self.debug.then_some("debug")].into_iter().flatten().collect()
+        let choices =
+            [(self.arch == Arch::Arm64, "arm64"), (self.full, "full"), (self.debug, "debug")];
+        choices.into_iter().filter_map(|(is_chosen, name)| is_chosen.then_some(name)).collect()
     }
 
     /// The source that the user named, here or in the environment.
@@ -61,6 +67,9 @@ pub(crate) enum Kind {
 
 impl Base {
     pub(crate) fn find(recipe: &Recipe, sources: &Sources, cache: &Path) -> Result<Self, Error> {
+        if !recipe.arch.is_native() && (recipe.full || recipe.debug) {
+            return Err(Error::NoSuchVariant(recipe.arch));
+        }
         let named = match recipe.named_source() {
             Some(path) => path,
             None if uses_debians_source() => DEBIAN_SOURCE.into(),

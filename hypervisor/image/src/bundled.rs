@@ -3,6 +3,8 @@
 
 use std::path::Path;
 
+use fclab_arch::Arch;
+
 use crate::base::{Base, Kind, Recipe};
 use crate::copies::Copies;
 use crate::image::{self, Origin};
@@ -18,6 +20,7 @@ use crate::{Error, Sources, files, kbuild, module, prerequisites, privacy, recov
 /// The inputs of a kernel build, and their keys.
 pub(crate) struct Plan<'a> {
     pub(crate) base: Base,
+    pub(crate) arch: Arch,
     fragments: Vec<&'static str>,
     pub(crate) stock: bool,
     sources: &'a Sources,
@@ -36,10 +39,18 @@ impl<'a> Plan<'a> {
             .with(digest("overlay"))
             .with(digest("patches"))
             .with(kconfig::requested_lines(sources, &fragments)?.join("\n"))
-            .with(kbuild::TARGETS.join(" "))
+            .with(kbuild::targets(recipe.arch).join(" "))
             .finish();
         let image_key = Key::new().with(&kernel_key).with(digest("providers")).finish();
-        Ok(Self { base, fragments, stock: false, sources, kernel_key, image_key })
+        Ok(Self {
+            base,
+            arch: recipe.arch,
+            fragments,
+            stock: false,
+            sources,
+            kernel_key,
+            image_key,
+        })
     }
 
     fn options(&self, linux: Version) -> Result<Options, Error> {
@@ -67,7 +78,7 @@ impl WorkTree {
     /// are saved in `backups`.
     pub(crate) fn update(&self, plan: &Plan, backups: &Path) -> Result<(), Error> {
         let options = plan.options(Version::OLDEST)?;
-        prerequisites::require(&prerequisites::for_kernel(&options, &plan.base.path))?;
+        prerequisites::require(&prerequisites::for_kernel(plan.arch, &options, &plan.base.path))?;
         self.dir.mark_used()?;
         if !plan.base.is_public {
             privacy::restrict(&self.dir.path)?;
@@ -86,8 +97,10 @@ impl WorkTree {
             recovery::guarded(&self.build_dir(), || {
                 let config = self.configure(&runner, &options)?;
                 options.check(&config).map_err(Error::Options)?;
-                runner
-                    .run(&self.compile_progress(), self.make().args(kbuild::TARGETS).arg("modules"))
+                runner.run(
+                    &self.compile_progress(),
+                    self.make().args(kbuild::targets(plan.arch)).arg("modules"),
+                )
             })?;
             image::export_kernel(&runner, self)?;
             files::write(&self.dir.join(KERNEL_STAMP), plan.kernel_key.as_str())?;
@@ -99,8 +112,15 @@ impl WorkTree {
         let dir = self.providers_dir();
         let copies = Copies::among(&dir, providers.paths());
         copies.clone().edited().save(backups)?;
-        let outcome =
-            module::compile(&runner, progress, self.make(), &providers.into(), &dir, None);
+        let outcome = module::compile(
+            &runner,
+            progress,
+            plan.arch,
+            self.make(),
+            &providers.into(),
+            &dir,
+            None,
+        );
         copies.seal().and(outcome)?;
         image::export_providers(&runner, progress, self)?;
         files::write(&self.dir.join(IMAGE_STAMP), plan.image_key.as_str())
@@ -136,6 +156,7 @@ impl WorkTree {
             }
         }
         kbuild::clean_source(runner, &source)?;
-        patcher.apply(runner, plan.sources, &plan.base.path)
+        Version::of_or_oldest(&source).require_port_to(plan.arch)?;
+        patcher.apply(runner, plan.sources, plan.arch, &plan.base.path)
     }
 }

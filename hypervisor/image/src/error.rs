@@ -5,6 +5,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
+use fclab_arch::Arch;
+
 use crate::packages::{Prerequisite, install_command, install_source_command};
 
 const NAME_A_SOURCE: &str = "name a tree or tarball of Linux 6.12 or later with FCLAB_KERNEL_SOURCE \
@@ -61,6 +63,24 @@ pub enum Error {
     /// The source is unreadable, not Linux, or too old.
     #[error("cannot build from {}: {problem}; {NAME_A_SOURCE}", path.display())]
     BadSource { path: PathBuf, problem: String },
+
+    /// The series has no patches for this architecture and this version of Linux.
+    #[error(
+        "fastcall space for {arch} needs Linux 6.12, and this is {linux}; name a source of 6.12"
+    )]
+    NotPorted { arch: Arch, linux: String },
+
+    /// A variant of the kernel exists only for x86-64.
+    #[error("the full kernel and the debug kernel exist only for x86-64; use --kconfig on {0}")]
+    NoSuchVariant(Arch),
+
+    /// Rust cannot build for arm64.
+    #[error(
+        "an arm64 guest's programs need Rust {} or later with its arm64 library; install rustup, \
+         and run `rustup target add aarch64-unknown-linux-gnu`",
+        env!("CARGO_PKG_RUST_VERSION")
+    )]
+    NoRustTarget,
 
     /// Build tools are not installed.
     #[error(
@@ -185,6 +205,8 @@ impl Error {
         matches!(
             self,
             Self::BadSource { .. }
+                | Self::NotPorted { .. }
+                | Self::NoSuchVariant(_)
                 | Self::Occupied(_)
                 | Self::BadOption { .. }
                 | Self::NotCleanTree(_)

@@ -4,17 +4,17 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use fclab_arch::Arch;
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
 use crate::error::Context;
-use crate::kbuild::MODULE_LISTS;
+use crate::kbuild::{self, MODULE_LISTS};
 use crate::progress::Progress;
 use crate::runner::{self, Runner};
 use crate::store::{Entry, Store};
 use crate::{Error, WorkTree, files, module, privacy};
 
-const BZIMAGE: &str = "bzImage";
 const VMLINUX: &str = "vmlinux";
 const BOOT_ELF: &str = "boot.elf";
 const CONFIG: &str = "config";
@@ -29,6 +29,8 @@ const UNSTRIPPED: &str = "providers-debug";
 struct Description {
     release: String,
     source: String,
+    #[serde(default)]
+    arch: Arch,
     /// File names, in load order.
     providers: Vec<PathBuf>,
 }
@@ -55,9 +57,14 @@ impl Image {
         &self.entry.dir
     }
 
-    /// The compressed kernel.
+    /// What it runs on.
+    pub fn arch(&self) -> Arch {
+        self.entry.contents.arch
+    }
+
+    /// The file that a boot loader takes: a bzImage, or on arm64 an Image.
     pub fn bzimage(&self) -> PathBuf {
-        self.dir().join(BZIMAGE)
+        self.dir().join(boot_file(self.arch()))
     }
 
     /// The kernel's ELF file, with symbols and DWARF.
@@ -119,7 +126,8 @@ impl Image {
 
     /// Whether this is the kernel that `tree` has last built.
     pub(crate) fn came_from(&self, tree: &WorkTree) -> bool {
-        let sums = [self.bzimage(), tree.output_dir().join(BZIMAGE)].map(|it| files::sha256(&it));
+        let sums = [self.bzimage(), tree.output_dir().join(boot_file(tree.arch))]
+            .map(|it| files::sha256(&it));
         matches!(sums, [Ok(ours), Ok(theirs)] if ours == theirs)
     }
 
@@ -146,7 +154,7 @@ impl Image {
             let release =
                 files::read_text(&tree.build_dir().join("include/config/kernel.release"))?;
             let (release, source) = (release.trim().into(), origin.source.display().to_string());
-            Ok(Description { release, source, providers })
+            Ok(Description { release, source, arch: tree.arch, providers })
         })?;
         Ok(Self { entry, key: origin.key.into(), built: false })
     }
@@ -157,15 +165,21 @@ impl Image {
     }
 }
 
+fn boot_file(arch: Arch) -> &'static str {
+    kbuild::targets(arch)[0]
+}
+
 /// Copies the kernel out of the build folder, where a later build may overwrite it in place.
 pub(crate) fn export_kernel(runner: &Runner, tree: &WorkTree) -> Result<(), Error> {
     let (build, output) = (tree.build_dir(), tree.output_dir());
     let progress = Progress::new("storing the kernel");
     files::fresh_dir(&output)?;
-    files::copy(&build.join("arch/x86/boot/bzImage"), &output.join(BZIMAGE))?;
+    let (boot, name) =
+        (build.join("arch").join(tree.arch.linux_name()).join("boot"), boot_file(tree.arch));
+    files::copy(&boot.join(name), &output.join(name))?;
     files::copy(&build.join("vmlinux"), &output.join(VMLINUX))?;
     files::copy(&build.join(".config"), &output.join(CONFIG))?;
-    let mut strip = runner::tool("objcopy");
+    let mut strip = runner::tool(tree.arch.tool("objcopy"));
     strip.arg("--strip-all").arg(output.join(VMLINUX)).arg(output.join(BOOT_ELF));
     runner.run(&progress, &mut strip)?;
     export_gdb_scripts(tree)?;
@@ -192,7 +206,7 @@ fn export_modules(runner: &Runner, progress: &Progress, tree: &WorkTree) -> Resu
         let name = Path::new(object).with_extension("ko");
         let copy = output.join("kernel").join(&name);
         copy.parent().map_or(Ok(()), files::create_dir)?;
-        let mut strip = runner::tool("objcopy");
+        let mut strip = runner::tool(tree.arch.tool("objcopy"));
         runner.run(progress, strip.arg("--strip-debug").arg(build.join(name)).arg(copy))?;
     }
     Ok(())
@@ -209,7 +223,7 @@ pub(crate) fn export_providers(
     files::fresh_dir(&unstripped)?;
     let modules = module::load_order(&tree.providers_dir())?;
     for (module, name) in modules.iter().zip(files::copy_into(&unstripped, &modules)?) {
-        let mut strip = runner::tool("objcopy");
+        let mut strip = runner::tool(tree.arch.tool("objcopy"));
         runner.run(progress, strip.arg("--strip-debug").arg(module).arg(stripped.join(&name)))?;
     }
     Ok(())

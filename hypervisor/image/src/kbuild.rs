@@ -6,12 +6,17 @@ use std::path::Path;
 use std::process::Command;
 use std::thread;
 
-use crate::Error;
+use fclab_arch::Arch;
+
 use crate::progress::Progress;
 use crate::runner::{Runner, tool};
+use crate::{Error, files};
 
 /// What makes the files of an image, apart from its modules.
-pub(crate) const TARGETS: [&str; 2] = ["bzImage", "scripts_gdb"];
+pub(crate) fn targets(arch: Arch) -> [&'static str; 2] {
+    [if arch == Arch::Arm64 { "Image" } else { "bzImage" }, "scripts_gdb"]
+}
+
 /// What Kbuild tells depmod.
 pub(crate) const MODULE_LISTS: [&str; 3] =
     ["modules.builtin", "modules.builtin.modinfo", "modules.order"];
@@ -28,6 +33,21 @@ pub(crate) fn make(dir: &Path) -> Command {
         ("LOCALVERSION", ""),
     ]);
     make
+}
+
+/// The same, with the tools for `arch`.
+pub(crate) fn make_for(arch: Arch, dir: &Path) -> Command {
+    let mut make = make(dir);
+    if !arch.is_native() {
+        make.env("ARCH", arch.linux_name()).env("CROSS_COMPILE", arch.tool(""));
+    }
+    make
+}
+
+/// What the kernel with this `.config` runs on.
+pub(crate) fn arch_in(config: &Path) -> Arch {
+    let text = files::read_text(config).unwrap_or_default();
+    if text.contains("\nCONFIG_ARM64=y\n") { Arch::Arm64 } else { Arch::X86_64 }
 }
 
 /// A make argument that sets a variable to a path.
@@ -64,6 +84,7 @@ pub fn is_clean_tree(dir: &Path) -> bool {
         "include/config",
         "arch/x86/include/generated",
         "arch/x86/boot/bzImage",
+        "arch/arm64/include/generated",
         "vmlinux",
     ];
     is_linux(dir) && !traces.iter().any(|trace| dir.join(trace).exists())

@@ -80,9 +80,11 @@ impl Options {
 }
 
 /// The lines of guest-kernel/config/ that set an option, for any version of Linux.
+/// x86_64.config applies unless arm64.config does.
 pub(crate) fn requested_lines(sources: &Sources, fragments: &[&str]) -> Result<Vec<String>, Error> {
     let mut lines = Vec::new();
-    for name in ["base"].iter().chain(fragments) {
+    let x86 = (!fragments.contains(&"arm64")).then_some(&"x86_64");
+    for name in ["base"].iter().chain(x86).chain(fragments) {
         let fragment = sources.require(&format!("guest-kernel/config/{name}.config"))?;
         let fragment = String::from_utf8_lossy(fragment);
         lines.extend(fragment.lines().filter(|line| parse_line(line).is_some()).map(String::from));

@@ -18,6 +18,7 @@ mod base;
 mod bundled;
 mod cache;
 mod copies;
+mod cross_rust;
 mod custom;
 mod download;
 mod error;
@@ -53,6 +54,7 @@ pub use cache::{Cache, CacheEntry, Cleaning, InstalledModules, missing_prerequis
 pub use custom::CustomKernel;
 pub use download::{PINNED_RELEASE, set_download_prompt};
 pub use error::Error;
+pub use fclab_arch::Arch;
 pub use image::Image;
 pub use kbuild::is_clean_tree;
 pub use packages::{DEBIAN_SOURCE, Prerequisite, install_command};

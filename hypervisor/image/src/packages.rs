@@ -46,6 +46,9 @@ const DNF_NAMES: &[(&str, &str)] = &[
     ("libelf-dev", "elfutils-libelf-devel"),
     ("pahole", "dwarves"),
     ("xz-utils", "xz"),
+    ("qemu-system-arm", "qemu-system-aarch64"),
+    ("libc6-dev-arm64-cross", "'sysroot-aarch64-*-glibc'"),
+    ("gdb-multiarch", "gdb"),
 ];
 
 /// Debian comes first, and is the fallback.
@@ -67,7 +70,15 @@ const FAMILIES: [Family; 5] = [
     Family {
         ids: &["arch"],
         commands: &["pacman -S --needed"],
-        names: &[("libc6-dev", "glibc"), ("libelf-dev", "libelf"), ("xz-utils", "xz")],
+        names: &[
+            ("libc6-dev", "glibc"),
+            ("libelf-dev", "libelf"),
+            ("xz-utils", "xz"),
+            ("qemu-system-arm", "qemu-system-aarch64"),
+            ("gcc-aarch64-linux-gnu", "aarch64-linux-gnu-gcc"),
+            ("libc6-dev-arm64-cross", "aarch64-linux-gnu-glibc"),
+            ("gdb-multiarch", "gdb"),
+        ],
         has_qemu: true,
     },
     Family {

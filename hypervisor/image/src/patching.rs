@@ -9,6 +9,8 @@ use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 use std::process::Command;
 
+use fclab_arch::Arch;
+
 use crate::files::Contents;
 use crate::progress::Progress;
 use crate::runner::{self, Runner};
@@ -46,6 +48,7 @@ impl Patcher {
         &mut self,
         runner: &Runner,
         sources: &Sources,
+        arch: Arch,
         base: &Path,
     ) -> Result<(), Error> {
         let overlay = sources.within("guest-kernel/overlay");
@@ -56,8 +59,13 @@ impl Patcher {
         let mut diffs = Vec::new();
         for (name, patch) in series(&patches) {
             let text = String::from_utf8_lossy(&patch.bytes);
-            if is_for(&text, linux) && !only_adds(&text) {
-                touched.extend(files_named_in(&text));
+            let named = files_named_in(&text);
+            // An x86 build does not depend on what a tree has done to arm64.
+            let is_foreign = arch.is_native()
+                && !named.is_empty()
+                && named.iter().all(|file| file.starts_with("arch/arm64"));
+            if is_for(&text, linux) && !only_adds(&text) && !is_foreign {
+                touched.extend(named);
                 diffs.push(name);
             }
         }

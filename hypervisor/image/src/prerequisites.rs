@@ -4,6 +4,8 @@
 use std::path::Path;
 use std::process::Stdio;
 
+use fclab_arch::Arch;
+
 use crate::kconfig::Options;
 use crate::packages::Prerequisite;
 use crate::{Error, runner};
@@ -12,11 +14,16 @@ const fn need(name: &'static str, package: &'static str) -> Prerequisite {
     Prerequisite { name, package }
 }
 
-pub(crate) const C_TOOLS: [Prerequisite; 4] = [
+const C_TOOLS: [Prerequisite; 4] = [
     need("make", "make"),
     need("gcc", "gcc"),
     need("objcopy", "binutils"),
     need("stdio.h", "libc6-dev"),
+];
+
+const ARM64_TOOLS: [Prerequisite; 2] = [
+    need("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu"),
+    need("aarch64-linux-gnu/stdio.h", "libc6-dev-arm64-cross"),
 ];
 
 const KERNEL_TOOLS: [Prerequisite; 10] = [
@@ -41,10 +48,20 @@ const XZ: Prerequisite = need("xz", "xz-utils");
 pub(crate) const GIT: Prerequisite = need("git", "git");
 pub(crate) const CURL: Prerequisite = need("curl", "curl");
 
-pub(crate) fn for_kernel(options: &Options, source: &Path) -> Vec<Prerequisite> {
+/// What compiles and links C for `arch`.
+pub(crate) fn for_c(arch: Arch) -> Vec<Prerequisite> {
+    C_TOOLS.into_iter().chain(ARM64_TOOLS.into_iter().filter(|_| arch == Arch::Arm64)).collect()
+}
+
+pub(crate) fn for_kernel(arch: Arch, options: &Options, source: &Path) -> Vec<Prerequisite> {
     let chosen = BY_OPTION.into_iter().filter(|(option, _)| options.value(option) == "y");
     let xz = (source.extension() == Some("xz".as_ref())).then_some(XZ);
-    C_TOOLS.into_iter().chain(KERNEL_TOOLS).chain(chosen.map(|(_, tool)| tool)).chain(xz).collect()
+    for_c(arch)
+        .into_iter()
+        .chain(KERNEL_TOOLS)
+        .chain(chosen.map(|(_, tool)| tool))
+        .chain(xz)
+        .collect()
 }
 
 pub(crate) fn require(needed: &[Prerequisite]) -> Result<(), Error> {
@@ -63,9 +80,14 @@ pub(crate) fn is_installed(name: &str) -> bool {
 }
 
 /// Only the compiler knows its search path. Without one, the usual place has to do.
+/// `TARGET/NAME` is a header of the cross compiler for that target.
 fn has_header(name: &str) -> bool {
-    let mut gcc = runner::tool("gcc");
-    gcc.args(["-E", "-include", name, "-x", "c", "/dev/null"]);
+    let (compiler, header) = match name.split_once('/') {
+        Some((target, header)) => (format!("{target}-gcc"), header),
+        None => ("gcc".into(), name),
+    };
+    let mut gcc = runner::tool(compiler);
+    gcc.args(["-E", "-include", header, "-x", "c", "/dev/null"]);
     match gcc.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status() {
         Ok(status) => status.success(),
         Err(_) => Path::new("/usr/include").join(name).exists(),
@@ -93,7 +115,9 @@ mod tests {
         let options =
             Options::requested(&Sources::embedded(), &["debug"], crate::version::Version::OLDEST)
                 .unwrap_or_default();
-        for Prerequisite { name, package } in for_kernel(&options, DEBIAN_SOURCE.as_ref()) {
+        for Prerequisite { name, package } in
+            for_kernel(Arch::Arm64, &options, DEBIAN_SOURCE.as_ref())
+        {
             assert!(script.contains(&format!("{name}:{package}")), "{name} is not set up");
         }
     }

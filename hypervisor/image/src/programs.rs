@@ -3,6 +3,8 @@
 
 use std::path::{Path, PathBuf};
 
+use fclab_arch::Arch;
+
 use crate::files::Contents;
 use crate::kbuild::{self, assign};
 use crate::key::Key;
@@ -44,18 +46,25 @@ pub(crate) fn with_selftests_of(tree: &Path, ours: &Sources) -> Result<Option<So
 }
 
 /// The programs of `guest-user/<folder>`, which are built unless `cache` has them.
-pub(crate) fn get(cache: &Path, sources: &Sources, folder: &str) -> Result<Vec<PathBuf>, Error> {
+pub(crate) fn get(
+    cache: &Path,
+    sources: &Sources,
+    arch: Arch,
+    folder: &str,
+) -> Result<Vec<PathBuf>, Error> {
     sources.require(&format!("guest-user/{folder}/Makefile"))?;
     let inputs = INPUTS.map(|path| (path, sources.within(path)));
     let key =
-        inputs.iter().fold(Key::new().with(folder), |key, (_, input)| key.with(input.digest()));
+        inputs.iter().fold(Key::new().with(folder).with(arch.to_string()), |key, (_, input)| {
+            key.with(input.digest())
+        });
     let key = key.finish();
     let store = Store(cache.join("programs"));
     if let Some(entry) = store.get(&key) {
         return Ok(entry.paths());
     }
 
-    prerequisites::require(&prerequisites::C_TOOLS)?;
+    prerequisites::require(&prerequisites::for_c(arch))?;
     let work = WorkDir::acquire(&cache.join("work"), "programs")?;
     let entry = store.publish(&key, |dir| {
         // From scratch each time: it takes seconds, and no stale or partial program survives.
@@ -65,7 +74,8 @@ pub(crate) fn get(cache: &Path, sources: &Sources, folder: &str) -> Result<Vec<P
         inputs.iter().try_for_each(|(path, input)| input.write_to(&source.join(path)))?;
         Runner::new(&work)?.run(
             &Progress::new(&format!("building guest-user/{folder}")),
-            kbuild::make(&source.join("guest-user").join(folder)).arg(assign("O", &build)),
+            kbuild::make_for(arch, &source.join("guest-user").join(folder))
+                .arg(assign("O", &build)),
         )?;
         files::copy_into(dir, &files::children(&build.join("bin"))?)
     })?;

@@ -7,6 +7,15 @@ use std::ffi::OsStr;
 pub(crate) const GUEST_FOLDERS: [&str; 4] =
     ["guest-kernel", "guest-user/examples", "guest-user/include", "guest-user/selftests"];
 
+/// The packages of the guest's Rust programs.
+pub(crate) const RUST_PACKAGES: [&str; 5] = [
+    "guest-user/agent",
+    "guest-user/bench",
+    "guest-user/fastcall",
+    "guest-user/protocol",
+    "guest-user/tools",
+];
+
 /// False for the name of what Git, an editor or Kbuild leaves among sources.
 pub(crate) fn is_source(name: &OsStr) -> bool {
     const NAMES: [&str; 4] = [".git", "Module.symvers", "modules.order", "vmlinux"];

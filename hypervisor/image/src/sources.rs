@@ -16,7 +16,10 @@ use crate::{Error, files, select};
 pub(crate) const CHECKSUMS: &str = "guest-kernel/config/linux.sha256";
 
 /// Path, executable bit and bytes of each file, from the build script.
-static EMBEDDED: &[(&str, bool, &[u8])] = include!(concat!(env!("OUT_DIR"), "/embedded.rs"));
+type Table = &'static [(&'static str, bool, &'static [u8])];
+
+static EMBEDDED: Table = include!(concat!(env!("OUT_DIR"), "/embedded.rs"));
+static RUST: Table = include!(concat!(env!("OUT_DIR"), "/rust.rs"));
 
 /// A set of source files by relative path, such as `guest-kernel/config/base.config`.
 #[derive(Clone, Default)]
@@ -25,7 +28,16 @@ pub struct Sources(BTreeMap<PathBuf, Contents>);
 impl Sources {
     /// guest-kernel/ and the C parts of guest-user/, as they were when this crate was compiled.
     pub fn embedded() -> Self {
-        let files = EMBEDDED.iter().map(|&(path, executable, bytes)| {
+        Self::of_table(EMBEDDED)
+    }
+
+    /// The guest's Rust packages, with the workspace's manifest and lock file.
+    pub(crate) fn embedded_rust() -> Self {
+        Self::of_table(RUST)
+    }
+
+    fn of_table(table: Table) -> Self {
+        let files = table.iter().map(|&(path, executable, bytes)| {
             (path.into(), Contents { bytes: bytes.into(), executable })
         });
         Self(files.collect())
@@ -88,12 +100,14 @@ impl Sources {
     /// the options of fastcalls.
     pub(crate) fn stock(&self) -> Result<Self, Error> {
         let config = |name| format!("guest-kernel/config/{name}");
-        let base = self.require(&config("base.config"))?.split(|&byte| byte == b'\n');
-        let mut options: Vec<_> =
-            base.filter(|line| !line.starts_with(b"CONFIG_FASTCALL")).collect();
-        options.push(self.require(&config("stock.config"))?);
         let mut stock = Self::default();
-        stock.0.insert(config("base.config").into(), Contents::plain(options.join(&b'\n')));
+        for name in ["base.config", "x86_64.config", "arm64.config"].map(config) {
+            let lines = self.require(&name)?.split(|&byte| byte == b'\n');
+            let mut options: Vec<_> =
+                lines.filter(|line| !line.starts_with(b"CONFIG_FASTCALL")).collect();
+            options.push(self.require(&config("stock.config"))?);
+            stock.0.insert(name.into(), Contents::plain(options.join(&b'\n')));
+        }
         stock.0.extend(self.0.get(Path::new(CHECKSUMS)).map(|it| (CHECKSUMS.into(), it.clone())));
         let list = String::from_utf8_lossy(self.require(&config("stock.files"))?);
         for name in list.lines().map(str::trim).filter(|it| !it.is_empty() && !it.starts_with('#'))

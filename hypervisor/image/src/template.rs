@@ -40,7 +40,7 @@ pub fn new_provider(dir: &Path, fclab: &Path) -> Result<String, Error> {
     for (from, to) in HEADERS {
         write(to.as_ref(), sources.require(from)?)?;
     }
-    write(".gitignore".as_ref(), b"/test\n")?;
+    write(".gitignore".as_ref(), b"/test\n/test-arm64\n")?;
     Ok(name)
 }
 

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::SystemTime;
 
+use fclab_arch::Arch;
 use walkdir::WalkDir;
 
 use crate::kbuild::{self, assign};
@@ -27,6 +28,7 @@ pub(crate) const IMAGE_STAMP: &str = "image.key";
 #[derive(Debug)]
 pub struct WorkTree {
     pub(crate) dir: WorkDir,
+    pub(crate) arch: Arch,
 }
 
 impl WorkTree {
@@ -47,7 +49,7 @@ impl WorkTree {
 
     /// `make` with the folders and environment of the build, to which targets can be added.
     pub fn make(&self) -> Command {
-        let mut make = kbuild::make(&self.source_dir());
+        let mut make = kbuild::make_for(self.arch, &self.source_dir());
         make.arg(assign("O", &self.build_dir()));
         make
     }
@@ -55,11 +57,14 @@ impl WorkTree {
     /// The trees in `parent`, not yet locked.
     pub(crate) fn all_in(parent: &Path) -> impl Iterator<Item = Result<Self, Error>> {
         let dirs = files::children(parent).unwrap_or_default().into_iter().filter(|it| it.is_dir());
-        dirs.map(|dir| Self::open(parent, &dir.file_name().unwrap_or_default().to_string_lossy()))
+        dirs.map(|dir| {
+            let arch = kbuild::arch_in(&dir.join("build/.config"));
+            Self::open(parent, &dir.file_name().unwrap_or_default().to_string_lossy(), arch)
+        })
     }
 
-    pub(crate) fn open(parent: &Path, name: &str) -> Result<Self, Error> {
-        WorkDir::open(parent, name).map(|dir| Self { dir })
+    pub(crate) fn open(parent: &Path, name: &str, arch: Arch) -> Result<Self, Error> {
+        WorkDir::open(parent, name).map(|dir| Self { dir, arch })
     }
 
     /// Copies of the kernel's files, which images share by hard link.

@@ -4,7 +4,9 @@
 use std::fmt;
 use std::path::Path;
 
-use crate::files;
+use fclab_arch::Arch;
+
+use crate::{Error, files};
 
 /// `VERSION` and `PATCHLEVEL`. Stable updates do not count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +32,14 @@ impl Version {
             assignments.find(|(name, _)| name.trim() == wanted)?.1.trim().parse().ok()
         };
         Some(Self(variable("VERSION")?, variable("PATCHLEVEL")?))
+    }
+
+    /// Only x86's patches follow later versions.
+    pub(crate) fn require_port_to(self, arch: Arch) -> Result<(), Error> {
+        match arch.is_native() || self == Self::OLDEST {
+            true => Ok(()),
+            false => Err(Error::NotPorted { arch, linux: self.to_string() }),
+        }
     }
 
     /// Whether `before X.Y` or `since X.Y` holds. Other text is no condition, and so holds.

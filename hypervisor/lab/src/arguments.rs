@@ -21,7 +21,8 @@ impl VmOptions {
         let has_features = self.cpu_features.iter().count() > 0;
         let has_outer_cpus = self.outer_cpus != default.outer_cpus;
         let memory = format!("{}M", self.memory_bytes.div_ceil(MIB));
-        let options: [(&str, Vec<OsString>); 17] = [
+        let options: [(&str, Vec<OsString>); 18] = [
+            ("--arch", only_if(self.arch != default.arch, self.arch.to_string())),
             ("--cpus", self.cpus.iter().map(|count| count.to_string().into()).collect()),
             ("--outer-cpus", only_if(has_outer_cpus, self.outer_cpus.to_string())),
             ("--cpu-features", only_if(has_features, self.cpu_features.to_string())),

@@ -6,11 +6,11 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use fclab_engine::{CONSOLE_ARGUMENTS, QUIET_ARGUMENT};
+use fclab_engine::{ARM64_CONSOLE_ARGUMENTS, CONSOLE_ARGUMENTS, QUIET_ARGUMENT};
 use itertools::Itertools;
 use memchr::memmem;
 
-use crate::{Engine, LabError, QemuCpu, Result, VmOptions};
+use crate::{Arch, Engine, LabError, QemuCpu, Result, VmOptions};
 
 /// What a kernel loads comes first in its ELF file, and is smaller than this.
 const LOADED_MAX: u64 = 128 << 20;
@@ -94,6 +94,17 @@ impl Arguments {
         self.0.iter().any(|word| key(word) == key(name))
     }
 
+    /// What arm64 calls the last of x86's choices of KPTI, so that one command line serves both.
+    /// No CPU that QEMU emulates needs it, so `auto` is off.
+    fn as_kpti(&self) -> &'static str {
+        let translate = |word: &String| match word.as_str() {
+            "pti=on" => Some("kpti=on"),
+            "pti=off" | "pti=auto" | "nopti" => Some("kpti=off"),
+            _ => None,
+        };
+        self.0.iter().rev().find_map(translate).unwrap_or_default()
+    }
+
     /// Whether the kernel itself would send a frame or read a disk while it boots.
     pub fn use_devices(&self) -> bool {
         AT_BOOT.into_iter().any(|name| self.sets(name))
@@ -160,14 +171,23 @@ impl Cmdline {
         // `fastcall=on` turns KPTI on, against speculation. QEMU does not speculate, and is slow
         // with KPTI. A user who gives the switch gets what the kernel makes of it.
         let speculates = engine == Engine::Kvm || options.qemu_cpu == QemuCpu::Host;
-        let spares_kpti = !speculates && !["fastcall", "pti", "nopti"].into_iter().any(sets);
+        let (console, machine, no_kpti) = match options.arch {
+            Arch::X86_64 => {
+                let machine = engine.kernel_arguments(options.qemu_cpu, options.icount);
+                (CONSOLE_ARGUMENTS, machine, "pti=auto")
+            }
+            Arch::Arm64 => (ARM64_CONSOLE_ARGUMENTS, String::new(), "kpti=off"),
+        };
+        let spares_kpti =
+            !speculates && !["fastcall", "pti", "nopti", "kpti"].into_iter().any(sets);
         let init = format!("rdinit={AGENT_PATH}");
         let parts = [
             if is_quiet { QUIET_ARGUMENT } else { "" },
-            CONSOLE_ARGUMENTS,
+            console,
             &init,
-            &engine.kernel_arguments(options.qemu_cpu, options.icount),
-            if spares_kpti { "pti=auto" } else { "" },
+            &machine,
+            if spares_kpti { no_kpti } else { "" },
+            if options.arch == Arch::Arm64 { arguments.as_kpti() } else { "" },
             if sets("fastcall") { "" } else { "fastcall=on" },
             &users,
         ];
@@ -194,6 +214,21 @@ mod tests {
         assert!(is_spared(Engine::EmulatedKvm, "fastcall.nr=442") && !is_spared(Engine::Kvm, ""));
         for choice in ["pti=on", "nopti", "fastcall=on"] {
             assert!(!is_spared(Engine::EmulatedKvm, choice), "{choice}");
+        }
+    }
+
+    #[test]
+    fn arm64_takes_either_spelling_of_kpti() {
+        for (append, last) in
+            [("", "off"), ("pti=on", "on"), ("pti=on nopti", "off"), ("nopti kpti=1", "1")]
+        {
+            let options =
+                VmOptions { arch: Arch::Arm64, append: vec![append.into()], ..Default::default() };
+            let text = Cmdline::new(&options, Engine::Qemu).unwrap().text;
+            assert_eq!(
+                text.split(' ').filter_map(|it| it.strip_prefix("kpti=")).next_back(),
+                Some(last)
+            );
         }
     }
 

@@ -128,8 +128,8 @@ impl GuestCommand {
         Self { is_shell: true, ..Self::new([shell_in("/".as_ref())]) }
     }
 
-    /// Has [`Connection::run`](crate::Connection::run) and [`Vm::run`](crate::Vm::run) kill its process
-    /// group once `limit` has passed since `start`. They then fail, and the VM goes on.
+    /// Has whatever waits for it, such as [`Vm::run`](crate::Vm::run), kill its process group once
+    /// `limit` has passed since `start`. That then fails, and the VM goes on.
     #[must_use]
     pub fn timeout_since(self, start: Instant, limit: Duration) -> Self {
         Self { limit: Some((start, limit)), ..self }

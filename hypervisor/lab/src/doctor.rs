@@ -133,7 +133,7 @@ impl HostReport {
             cpus: std::thread::available_parallelism().map_or(1, Into::into),
             cpu_flags: cpu_flags.map(Into::into).collect(),
             kvm_module: kvm_modules.into_iter().find(is_loaded).map(Into::into),
-            qemu: qemu_version(),
+            qemu: qemu_version(crate::Arch::X86_64),
         }
     }
 }

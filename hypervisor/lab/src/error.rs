@@ -74,6 +74,12 @@ pub enum LabError {
     NoSuchVm { name: String, running: Vec<String> },
     #[error("{0} does not work on the qemu engine; use --engine emulated-kvm or kvm")]
     NeedsVmm(&'static str),
+    #[error("{0} does not work on arm64; use an x86-64 guest for that")]
+    NeedsX86(&'static str),
+    #[error("{path:?} is built for {arch}; add --arch {arch}, or name another")]
+    OtherArch { path: PathBuf, arch: crate::Arch },
+    #[error("cannot read {path:?}: {cause}; delete it, and fclab builds it again")]
+    Program { path: PathBuf, cause: io::Error },
     #[error("there is no user {0:?} on this host; give a name that `id` knows, or a number")]
     UnknownUser(String),
     #[error("{name} is {value:?}; set it to a number of seconds, or unset it")]

@@ -75,6 +75,7 @@ pub use error::{LabError, RestoreError};
 pub use event::SnapshotSummary;
 pub use fastcall::devices::Terms;
 pub use fclab_engine::{DeviceError, Disk, Engine, Forward, Net, NetPeer, Pmem, QemuCpu, UserNet};
+pub use fclab_image::Arch;
 pub use fclab_probe::{self as probe, TraceOptions};
 pub use fclab_protocol::agent::Exit;
 pub use fclab_vmm::{CpuFeatures, MAX_CPUS};

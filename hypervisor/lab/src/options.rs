@@ -11,7 +11,7 @@ use fclab_protocol::verified::Catalog;
 use fclab_util::program::Program;
 use fclab_vmm::{CpuFeatures, MIB};
 
-use crate::{Disk, Engine, Net, Pmem, QemuCpu, Result, User};
+use crate::{Arch, Disk, Engine, Net, Pmem, QemuCpu, Result, User};
 
 /// See [`VmOptions::console_echo`].
 pub type ConsoleEcho = fn(&str) -> std::io::Result<()>;
@@ -20,6 +20,8 @@ pub type ConsoleEcho = fn(&str) -> std::io::Result<()>;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct VmOptions {
+    /// The guest's architecture. arm64 implies the `qemu` engine.
+    pub arch: Arch,
     /// `None` picks `kvm` if it can run Linux, and else `emulated-kvm`.
     pub engine: Option<Engine>,
     /// The number of vCPUs. `None` is 2, or 1 with `icount`.
@@ -117,6 +119,7 @@ pub enum OnCrash {
 impl Default for VmOptions {
     fn default() -> Self {
         Self {
+            arch: Arch::X86_64,
             engine: None,
             cpus: None,
             outer_cpus: 1,

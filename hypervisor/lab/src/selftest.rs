@@ -6,13 +6,13 @@ use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fclab_image::Cache;
 use fclab_util::text::printable;
 use serde::Serialize;
 
-use crate::{Engine, Exit, Failure, GuestCommand, Result, Vm, exit_status};
+use crate::{Arch, Engine, Exit, Failure, GuestCommand, Outcome, Result, Vm, exit_status};
 
 /// kselftest's status for a test that cannot run.
 const SKIPPED: u8 = 4;
@@ -78,8 +78,8 @@ pub fn name(program: &Path) -> String {
 impl Selftests {
     /// All of them, built if need be, with no time limit. They are the kernel's own, if it is a tree
     /// with selftests.
-    pub fn of(kernel: Option<&Path>) -> Result<Self> {
-        let programs = Cache::locate()?.selftests(kernel)?;
+    pub fn of(arch: Arch, kernel: Option<&Path>) -> Result<Self> {
+        let programs = Cache::locate()?.selftests(arch, kernel)?;
         Ok(Self { programs, is_full: false, timeout: Duration::ZERO, env: Vec::new() })
     }
 
@@ -120,10 +120,10 @@ impl Selftests {
         tap: Tap<'_>,
         output: &mut Vec<String>,
     ) -> Result<Exit, Failure> {
-        let limit = self.timeout.as_secs_f64().to_string();
-        let argv: [OsString; 4] = ["timeout".into(), "-k5".into(), limit.into(), program.into()];
         let full = self.is_full.then(|| ("FCLAB_SELFTEST_FULL".into(), "1".into()));
-        let command = GuestCommand::new(argv).envs(full).envs(self.env.clone());
+        let command = GuestCommand::new([program]).envs(full).envs(self.env.clone());
+        let (started, limit) = (Instant::now(), Some(self.timeout).filter(|it| !it.is_zero()));
+        let command = limit.into_iter().fold(command, |it, limit| it.timeout_since(started, limit));
         let (reader, writer) = io::pipe().map_err(Failure::engine)?;
         thread::scope(|scope| {
             scope.spawn(|| {
@@ -133,7 +133,12 @@ impl Selftests {
                     output.push(text);
                 }
             });
-            vm.stream(&command, writer)
+            match vm.stream(&command, writer) {
+                Err(end) if end.outcome == Outcome::TimedOut && vm.info().failure.is_none() => {
+                    Ok(Exit::Code(TIMED_OUT))
+                }
+                other => other,
+            }
         })
     }
 }

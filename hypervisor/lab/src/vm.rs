@@ -267,6 +267,7 @@ impl Vm {
         stderr: Option<Sink>,
     ) -> Result<Exit, Failure> {
         let mut job = self.job(command)?;
+        job.limit = command.limit;
         job.start(command.message(&self.environment, &[]), stdout, stderr)?;
         job.handle().end_input();
         job.wait(|| {}).map(|end| end.exit)

@@ -6,8 +6,8 @@ use std::fmt;
 
 use crate::arch::exception::Context;
 use crate::{
-    Damage, Fastcall, Kernel, Location, Module, PAGE_SIZE, PageTables, Registers, Result, Role,
-    Space, Task, VirtAddr,
+    Arch, Arm64Registers, Cpus, Damage, Fastcall, Kernel, Location, Module, PAGE_SIZE, PageTables,
+    Registers, Result, Role, Space, Task, VirtAddr,
 };
 
 /// A point in the code, with its name if it has one.
@@ -45,14 +45,25 @@ pub struct CpuStatus {
 /// The status of each vCPU. A live VM must be paused. What cannot be read is left out.
 pub fn cpu_statuses(kernel: &Kernel) -> Result<Vec<CpuStatus>> {
     let modules = kernel.modules(&mut Damage::default()).unwrap_or_default();
-    let registers = kernel.target().registers()?;
-    let status = |(cpu, registers)| {
+    let of_x86 = |it: &Registers| {
+        PageTables::of(it).map(|_| Context { pc: it.pc(), sp: it.sp(), is_user: it.is_user() })
+    };
+    let of_arm64 = |(cpu, it): (_, &Arm64Registers)| {
+        let now = Context { pc: VirtAddr(it.pc), sp: VirtAddr(it.sp), is_user: it.is_user() };
+        // A panic takes the other CPUs offline, but leaves them in the kernel.
+        (kernel.is_online(cpu).unwrap_or(true) || kernel.panicked_cpu().is_some()).then_some(now)
+    };
+    let contexts: Vec<_> = match kernel.target().cpus()? {
+        Cpus::X86_64(all) => all.iter().map(of_x86).collect(),
+        Cpus::Arm64(all) => all.iter().enumerate().map(of_arm64).collect(),
+    };
+    let status = |(cpu, now)| {
         let task = kernel.current_task(cpu).ok();
         let mm = task.as_ref().and_then(|task| task.mm);
         let space = mm.and_then(|mm| kernel.space(mm, &mut Damage::default()).ok()?);
-        CpuReader { kernel, modules: &modules, cpu, process: mm.zip(space) }.status(registers, task)
+        CpuReader { kernel, modules: &modules, cpu, process: mm.zip(space) }.status(now, task)
     };
-    Ok(registers.iter().enumerate().map(status).collect())
+    Ok(contexts.into_iter().enumerate().map(status).collect())
 }
 
 struct CpuReader<'a> {
@@ -63,18 +74,19 @@ struct CpuReader<'a> {
 }
 
 impl CpuReader<'_> {
-    fn status(&self, registers: &Registers, task: Option<Task>) -> CpuStatus {
+    /// `now` is where the vCPU is, if it runs Linux.
+    fn status(&self, now: Option<Context>, task: Option<Task>) -> CpuStatus {
         let cpu = self.cpu;
-        if PageTables::of(registers).is_none() {
+        let Some(now) = now else {
             return if self.kernel.is_online(cpu).unwrap_or(true) {
                 CpuStatus { cpu, activity: Activity::Reset, task, fastcall: self.last_call() }
             } else {
                 CpuStatus { cpu, activity: Activity::Offline, task: None, fastcall: None }
             };
-        }
-        let now = Context { pc: registers.pc(), sp: registers.sp(), is_user: registers.is_user() };
+        };
         // Only exceptions with their own stack can interrupt a fastcall and stay out of its stack.
-        let chain = self.kernel.interrupted(cpu, now).unwrap_or_default().into_iter();
+        let chain = (self.kernel.arch() == Arch::X86_64).then(|| self.kernel.interrupted(cpu, now));
+        let chain = chain.and_then(Result::ok).into_iter().flatten();
         let interrupted: Vec<_> = chain.map(|(name, it)| (name, self.frame(it))).collect();
         let now = self.frame(now);
         let mut frames = std::iter::once(&now).chain(interrupted.iter().map(|(_, frame)| frame));

@@ -63,8 +63,13 @@ pub use error::{Damage, Error, Result, SpecError, TargetError};
 pub use fastcall::{
     CallEnd, DispatcherCode, Fastcall, KernelInfo, Mapping, Pgd, Region, Role, Space,
 };
-pub use fclab_arch::{PAGE_BYTES, PAGE_SIZE, PhysAddr, Register, Registers, VirtAddr, solo};
-pub use gdb::{GdbHost, GuestEnd, gdb_script, serve_gdb};
+pub use fclab_arch::{
+    Arch, Arm64Registers, Cpus, PAGE_BYTES, PAGE_SIZE, PhysAddr, Register, Registers, VirtAddr,
+    solo,
+};
+pub use gdb::{
+    GdbHost, GuestEnd, STUB_SOCKET, arm64_gdb_script, gdb_script, serve_gdb, serve_symbols,
+};
 pub use inject::{
     CallLog, Comparison, Fault, FaultReport, FaultSite, FirstUse, Injector, Kind, LoggedCall,
     ProfiledCall, ProfiledStep, Profiler,

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use crate::solo::{Recording, Solo};
-use crate::{Interruption, PhysAddr, PhysicalMemory, Registers, TargetError};
+use crate::{Cpus, Interruption, PhysAddr, PhysicalMemory, Registers, TargetError};
 
 /// The most instructions of one call that are stepped, which take about a minute under emulation.
 /// A call that spins must not hold a tool for ever.
@@ -14,7 +14,15 @@ pub const STEPS_MAX: usize = 20_000;
 /// A machine that can be read: a live VM, or a core file.
 pub trait Target: PhysicalMemory {
     /// The state of each vCPU. A live VM must be paused.
-    fn registers(&self) -> Result<Vec<Registers>, TargetError>;
+    fn cpus(&self) -> Result<Cpus, TargetError>;
+
+    /// The same, for what works only on x86-64.
+    fn registers(&self) -> Result<Vec<Registers>, TargetError> {
+        match self.cpus()? {
+            Cpus::X86_64(registers) => Ok(registers),
+            Cpus::Arm64(_) => Err(TargetError::Failed("this works only with x86-64 guests".into())),
+        }
+    }
 }
 
 /// A vCPU that has reached a breakpoint. It waits before that instruction, while the others run on.

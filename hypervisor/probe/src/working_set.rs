@@ -10,7 +10,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::{PAGE_SIZE, PhysAddr, PhysicalMemory, Registers, Target, TargetError};
+use crate::{Cpus, PAGE_SIZE, PhysAddr, PhysicalMemory, Target, TargetError};
 
 /// For how many looks a page is fetched after it was last needed.
 const LOOKS_KEPT: u64 = 3;
@@ -54,7 +54,7 @@ impl PhysicalMemory for Look<'_> {
 }
 
 impl Target for Look<'_> {
-    fn registers(&self) -> Result<Vec<Registers>, TargetError> {
-        self.target.registers()
+    fn cpus(&self) -> Result<Cpus, TargetError> {
+        self.target.cpus()
     }
 }

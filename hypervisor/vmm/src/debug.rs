@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use fclab_arch::Cpus;
 use fclab_arch::solo::{Recording, Solo};
 use kvm_bindings::KVM_MP_STATE_HALTED;
 use kvm_ioctls::VcpuFd;
@@ -125,7 +126,7 @@ pub enum DebugReply {
     /// For the requests that give nothing.
     Done,
     Read(Vec<Chunk>),
-    States(Vec<Registers>),
+    States(Cpus),
     Step {
         state: Box<Registers>,
         /// The CPU lost the trap flag, and ran on to a breakpoint or for a moment.
@@ -168,7 +169,7 @@ impl VcpuThreads {
             DebugRequest::States => {
                 let states =
                     (0..shared.vcpus.len()).map(|cpu| Ok(arch::read_state(&*self.stopped(cpu)?)?));
-                return states.collect::<Result<_, _>>().map(DebugReply::States);
+                return states.collect::<Result<_, _>>().map(Cpus::X86_64).map(DebugReply::States);
             }
             DebugRequest::SetState(cpu, new) => {
                 arch::write_state(&*self.stopped(cpu)?, &new)?;

@@ -67,7 +67,7 @@ fn measure_nested(context: &mut Context<'_>, kernel: &Path) -> Result {
 fn measure(context: &mut Context<'_>, kernel: &Path) -> Result {
     let mut vmms = vec![("fclab", Engine::Kvm)];
     // This also brings QEMU's files into memory.
-    match doctor::qemu_version() {
+    match doctor::qemu_version(fclab_lab::Arch::X86_64) {
         Some(_) => vmms.push(("microvm", Engine::Qemu)),
         None => context.omissions.push("QEMU's microvm: QEMU is not installed".into()),
     }

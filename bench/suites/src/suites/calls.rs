@@ -19,6 +19,16 @@ pub const PART: Part = Part {
         Boot::each(&variants).map(step).collect()
     },
     targets: |targets| {
+        if !targets.arch.is_native() {
+            let (count, operands) = (unit::INSTRUCTIONS, ["noop/fastcall", "noop/syscall"]);
+            targets.set("noop/fastcall", count, Target::AtMost(60.0));
+            return targets.ratio(
+                "noop/fastcall-to-syscall",
+                operands,
+                count,
+                Target::AtMost(1.0 / 3.0),
+            );
+        }
         targets.set("noop/fastcall", unit::INSTRUCTIONS, Target::AtMost(28.0));
         targets.set("light-noop/fastcall", unit::INSTRUCTIONS, Target::AtMost(24.0));
     },

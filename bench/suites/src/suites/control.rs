@@ -39,9 +39,13 @@ fn steps(boot: Boot) -> Vec<Step> {
 
 fn targets(targets: &mut Targets<'_>) {
     let count = unit::INSTRUCTIONS;
-    targets.excess("overhead/getppid", ["getppid/on", "getppid/off"], count, Target::AtMost(2.0));
+    let hook = Target::AtMost(if targets.arch.is_native() { 2.0 } else { 10.0 });
+    targets.excess("overhead/getppid", ["getppid/on", "getppid/off"], count, hook);
     targets.ratio("overhead/fork/0", ["fork/0", "fork/off"], count, Target::AtMost(1.01));
     targets.ratio("overhead/fork/100", ["fork/100", "fork/off"], count, Target::AtMost(1.03));
-    let shared = ["fork/100-shared", "fork/0"];
-    targets.ratio("overhead/fork/100-shared", shared, count, Target::AtMost(1.2));
+    // This is a share of what the worker costs to fork. On arm64 it is static, and costs half.
+    if targets.arch.is_native() {
+        let shared = ["fork/100-shared", "fork/0"];
+        targets.ratio("overhead/fork/100-shared", shared, count, Target::AtMost(1.2));
+    }
 }

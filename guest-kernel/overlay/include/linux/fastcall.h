@@ -5,13 +5,13 @@
 /**
  * DOC: Fastcall providers
  *
- * A fastcall is a small trusted function that a process runs in ring 0,
- * straight from the system call entry. A provider is a module that gives
+ * A fastcall is a small trusted function that a process runs in ring 0 or
+ * at EL1, straight from the system call entry. A provider is a module that gives
  * fastcalls to processes. It has two halves, and both include this header.
  *
  * The functions are in NAME.fc.c or NAME.fc.S, which scripts/Makefile.fastcall
  * turns into a checked, position-independent blob. They run with interrupts
- * off on a 4 KiB stack, with the user's GS base and page tables. So they can
+ * off on a 4 KiB stack, on the user's page tables. So they can
  * use nothing of the kernel, must end soon, and may only try locks. Threads
  * can be in the same function on several CPUs at once. An exception kills the
  * calling process.
@@ -56,10 +56,7 @@ struct module;
  */
 static __always_inline unsigned int fastcall_cpu(void)
 {
-	u32 sp;
-
-	asm("movl %%esp, %0" : "=r" (sp));
-	return (sp - FASTCALL_CPUS_OFFSET) >> FASTCALL_CPU_SHIFT;
+	return (fastcall_stack_offset() - FASTCALL_CPUS_OFFSET) >> FASTCALL_CPU_SHIFT;
 }
 
 /**
@@ -67,7 +64,7 @@ static __always_inline unsigned int fastcall_cpu(void)
  * @name: what to call it
  * @code: a position-independent blob, of which each instance gets a copy
  * @size: bytes in @code
- * @offset: where in @code the function starts, with ENDBR64
+ * @offset: where in @code the function starts; on x86, with ENDBR64
  *
  * The build makes one for each global function of a blob. A provider that
  * generates code fills in its own, which need not outlive fastcall_register().
@@ -193,7 +190,7 @@ struct fastcall_handle {
  * Context: Process context; sleeps. The mmap lock must not be held.
  * Return: 0; -ENOSYS if fastcalls are off or this is a 32-bit system call;
  * -ENOSPC if the process has FASTCALL_MAX already; -ENOEXEC if @function does
- * not start with ENDBR64; -ENODEV if the module is being unloaded; -ENOMEM;
+ * not start as it must; -ENODEV if the module is being unloaded; -ENOMEM;
  * -EINTR; or the error of a hook.
  */
 int fastcall_register(const struct fastcall_provider *provider,
@@ -299,7 +296,7 @@ void fastcall_set_data(struct fastcall *fc, void *data);
  *
  * Nothing checks the promise, and a broken one lets the process take over the
  * kernel. It is for generated code and assembly, never for what a C compiler
- * has made.
+ * has made. On other architectures than x86 it changes nothing.
  */
 void fastcall_set_light(struct fastcall *fc);
 

@@ -1,19 +1,17 @@
 # SPDX-License-Identifier: GPL-2.0-only
 #
 # Follows every path from each global function, and refuses one that breaks the
-# calling convention. Follows listing.awk and effects.awk.
+# calling convention. Follows listing.awk, values.awk and the architecture's
+# effects.awk.
 #
 # A local function may have a convention of its own, so a call has the effect
 # that walking the callee has found. The walk visits an instruction once for
-# each RSP that it is reached with, until nothing more is forgotten there.
+# each stack pointer that it is reached with, until nothing more is forgotten there.
 
 BEGIN {
 	# FASTCALL_STACK_SIZE. No frame can step over the guard page below it.
 	STACK_SIZE = 4096
 	FRAME_LIMIT = STACK_SIZE / 4
-
-	CALLEE_SAVED = any_of("rbx rbp r1[2-5]")
-	TRAP = any_of("ud[012].? int3")
 }
 
 function pack(	key, packed) {
@@ -44,7 +42,7 @@ function merge(packed, i,	word, n, total, value, merged) {
 
 # Lets the walk of function f go on from instruction i to another.
 function reach(f, i, to,	node, state) {
-	node = f SUBSEP to SUBSEP known["rsp"]
+	node = f SUBSEP to SUBSEP known[SP]
 	state = node in state_at ? merge(state_at[node], i) : pack()
 	if (state != state_at[node] && !(node in is_pending)) {
 		pending[f, ++pending_count[f]] = node
@@ -62,11 +60,11 @@ function fall_through(f, i) {
 
 # The instruction that a direct branch goes to, or 0.
 function target_of(i,	address) {
-	address = hex(operands[i])
+	address = hex(branch_operand(i))
 	if (address in instruction_at)
 		return instruction_at[address]
 
-	refuse(i, "call out of the blob, to 0x" operands[i] ", or into data or an instruction",
+	refuse(i, "call out of the blob, to 0x" branch_operand(i) ", or into data or an instruction",
 	       "branch only to labels in the code")
 	return 0
 }
@@ -77,17 +75,16 @@ function culprit(value, i) {
 }
 
 function check_return(f, i,	n, name) {
-	if (mnemonic[i] !~ /^retq?$/ || operands[i] != "")
+	if (!is_plain_return(i))
 		return refuse(i, "unbalanced stack", "end with a plain ret")
-	if (known["rsp"] != "rsp@0")
+	if (known[SP] != SP "@0")
 		return refuse(i, "unbalanced stack", "pop all that was pushed, on every path")
-	if (value_at("rsp@0") != "return@0")
+	if (!has_return_address())
 		return refuse(i, "return address is overwritten", "keep locals below it")
-	if (known["df"] != "clear")
-		refuse(culprit(known["df"], i), "direction flag is left set", "clear it with cld")
+	leave_function(i)
 
 	returns[f] = 1
-	for (n = 1; n <= 16; n++) {
+	for (n = 1; n <= REGISTER_COUNT; n++) {
 		name = REGISTERS[n]
 		if (known[name] != name "@0" && !((f, name) in changed_by))
 			changed_by[f, name] = culprit(known[name], i)
@@ -95,7 +92,7 @@ function check_return(f, i,	n, name) {
 }
 
 function check_saved_registers(f,	n, name) {
-	for (n = 1; n <= 16; n++) {
+	for (n = 1; n <= REGISTER_COUNT; n++) {
 		name = REGISTERS[n]
 		if (name ~ CALLEE_SAVED && (f, name) in changed_by)
 			refuse(changed_by[f, name], name " is not restored for the caller of " owner[f],
@@ -104,8 +101,8 @@ function check_saved_registers(f,	n, name) {
 }
 
 function follow_call(f, i, callee,	state, n, name, key, need) {
-	if (known["df"] != "clear")
-		refuse(culprit(known["df"], i), "direction flag is left set", "clear it with cld")
+	leave_function(i)
+	forget(i, LINK_REGISTER)
 
 	if (!(callee in stack_need)) {
 		state = pack()
@@ -113,28 +110,28 @@ function follow_call(f, i, callee,	state, n, name, key, need) {
 		unpack(state)
 	}
 
-	# The callee's frame takes the place of all below RSP.
+	# The callee's frame takes the place of all below the stack pointer.
 	for (key in known) {
-		if (base_of(key) == base_of(known["rsp"]) && offset_of(key) < offset_of(known["rsp"]))
+		if (base_of(key) == base_of(known[SP]) && offset_of(key) < offset_of(known[SP]))
 			known[key] = "?" i
 	}
 
 	# What is still being walked, or is exempt, is taken to keep the convention.
 	if (callee in is_walking || !is_checked(callee)) {
 		is_recursive[callee] = 1
-		forget(i, "rax rcx rdx rsi rdi r8 r9 r10 r11")
+		forget(i, CALLER_SAVED)
 		if (falls_to[i])
 			reach(f, i, falls_to[i])
 		return
 	}
 
-	need = depth_of(known["rsp"]) + stack_need[callee]
-	if (need + 8 > STACK_SIZE && stack_need[callee] <= STACK_SIZE)
-		refuse(i, "calls need " (need + 8) " bytes of stack, and there are " STACK_SIZE,
+	need = depth_of(known[SP]) + stack_need[callee]
+	if (need + RETURN_BYTES > STACK_SIZE && stack_need[callee] <= STACK_SIZE)
+		refuse(i, "calls need " (need + RETURN_BYTES) " bytes of stack, and there are " STACK_SIZE,
 		       "keep large data in a private page")
 	need_stack(f, need)
 
-	for (n = 1; n <= 16; n++) {
+	for (n = 1; n <= REGISTER_COUNT; n++) {
 		name = REGISTERS[n]
 		if ((callee, name) in changed_by)
 			known[name] = "?" changed_by[callee, name]
@@ -143,23 +140,23 @@ function follow_call(f, i, callee,	state, n, name, key, need) {
 		fall_through(f, i)
 }
 
-# The return address counts too.
+# A return address on the stack counts too.
 function need_stack(f, bytes) {
-	if (stack_need[f] < bytes + 8)
-		stack_need[f] = bytes + 8
+	if (stack_need[f] < bytes + RETURN_BYTES)
+		stack_need[f] = bytes + RETURN_BYTES
 }
 
-# Whether the walk can go on with RSP as instruction i has left it.
+# Whether the walk can go on with the stack pointer as instruction i has left it.
 function check_stack(f, i,	depth) {
-	if (!is_stack_address(known["rsp"])) {
-		if (mnemonic[i] ~ /^(sub|add)/ && operands[i] ~ /,%rsp$/)
+	if (!is_stack_address(known[SP])) {
+		if (is_frame_change(i))
 			refuse(i, "stack frame of variable size", "use a fixed size, or a private page")
 		else
-			refuse(i, "RSP is loaded with what is not its own value", "stay on the given stack")
+			refuse(i, toupper(SP) " is loaded with what is not its own value", "stay on the given stack")
 		return 0
 	}
 
-	depth = depth_of(known["rsp"])
+	depth = depth_of(known[SP])
 	if (depth > FRAME_LIMIT)
 		refuse(i, "stack frame of " depth " bytes, and the limit is " FRAME_LIMIT,
 		       "keep large data in a private page, and do not push in a loop")
@@ -170,26 +167,23 @@ function check_stack(f, i,	depth) {
 	return depth >= 0 && depth <= FRAME_LIMIT
 }
 
-function step(f, i,	op, target) {
-	op = mnemonic[i]
-	sub(/,p[nt]$/, "", op)
-
-	# check-code.awk has refused an indirect branch.
-	if (op ~ TRAP || !is_checked(i) || operands[i] ~ /^\*/)
+function step(f, i,	kind, target) {
+	kind = kind_of(i)
+	if (kind == "stop" || !is_checked(i))
 		return
 
-	if (op ~ /^(\(bad\)|\.byte)/ || operands[i] ~ /\(bad\)/) {
+	if (kind == "bad") {
 		refuse(i, "runs into bytes that are no instruction", "put data in .rodata")
-	} else if (op ~ /^ret/) {
+	} else if (kind == "return") {
 		check_return(f, i)
-	} else if (op ~ /^call/) {
+	} else if (kind == "call") {
 		if ((target = target_of(i)))
 			follow_call(f, i, target)
-	} else if (op ~ /^(j|loop|xbegin)/) {
+	} else if (kind == "jump" || kind == "branch") {
 		apply(i)
 		if ((target = target_of(i)))
 			reach(f, i, target)
-		if (op !~ /^jmp/)
+		if (kind == "branch")
 			fall_through(f, i)
 	} else {
 		apply(i)
@@ -204,10 +198,9 @@ function walk(f,	n, node, part) {
 	need_stack(f, 0)
 
 	split("", known)
-	for (n = 1; n <= 16; n++)
+	for (n = 1; n <= REGISTER_COUNT; n++)
 		known[REGISTERS[n]] = REGISTERS[n] "@0"
-	known["rsp@0"] = "return@0"
-	known["df"] = "clear"
+	enter_function()
 	reach(f, f, f)
 
 	while (pending_count[f]) {
@@ -225,9 +218,13 @@ function walk(f,	n, node, part) {
 
 END {
 	for (name in entry) {
+		entries++
 		if (entry[name] in instruction_at)
 			is_entry[instruction_at[entry[name]]] = 1
 	}
+	if (!entries)
+		fail("no global function; define one with FASTCALL_DEFINE() or SYM_FUNC_START()")
+
 	for (i = 1; i <= count; i++) {
 		if (i in is_entry && !(i in stack_need))
 			walk(i)

@@ -3,6 +3,12 @@
 # Reads `readelf -W --section-headers --symbols --relocs` of an object, and
 # fails if a copy of it would not work at any address and on its own.
 
+# A copy starts on a page, so arm64's offsets within one hold too.
+BEGIN {
+	RELATIVE = "^R_(X86_64_(PC32|PLT32)|AARCH64_(CALL26|JUMP26|CONDBR19|TSTBR14|PREL32|" \
+		   "(ADR|LD)_PREL_.*|(ADD|LDST[0-9]+)_ABS_LO12_NC))$"
+}
+
 function refuse(cause) {
 	if (!(cause in said))
 		printf "%s: error: %s\n", file, cause
@@ -29,7 +35,7 @@ function refuse(cause) {
 }
 
 # Offset Info Type Value Name + Addend
-$3 ~ /^R_X86_64_/ && section in loaded {
+$3 ~ /^R_/ && section in loaded {
 	count++
 	type[count] = $3
 	target[count] = $5
@@ -43,10 +49,10 @@ $1 ~ /^[0-9]+:$/ && ($7 == "UND" || $7 == "ABS") {
 
 END {
 	for (i = 1; i <= count; i++) {
-		if (target[i] in outside && type[i] == "R_X86_64_PLT32")
+		if (target[i] in outside && type[i] ~ /_(PLT32|CALL26|JUMP26)$/)
 			refuse("call out of the blob, to " target[i] \
 			       ": a fastcall can call only what its own file defines")
-		else if (target[i] in outside || type[i] !~ /^R_X86_64_(PC32|PLT32)$/)
+		else if (target[i] in outside || type[i] !~ RELATIVE)
 			refuse("relocation " type[i] " against " target[i] \
 			       ": pass addresses in the constants")
 	}

@@ -11,7 +11,8 @@ set -eu
 object=$1
 elf=$2
 scripts=$(dirname "$0")
-: "${LD:=ld}" "${OBJDUMP:=objdump}" "${READELF:=readelf}"
+: "${LD:=ld}" "${OBJDUMP:=objdump}" "${READELF:=readelf}" "${SRCARCH:=x86}"
+arch=$scripts/$SRCARCH
 export LC_ALL=C
 
 # A pipe would hide the failure of its first command.
@@ -19,11 +20,11 @@ listing=$("$READELF" -W --section-headers --symbols --relocs "$object")
 printf '%s\n' "$listing" | awk -v file="$object" -f "$scripts/check-object.awk" >&2
 
 trap 'rm -f "$elf.tmp"' EXIT
-"$LD" -m elf_x86_64 -z noexecstack -e 0 -T "$scripts/blob.lds" -o "$elf.tmp" "$object"
+"$LD" -z noexecstack -e 0 -T "$scripts/blob.lds" -o "$elf.tmp" "$object"
 
 listing=$("$OBJDUMP" --syms --disassemble --disassemble-zeroes --line-numbers \
 	--no-show-raw-insn "$elf.tmp")
-printf '%s\n' "$listing" | awk -v file="$object" -f "$scripts/listing.awk" \
-	-f "$scripts/check-code.awk" -f "$scripts/effects.awk" -f "$scripts/check-flow.awk" >&2
+printf '%s\n' "$listing" | awk -v file="$object" -f "$scripts/listing.awk" -f "$scripts/values.awk" \
+	-f "$arch/check-code.awk" -f "$arch/effects.awk" -f "$scripts/check-flow.awk" >&2
 
 mv "$elf.tmp" "$elf"

@@ -10,12 +10,11 @@
 
 BEGIN {
 	CONVFMT = "%.0f"
-	PREFIX = "^(lock|rep[a-z]*|notrack|bnd|xacquire|xrelease|data16|addr32|rex[.A-Z]*|[cdes]s) +"
 }
 
-# Takes 0x10, $0x10, -0x10 and $0xfffffffffffffff0.
+# Takes 0x10, $0x10, #0x10, -0x10 and $0xfffffffffffffff0.
 function hex(digits,	sign, i, value) {
-	sub(/^\$/, "", digits)
+	sub(/^[$#]/, "", digits)
 	sign = sub(/^-/, "", digits) ? -1 : 1
 	sub(/^0x/, "", digits)
 	if (length(digits) == 16 && digits ~ /^ffffffff/)
@@ -87,12 +86,5 @@ function refuse(i, cause, fix) {
 	place[count] = source_line != "" ? source_line : sprintf("at +0x%x", address - function_start)
 
 	sub(/^[^\t]*\t/, "")
-	sub(/ *#.*/, "")
-	$1 = $1
-	text[count] = $0
-
-	while (sub(PREFIX, ""))
-		;
-	mnemonic[count] = $1
-	operands[count] = $2
+	read_instruction(count)
 }

@@ -20,6 +20,13 @@ use crate::{Call, Doing, Meter, Result, checked};
 /// which of its allocations are slow depends on all that came before it.
 const GRACE_PERIOD: Duration = Duration::from_millis(20);
 
+/// What [`start_child`] takes for fork and vfork: system calls, or on arm64 the flags of `clone`.
+#[cfg(target_arch = "x86_64")]
+const FORKS: [libc::c_long; 2] = [libc::SYS_fork, libc::SYS_vfork];
+#[cfg(target_arch = "aarch64")]
+const FORKS: [libc::c_long; 2] =
+    [libc::SIGCHLD as _, (libc::SIGCHLD | libc::CLONE_VM | libc::CLONE_VFORK) as _];
+
 pub fn getppid(meter: &mut Meter, name: &str) -> Result {
     meter.call(name, Call::harmless(libc::SYS_getppid, 0), parent_id().into()).map(drop)
 }
@@ -55,7 +62,7 @@ pub fn fork(meter: &mut Meter, case: &str, fastcalls: usize) -> Result {
     sched_setaffinity(None, &first).doing("pin to a CPU")?;
     set_realtime_priority()?;
     let is_counted = meter.is_counting;
-    for (name, number) in [("fork", libc::SYS_fork), ("vfork", libc::SYS_vfork)] {
+    for (name, number) in [("fork", FORKS[0]), ("vfork", FORKS[1])] {
         meter.iter_custom(&format!("{name}/{case}"), |clock| {
             let (child, cost) = clock.span(|| start_child(number));
             if child < 0 {
@@ -77,6 +84,10 @@ pub fn fork(meter: &mut Meter, case: &str, fastcalls: usize) -> Result {
 /// Leaves fork the C library and the stack to copy. This program's data and heap change with each of
 /// its builds, and one page table more would look like a regression of the kernel.
 fn keep_own_data_from_children() -> Result {
+    // A static program's heap has the area for rseq, which the kernel writes in each child.
+    if cfg!(target_feature = "crt-static") {
+        return Ok(());
+    }
     // SAFETY: this only asks where the heap ends. The program lies below that, and the rest above.
     let heap_end = unsafe { libc::sbrk(0) }.addr();
     for line in fs::read_to_string("/proc/self/maps").doing("list the mappings")?.lines() {
@@ -98,6 +109,17 @@ fn keep_own_data_from_children() -> Result {
 #[inline]
 fn start_child(number: libc::c_long) -> i32 {
     let result;
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: the child touches no memory and never leaves this block, so it may share the stack.
+    unsafe {
+        asm!(
+            "svc 0", "cbnz w0, 2f", "mov x8, {exit}", "svc 0", "2:",
+            exit = const libc::SYS_exit,
+            in("x8") libc::SYS_clone, in("x0") number, lateout("x0") result, in("x1") 0,
+            options(nostack),
+        );
+    }
+    #[cfg(target_arch = "x86_64")]
     // SAFETY: the child touches no memory and never leaves this block, so it may share the stack.
     unsafe {
         asm!(

@@ -2,22 +2,21 @@
 
 //! The half of the demo that runs in the guest, and makes the fastcalls.
 
-use std::arch::asm;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::process::ExitCode;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fastcall::Fastcall;
 use fastcall::abi::{FASTCALL_EXAMPLES_PATH, FASTCALL_EXAMPLES_SLOTS, FASTCALL_MAX};
 use fastcall::examples::Examples;
-use fclab_protocol::demo::{Call, Cost, Findings};
-use fclab_tools::{exit_code, fork};
+use fclab_protocol::demo::{Call, Findings};
+use fclab_tools::{cost, exit_code, fork, has_kpti};
 use rustix::stdio::{dup2_stderr, dup2_stdout};
 
-const ROUNDS: u32 = 2000;
 const CALL_INTERVAL: Duration = Duration::from_millis(20);
+const IS_ARM64: bool = cfg!(target_arch = "aarch64");
 const EINVAL: &str = "EINVAL";
 
 fn main() -> ExitCode {
@@ -67,17 +66,24 @@ fn explore(number: u64) -> io::Result<Findings> {
     }
     let table = fs::read_to_string("/proc/self/fastcalls")?.lines().map(Into::into).collect();
 
-    let ring = describe(code_segment.call([]).map(|selector| selector & 3));
+    let (mode, privilege) = match IS_ARM64 {
+        true => (
+            "enters EL1 and returns",
+            call("level", &code_segment, [], "1", "reads the exception level from CurrentEL"),
+        ),
+        false => (
+            "enters ring 0 and returns",
+            call("ring", &code_segment, [], "0", "reads the privilege level from CS"),
+        ),
+    };
+    let level = code_segment.call([]).map(|value| if IS_ARM64 { value >> 2 } else { value & 3 });
     let mut calls = vec![
-        call("noop", &noop, [], "0", "enters ring 0 and returns"),
+        call("noop", &noop, [], "0", mode),
         call("stack", &stack, [1234], "1234", "uses its own stack"),
         call("private", &private, [41], "42", "adds 1 in a page that the process cannot touch"),
         call("array", &array, [3, 64], "0", "copies 64 bytes from a shared page to a private slot"),
         call("array_nt", &array_nt, [3], "0", "does the same with non-temporal stores"),
-        Call {
-            result: ring,
-            ..call("ring", &code_segment, [], "0", "reads the privilege level from CS")
-        },
+        Call { result: describe(level), ..privilege },
         call(
             "array",
             &array,
@@ -91,17 +97,13 @@ fn explore(number: u64) -> io::Result<Findings> {
     drop(private);
     calls.push(vacant("removed", number, removed, "munmap of its handle emptied the slot"));
 
-    let flags = fs::read_to_string("/proc/cpuinfo")?;
     Ok(Findings {
         release: fs::read_to_string("/proc/sys/kernel/osrelease")?.trim().into(),
-        page_table_isolation: flags.split_whitespace().any(|flag| flag == "pti"),
+        page_table_isolation: has_kpti()?,
         syscall_number: number,
         calls,
         table,
-        costs: vec![
-            cost("empty fastcall", number, noop.index().into()),
-            cost("getppid", libc::SYS_getppid.cast_unsigned(), 0),
-        ],
+        costs: cost::measure(number, &noop),
     })
 }
 
@@ -141,35 +143,4 @@ fn vacant(name: &str, number: u64, index: u64, shows: &str) -> Call {
         expected: EINVAL.into(),
         shows: shows.into(),
     }
-}
-
-/// The TSC ticks across one instruction, with `rax` and `rdi` set as for a call.
-macro_rules! ticks {
-    ($instruction:literal, $number:expr, $index:expr) => {{
-        let ticks: u32;
-        // SAFETY: the callers give `getppid` or the empty fastcall, which touch no user memory and
-        // keep r12. Every register that the C ABI lets a callee clobber is declared.
-        unsafe {
-            asm!(
-                "rdtsc", "mov r12d, eax", "mov rax, rsi", $instruction, "rdtsc", "sub eax, r12d",
-                in("rsi") $number, in("rdi") $index, out("r12") _, lateout("eax") ticks,
-                clobber_abi("C"), options(nostack),
-            );
-        }
-        u64::from(ticks)
-    }};
-}
-
-fn cost(name: &str, number: u64, index: u64) -> Cost {
-    // The least of many has no interrupt in it.
-    let least = |one: &dyn Fn() -> u64| (0..ROUNDS).map(|_| one()).min().unwrap_or(0);
-    let tsc_ticks = least(&|| ticks!("syscall", number, index))
-        .saturating_sub(least(&|| ticks!("nop", number, index)));
-    let started = Instant::now();
-    for _ in 0..ROUNDS {
-        // SAFETY: as above. The block declares more clobbers than a system call has.
-        let _ = unsafe { fastcall::invoke(number, index, [0; 4]) };
-    }
-    let time_ns = started.elapsed().as_secs_f64() * 1e9 / f64::from(ROUNDS);
-    Cost { name: name.into(), time_ns, tsc_ticks }
 }

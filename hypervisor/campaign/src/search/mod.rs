@@ -71,8 +71,8 @@ impl Search {
     ) -> Result<Self> {
         let tool = options.tool;
         let needs_vmm = || Error::from(LabError::NeedsVmm(tool.name()));
+        guest.require_vmm(tool.name())?;
         let problem = match () {
-            () if guest.icount || guest.engine == Some(Engine::Qemu) => return Err(needs_vmm()),
             () if guest.wait_for_debugger || !guest.break_at.is_empty() => {
                 "needs the breakpoints for itself; to stop for gdb, add --then pause to a replay"
             }

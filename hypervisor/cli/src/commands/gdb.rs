@@ -7,12 +7,16 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use fclab_lab::Connection;
-use fclab_probe::{Control, DebuggerFolder, GdbHost, GuestEnd, Kernel, gdb_script, serve_gdb};
+use fclab_lab::{Arch, Connection};
+use fclab_probe::{
+    Control, DebuggerFolder, GdbHost, GuestEnd, Kernel, STUB_SOCKET, arm64_gdb_script, gdb_script,
+    serve_gdb, serve_symbols,
+};
 use fclab_util::text::printable;
 use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGINT, SIGQUIT};
@@ -53,12 +57,30 @@ fn debug(vm: Connection, arguments: &[OsString]) -> Result<ExitStatus, Box<dyn E
     interrupt::watch_stdout();
     let folder = DebuggerFolder::new()?;
     let listener = folder.listen()?;
-    let gdb =
-        start(&gdb_script(&folder, &kernel, vmlinux, vm.info().gdb_script.as_deref())?, arguments)?;
+    let (arch, linux_script) = (vm.info().arch, vm.info().gdb_script.as_deref());
+    let stub = folder.path(STUB_SOCKET);
+    let script = match arch {
+        Arch::X86_64 => gdb_script(&folder, &kernel, vmlinux, linux_script)?,
+        Arch::Arm64 => {
+            vm.serve_gdb(&stub)?;
+            // Only this client's pause holds the guest now, and QEMU's stub overrules that.
+            let _ = vm.keep_paused(false);
+            arm64_gdb_script(&folder, &kernel, vmlinux, linux_script)?
+        }
+    };
+    let gdb = start(arch, &script, arguments)?;
     let gdb = thread::spawn(|| wait(gdb));
 
     let served = accept(listener, &gdb).map_err(Box::<dyn Error>::from).and_then(|stream| {
-        Ok(stream.map_or(Ok(()), |it| serve_gdb(&kernel, &vm, &Host(&vm), &folder, it))?)
+        match (stream, arch) {
+            (None, _) => {}
+            (Some(it), Arch::X86_64) => serve_gdb(&kernel, &vm, &Host(&vm), &folder, it)?,
+            // A client that has paused the guest would take its memory to be unchanging.
+            (Some(it), Arch::Arm64) => {
+                serve_symbols(&kernel.through(&Connection::open(&vm.info().name)?), &folder, &it)
+            }
+        }
+        Ok(())
     });
     // The guest goes on now, though gdb may stay open for long.
     drop(kernel);
@@ -67,14 +89,17 @@ fn debug(vm: Connection, arguments: &[OsString]) -> Result<ExitStatus, Box<dyn E
     Ok(gdb.join().map_err(|_| "lost track of gdb")??)
 }
 
-fn start(script: &str, arguments: &[OsString]) -> Result<Child, String> {
+fn start(arch: Arch, script: &str, arguments: &[OsString]) -> Result<Child, String> {
     let chosen = std::env::var_os("FCLAB_GDB").filter(|program| !program.is_empty());
-    let program = chosen.as_deref().unwrap_or(OsStr::new("gdb"));
+    // Debian's gdb knows only the host's architecture. Other distributions have one for all.
+    let is_split = Path::new("/etc/debian_version").exists();
+    let usual = if is_split && !arch.is_native() { "gdb-multiarch" } else { "gdb" };
+    let program = chosen.as_deref().unwrap_or(OsStr::new(usual));
     let mut gdb = Command::new(program);
     fclab_util::program::end_with_parent(&mut gdb, Signal::TERM);
     gdb.args(["-q", "-x", script]).args(arguments).spawn().map_err(|error| {
         let program = program.display();
-        format!("cannot start {program}: {error}; install gdb, or set FCLAB_GDB to its path")
+        format!("cannot start {program}: {error}; install {usual}, or set FCLAB_GDB to its path")
     })
 }
 

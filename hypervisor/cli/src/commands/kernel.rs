@@ -7,7 +7,7 @@ mod export;
 
 use std::path::{Path, PathBuf};
 
-use fclab_image::{BASE_TAG, Cache, Error, Image, Recipe};
+use fclab_image::{Arch, BASE_TAG, Cache, Error, Image, Recipe};
 use fclab_util::text::shell_quote;
 use serde_json::json;
 
@@ -44,6 +44,9 @@ Examples:
         /// A tree or tarball of Linux 6.12 or later [default: the source that `kernel build` uses]
         #[arg(long, value_name = "PATH")]
         source: Option<PathBuf>,
+        /// The architecture that the tree must build for. A tree of Linux 6.12 builds for both
+        #[arg(long, default_value_t, value_parser = crate::values::arch)]
+        arch: Arch,
     },
     /// Turn a tree's commits into patches for `git am`, or back into guest-kernel/
     #[command(after_help = "\
@@ -71,6 +74,9 @@ pub struct Build {
     /// A Kconfig option, as in KFENCE=y, or a config fragment
     #[arg(long, value_name = "OPTION|FILE")]
     kconfig: Vec<String>,
+    /// The architecture to build for: x86_64 or arm64
+    #[arg(long, default_value_t, value_parser = crate::values::arch)]
+    arch: Arch,
     /// Add ftrace, kprobes, BPF and IPv6, as --full-kernel does
     #[arg(long)]
     full: bool,
@@ -91,7 +97,7 @@ pub fn main(command: &Command) -> crate::error::Result {
         Command::Download => {
             Cache::locate().and_then(|it| it.download_source()).map(|it| line(it.display()))
         }
-        Command::Checkout { dir, source } => checkout(dir, source.clone()),
+        Command::Checkout { dir, source, arch } => checkout(dir, source.clone(), *arch),
         Command::Export(args) => export::main(args),
         Command::Clean(args) => clean::main(args),
     }?;
@@ -107,7 +113,8 @@ fn texts(paths: &[PathBuf]) -> Vec<String> {
 }
 
 fn build(args: &Build) -> Result<(), Error> {
-    let recipe = Recipe { source: args.source.clone(), debug: args.debug, full: args.full };
+    let recipe =
+        Recipe { source: args.source.clone(), debug: args.debug, full: args.full, arch: args.arch };
     let cache = Cache::locate()?;
     let is_custom = args.tree.is_some() || !args.kconfig.is_empty();
     let custom =
@@ -115,7 +122,7 @@ fn build(args: &Build) -> Result<(), Error> {
     let custom = custom.transpose()?;
     let image = match &custom {
         Some(custom) => custom.image().clone(),
-        None if args.stock => cache.stock_kernel(recipe.source.clone())?,
+        None if args.stock => cache.stock_kernel(args.arch, recipe.source.clone())?,
         None => cache.kernel(&recipe)?,
     };
     line(match custom {
@@ -151,11 +158,12 @@ fn describe(image: &Image, folders: [Option<PathBuf>; 3]) -> String {
     fclab_util::json::document("kernel", report)
 }
 
-fn checkout(dir: &Path, source: Option<PathBuf>) -> Result<(), Error> {
-    let subjects = Cache::locate()?.checkout(&Recipe { source, ..Recipe::default() }, dir)?;
+fn checkout(dir: &Path, source: Option<PathBuf>, arch: Arch) -> Result<(), Error> {
+    let subjects = Cache::locate()?.checkout(&Recipe { source, arch, ..Recipe::default() }, dir)?;
     let dir = shell_quote(dir.as_os_str());
     line(format_args!("{dir} has Linux at the tag {BASE_TAG}, and on top:"));
     subjects.iter().for_each(|subject| line(format_args!("  {subject}")));
-    line(format_args!("\nEdit it, and then build and boot it:\n  fclab run -k {dir}"));
+    let command = if arch.is_native() { "run" } else { "demo --arch arm64" };
+    line(format_args!("\nEdit it, and then build and boot it:\n  fclab {command} -k {dir}"));
     Ok(())
 }

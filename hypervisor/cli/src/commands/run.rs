@@ -58,6 +58,16 @@ const BOOT_POLL: Duration = Duration::from_millis(10);
 
 pub fn main(args: &Args) -> u8 {
     let command = command(&args.command, &args.vm.env);
+    if !args.vm.arch.is_native()
+        && args.vm.root.is_none()
+        && args.command.is_empty()
+        && !args.detach
+    {
+        notice(
+            "the host's shell is not for arm64; name a static arm64 program, or add --root with an arm64 tree",
+        );
+        return if args.bisect { crate::bisect::ABORT } else { status::FAILED };
+    }
     let mut session = Session::new(&args.vm, status::FAILED);
     session.from = args.from.as_deref();
     if !args.detach {
@@ -92,8 +102,14 @@ pub fn execute(vm: &Vm, command: &GuestCommand) -> Result<Exit, Failure> {
     explain(command, vm.run(command)?).inspect(|exit| advise(command, exit, &vm.info()))
 }
 
-/// Says why a tracer has failed, which its own message does not.
+/// Says why a tracer or a program for another machine has failed, which their messages do not.
 pub fn advise(command: &GuestCommand, exit: &Exit, vm: &VmInfo) {
+    if !vm.arch.is_native() && matches!(exit, Exit::CannotExecute(libc::ENOEXEC | libc::ENOENT)) {
+        notice(
+            "this guest runs only arm64 programs; link one with `aarch64-linux-gnu-gcc -static`, \
+             or give --root an arm64 tree with its libraries",
+        );
+    }
     let program = command.argv().first().and_then(|program| Path::new(program).file_name());
     let has_failed = matches!(exit, Exit::Code(1..));
     if has_failed && vm.has_lean_kernel && TRACERS.iter().any(|it| program == Some(it.as_ref())) {

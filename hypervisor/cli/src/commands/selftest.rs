@@ -35,7 +35,8 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> Result {
-    let mut tests = Selftests::of(args.vm.kernel.as_deref()).map_err(Failure::from)?;
+    let mut tests =
+        Selftests::of(args.vm.arch, args.vm.kernel.as_deref()).map_err(Failure::from)?;
     let filter = args.filter.as_deref().unwrap_or_default();
     let names: Vec<_> = tests.programs.iter().map(|path| name(path)).collect();
     tests.programs.retain(|path| name(path).contains(filter));

@@ -4,7 +4,7 @@
 
 use std::path::PathBuf;
 
-use fclab_lab::{Connection, Engine, LabError, SnapshotSummary};
+use fclab_lab::{Connection, LabError, SnapshotSummary};
 use fclab_util::text::printable;
 use serde_json::json;
 
@@ -33,9 +33,7 @@ pub struct Args {
 pub fn main(args: &Args) -> Result {
     interrupt::watch_stdout();
     let vm = Connection::open(&args.name)?;
-    if vm.info().engine == Engine::Qemu {
-        return Err(LabError::NeedsVmm("snapshot").into());
-    }
+    vm.info().require_vmm("snapshot")?;
     // The VM's own process writes the file, but a bad path is this command's mistake.
     drop(fclab_util::output::Output::claim_private(&args.file).map_err(LabError::from)?);
     let SnapshotSummary { size_bytes, stored_bytes, .. } = vm.snapshot(&args.file)?;

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use fclab_image::Cache;
 use fclab_lab::{Connection, LabError};
 use fclab_probe::{
-    Control, Core, Damage, DebugFiles, DebugInfo, Error, Kernel, PhysAddr, PhysicalMemory,
-    Registers, Target, TargetError,
+    Control, Core, Cpus, Damage, DebugFiles, DebugInfo, Error, Kernel, PhysAddr, PhysicalMemory,
+    Target, TargetError,
 };
 use fclab_util::text::printable;
 use serde::Serialize;
@@ -53,8 +53,8 @@ impl PhysicalMemory for Metered {
 }
 
 impl Target for Metered {
-    fn registers(&self) -> Result<Vec<Registers>, TargetError> {
-        self.target.registers()
+    fn cpus(&self) -> Result<Cpus, TargetError> {
+        self.target.cpus()
     }
 }
 

@@ -12,7 +12,7 @@ use std::path::Path;
 use std::process::Command;
 
 use fclab_probe::{
-    Control, Core, Damage, DebugInfo, Kernel, PhysAddr, PhysicalMemory, Query, Registers, Target,
+    Control, Core, Cpus, Damage, DebugInfo, Kernel, PhysAddr, PhysicalMemory, Query, Target,
     TargetError, Verdict, audit, cpu_statuses, inspect,
 };
 use proptest::prelude::*;
@@ -159,8 +159,8 @@ impl PhysicalMemory for Mangled<'_> {
 }
 
 impl Target for Mangled<'_> {
-    fn registers(&self) -> Result<Vec<Registers>, TargetError> {
-        self.core.registers()
+    fn cpus(&self) -> Result<Cpus, TargetError> {
+        self.core.cpus()
     }
 }
 

@@ -11,6 +11,7 @@
 #[macro_use]
 mod support;
 
+mod arm64;
 mod audit;
 mod bench;
 mod bench_function;

@@ -18,7 +18,9 @@ pub fn all_pass(options: &str) -> Value {
     let sources = checkout("guest-user/selftests").read_dir().unwrap();
     let sources =
         sources.filter(|it| it.as_ref().unwrap().path().extension().is_some_and(|it| it == "c"));
-    assert_eq!(tests.len(), sources.count());
+    // Seven are for x86-64 alone, and one for arm64.
+    let foreign = if options.contains("--arch arm64") { 7 } else { 1 };
+    assert_eq!(tests.len(), sources.count() - foreign);
     for test in tests {
         let is_broken = broken.split(' ').any(|name| test["name"] == name);
         assert!(

@@ -164,8 +164,11 @@ pub fn fixture(name: &str) -> PathBuf {
 
 /// Compiles a C program for the guest into `folder`.
 pub fn compile(source: &Path, folder: &Path) -> PathBuf {
+    compile_with(Command::new("gcc"), source, folder)
+}
+
+pub fn compile_with(mut gcc: Command, source: &Path, folder: &Path) -> PathBuf {
     let program = folder.join(source.file_stem().unwrap());
-    let mut gcc = Command::new("gcc");
     gcc.args(["-O2", "-Wall", "-Wextra", "-Werror", "-o"].map(OsStr::new))
         .arg(&program)
         .arg(source);

@@ -8,6 +8,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::{io, thread};
 
+use fclab_arch::Arch;
 use fclab_protocol::outer::{VMM, VMM_PORT, pmem_bar};
 use fclab_util::embedded;
 use fclab_util::program::Program;
@@ -100,6 +101,7 @@ impl Backend for EmulatedKvm {
 impl EmulatedKvm {
     fn machine(&self, memory_bytes: u64) -> Microvm {
         Microvm {
+            arch: Arch::X86_64,
             cpus: self.cpus,
             is_parallel: true,
             memory_bytes,
@@ -118,7 +120,7 @@ impl EmulatedKvm {
         events: &EventSink,
     ) -> io::Result<QemuCommand> {
         // Starting QEMU to ask takes about as long as packing the files.
-        let version = thread::Builder::new().spawn(qemu::version)?;
+        let version = thread::Builder::new().spawn(|| qemu::version(Arch::X86_64))?;
         let kernel = KernelImage::open(&self.kernel).map_err(io::Error::other)?;
         let mut initramfs = Initramfs::default();
         let programs = [("/init", INIT.bytes), (VMM, vmm::PROGRAM.bytes)];
@@ -155,7 +157,7 @@ impl DebugPort for Outer {
 
     fn locate(&self, process: u32) -> Result<Vec<Extent>, String> {
         let mut extents = self.vmm.extents(Locate::Physical)?;
-        self.ram.translate(self.qmp.ram_base(process), &mut extents);
+        self.ram.translate(self.qmp.ram_base(&self.ram, process), &mut extents);
         Ok(extents)
     }
 }

@@ -8,6 +8,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::thread;
 
+use fclab_arch::Arch;
 use fclab_protocol::agent::AGENT_PORT;
 use fclab_protocol::files::FILES_PORT;
 use fclab_vmm::{MachineConfig, PANIC_PORT};
@@ -21,6 +22,8 @@ use crate::{AgentLink, BootSaver, Event, EventSink, Instance, Start, VmSpec};
 
 /// QEMU alone.
 pub struct Qemu {
+    /// The guest's.
+    pub arch: Arch,
     /// The CPU that it gives the guest.
     pub cpu: QemuCpu,
     /// Whether the guest's TSC counts instructions.
@@ -32,6 +35,7 @@ pub struct Qemu {
 impl Qemu {
     fn machine(&self, config: &MachineConfig) -> Microvm {
         Microvm {
+            arch: self.arch,
             cpus: config.cpus,
             is_parallel: self.is_parallel,
             memory_bytes: config.memory_bytes,
@@ -55,7 +59,15 @@ impl Backend for Qemu {
         if self.icount {
             qemu.args(["-icount", "shift=0,sleep=off"]);
         }
-        qemu.args(["-device", &format!("pvpanic,ioport={PANIC_PORT}"), "-action", "panic=none"]);
+        // On `virt` it would need PCI. There a panic shows by its message and the reset.
+        if self.arch == Arch::X86_64 {
+            qemu.args([
+                "-device",
+                &format!("pvpanic,ioport={PANIC_PORT}"),
+                "-action",
+                "panic=none",
+            ]);
+        }
 
         let mut agent = qemu.port(AGENT_PORT)?;
         qemu.launcher.listen(agent.try_clone()?, Event::Agent)?;

@@ -8,6 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::sync::Arc;
 
+use fclab_arch::Arch;
 use fclab_vmm::{CpuFeatures, MIB};
 use serde_json::Value;
 
@@ -22,6 +23,7 @@ const FIRMWARE: &str = "qboot.rom";
 
 /// The machine to emulate.
 pub struct Microvm {
+    pub arch: Arch,
     pub cpus: u8,
     /// Whether the CPUs have a thread each, and do not take turns on one.
     ///
@@ -38,8 +40,8 @@ pub struct Microvm {
 impl Microvm {
     /// With the QEMU that would run it.
     pub fn identity(&self) -> String {
-        let program = file_identity(&find().unwrap_or_default());
-        let (cpus, model) = (self.cpus, self.cpu.model(&self.cpu_features));
+        let program = file_identity(&find(self.arch).unwrap_or_default());
+        let (cpus, model) = (self.cpus, self.cpu.model(self.arch, &self.cpu_features));
         format!("{program} {FIRMWARE} {cpus} {model} {}", self.is_parallel)
     }
 }
@@ -52,6 +54,7 @@ pub struct QemuCommand {
     pub ram: QemuRam,
     /// What its monitor must do before the machine runs.
     pub(super) preparations: Vec<Value>,
+    virtio_devices: usize,
 }
 
 impl QemuCommand {
@@ -75,24 +78,32 @@ impl QemuCommand {
     }
 
     pub(super) fn new(machine: &Microvm, events: &EventSink) -> io::Result<Self> {
-        let mut command = Command::new(find().map_err(io::Error::other)?);
+        let mut command = Command::new(find(machine.arch).map_err(io::Error::other)?);
         command.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
         let accelerator = match machine.cpu {
             QemuCpu::Host => "kvm",
             _ if machine.is_parallel => "tcg,thread=multi",
             _ => "tcg,thread=single",
         };
-        command.args(["-machine", "microvm,acpi=on,rtc=on", "-accel", accelerator]);
-        command.args(["-bios", FIRMWARE]);
-        command.args(["-cpu", &machine.cpu.model(&machine.cpu_features)]);
+        match machine.arch {
+            Arch::X86_64 => command.args(["-machine", "microvm,acpi=on,rtc=on", "-bios", FIRMWARE]),
+            Arch::Arm64 => command.args(["-machine", "virt,gic-version=3,its=off,acpi=off"]),
+        };
+        command.args([
+            "-accel",
+            accelerator,
+            "-cpu",
+            &machine.cpu.model(machine.arch, &machine.cpu_features),
+        ]);
         command.args(["-smp", &machine.cpus.to_string()]);
         command.args(["-m", &format!("{}M", machine.memory_bytes / MIB)]);
         command.args(["-global", "virtio-mmio.force-legacy=false"]);
-        command.args(["-device", "virtio-serial-device,max_ports=4"]);
 
         let launcher = Launcher::new("QEMU", command, events);
-        let ram = QemuRam { size: machine.memory_bytes, file: None };
-        let mut qemu = Self { launcher, memory: None, ram, preparations: Vec::new() };
+        let ram = QemuRam { arch: machine.arch, size: machine.memory_bytes, file: None };
+        let mut qemu =
+            Self { launcher, memory: None, ram, preparations: Vec::new(), virtio_devices: 0 };
+        qemu.add_virtio("virtio-serial-device,max_ports=4");
         let serial = qemu.chardev("serial")?;
         qemu.args(["-serial", "chardev:serial"]);
         qemu.launcher.listen(serial, machine.console)?;
@@ -101,6 +112,17 @@ impl QemuCommand {
 
     pub fn args<const N: usize>(&mut self, arguments: [&str; N]) {
         self.launcher.command.args(arguments);
+    }
+
+    /// Linux finds devices of a kind in the order in which they are added.
+    pub(super) fn add_virtio(&mut self, device: &str) {
+        // `virt` would fill its transports from the last one down.
+        let place = match self.ram.arch {
+            Arch::X86_64 => String::new(),
+            Arch::Arm64 => format!(",bus=virtio-mmio-bus.{}", self.virtio_devices),
+        };
+        self.virtio_devices += 1;
+        self.args(["-device", &format!("{device}{place}")]);
     }
 
     /// Adds a character device called `id`, and returns its other end.

@@ -18,7 +18,6 @@ use crate::devices::syntax::mac_text;
 use crate::exit_watch::ExitWatch;
 
 impl QemuCommand {
-    /// Linux finds devices of a kind in the order in which they are added.
     pub fn add_nic(&mut self, index: usize, link: &Link) -> io::Result<()> {
         let socket = match &link.feed {
             Feed::Wire => link.wire.file.try_clone()?.into(),
@@ -29,8 +28,10 @@ impl QemuCommand {
         let mac = mac_text(link.mac);
         self.args(["-netdev", &format!("socket,id=net{index},fd={number}")]);
         // With a link status to read, Linux silently drops what is sent just after `ip link set up`.
-        let device = format!("virtio-net-device,netdev=net{index},mac={mac},status=off");
-        self.args(["-device", &device]);
+        // After a restore that announces nothing, QEMU 7.2 has freed a timer that a reset uses.
+        let device =
+            format!("virtio-net-device,netdev=net{index},mac={mac},status=off,guest_announce=off");
+        self.add_virtio(&device);
         Ok(())
     }
 
@@ -69,7 +70,8 @@ impl QemuCommand {
         let serial = &image.config.serial;
         let device =
             format!("virtio-blk-device,drive=disk{index},serial={serial},request-merging=off");
-        self.args(["-drive", &drive, "-device", &device]);
+        self.args(["-drive", &drive]);
+        self.add_virtio(&device);
         Ok(is_blank.then(|| {
             let (node, file) = (format!("raw{index}"), format!("image{index}"));
             let read_only = image.config.is_read_only;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! QEMU's `microvm`, as both engines that use it need it.
+//! QEMU, as both engines that use it need it: `microvm` for x86-64, and `virt` for arm64.
 
 mod command;
 mod devices;
@@ -8,6 +8,7 @@ mod migration;
 mod monitor;
 mod qmp;
 mod ram;
+mod registers;
 mod tsc;
 mod version;
 
@@ -15,16 +16,16 @@ use std::env;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use fclab_arch::Arch;
 use fclab_vmm::CpuFeatures;
 
 pub use self::command::{Microvm, QemuCommand};
 pub use self::monitor::Monitor;
 pub use self::qmp::Qmp;
-pub use self::ram::QemuRam;
+pub use self::ram::{QemuRam, ram_ranges};
 pub use self::version::{skips_nested_paging, version};
 use crate::error::Error;
 
-const PROGRAM: &str = "qemu-system-x86_64";
 /// With `-icount shift=0`, an instruction takes a nanosecond and the TSC counts nanoseconds.
 const ICOUNT_TSC_KHZ: u128 = 1_000_000;
 const GUEST_HZ: u128 = 250;
@@ -33,13 +34,17 @@ const FIXED_CPU: &str = "qemu64-v1,ssse3=on,sse4.1=on,sse4.2=on,popcnt=on,aes=on
     xsave=on,xsaveopt=on,avx=on,avx2=on,fma=on,f16c=on,bmi1=on,bmi2=on,movbe=on,abm=on,rdrand=on,\
     rdtscp=on,fsgsbase=on,smep=on,smap=on,pdpe1gb=on,arat=on,svm=on,npt=on,vgif=on,enforce";
 
-/// Finds QEMU: `FCLAB_QEMU`, or else the one on `PATH`.
-pub fn find() -> Result<PathBuf, Error> {
-    let program = env::var_os("FCLAB_QEMU").filter(|name| !name.is_empty());
-    let program = program.unwrap_or(PROGRAM.into());
+/// Finds QEMU: that in `FCLAB_QEMU` or `FCLAB_QEMU_ARM64`, or else the one on `PATH`.
+pub fn find(arch: Arch) -> Result<PathBuf, Error> {
+    let (variable, usual, package) = match arch {
+        Arch::X86_64 => ("FCLAB_QEMU", "qemu-system-x86_64", "qemu-system-x86"),
+        Arch::Arm64 => ("FCLAB_QEMU_ARM64", "qemu-system-aarch64", "qemu-system-arm"),
+    };
+    let program = env::var_os(variable).filter(|name| !name.is_empty()).unwrap_or(usual.into());
     which::which_in(&program, Some(fclab_util::search_path()), ".").map_err(|_| Error::NoQemu {
         program: program.display().to_string(),
-        install: fclab_image::install_command(&["qemu-system-x86"]),
+        variable,
+        install: fclab_image::install_command(&[package]),
     })
 }
 
@@ -85,8 +90,21 @@ pub enum QemuCpu {
 }
 
 impl QemuCpu {
+    /// The value of `-cpu` for arm64. At 1 GHz, the counter counts instructions under `-icount`.
+    fn arm64_model(self) -> &'static str {
+        match self {
+            // The core of the Graviton2, on which the paper has measured.
+            Self::Fixed => "neoverse-n1,cntfrq=1000000000",
+            // The architecture's own cipher would take most of the time of each kernel function.
+            Self::Max | Self::Host => "max,pauth-impdef=on,cntfrq=1000000000",
+        }
+    }
+
     /// The value of QEMU's `-cpu`, with these changes to its features.
-    pub fn model(self, features: &CpuFeatures) -> String {
+    pub fn model(self, arch: Arch, features: &CpuFeatures) -> String {
+        if arch == Arch::Arm64 {
+            return self.arm64_model().into();
+        }
         let switch = |(name, wanted)| format!(",{name}={}", if wanted { "on" } else { "off" });
         let mut model = String::from(match self {
             // QEMU runs `rep movsb` a byte at a time. Without ERMS, Linux copies eight, unless it has

@@ -6,11 +6,12 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use fclab_vmm::{Chunk, DebugReply, DebugRequest, Extent, Register, Registers, Stop, ram_ranges};
+use fclab_arch::{Arch, Cpus};
+use fclab_vmm::{Chunk, DebugReply, DebugRequest, Extent, Stop};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::{QemuCommand, QemuRam, Qmp};
+use super::{QemuCommand, QemuRam, Qmp, registers};
 use crate::debug_port::DebugPort;
 use crate::event::Event;
 
@@ -45,9 +46,13 @@ impl Monitor {
         self.qmp.execute(command, arguments).map_err(|error| error.to_string())
     }
 
+    fn execute_human(&self, line: &str) -> Result<Value, String> {
+        self.execute("human-monitor-command", json!({ "command-line": line }))
+    }
+
     fn read(&self, address: u64, length: usize) -> Result<Chunk, String> {
         let end = address.saturating_add(length as u64);
-        if !ram_ranges(self.ram.size).iter().any(|ram| ram.start <= address && end <= ram.end) {
+        if !self.ram.ranges().iter().any(|ram| ram.start <= address && end <= ram.end) {
             return Ok(Chunk::NoRam);
         }
         let (file, path) = &self.transfer;
@@ -78,19 +83,30 @@ impl DebugPort for Monitor {
                 return chunks.collect::<Result<_, _>>().map(DebugReply::Read);
             }
             DebugRequest::States => {
-                let command = json!({ "command-line": "info registers -a" });
-                let text = self.execute("human-monitor-command", command)?;
+                let text = self.execute_human("info registers -a")?;
                 let cpus = text.as_str().unwrap_or_default().split("CPU#").skip(1);
-                return Ok(DebugReply::States(cpus.map(parse_registers).collect()));
+                return Ok(DebugReply::States(match self.ram.arch {
+                    Arch::X86_64 => Cpus::X86_64(cpus.map(registers::x86_64).collect()),
+                    Arch::Arm64 => Cpus::Arm64(cpus.map(registers::arm64).collect()),
+                }));
             }
-            DebugRequest::Detach => {}
+            DebugRequest::Detach => _ = self.execute_human("gdbserver none")?,
             _ => return Err(UNSUPPORTED.into()),
         }
         Ok(DebugReply::Done)
     }
 
     fn locate(&self, process: u32) -> Result<Vec<Extent>, String> {
-        Ok(self.ram.locate(self.qmp.ram_base(process), process))
+        Ok(self.ram.locate(self.qmp.ram_base(&self.ram, process), process))
+    }
+
+    fn serve_gdb(&self, path: &str) -> Result<(), String> {
+        // The stub takes the device over, and deletes it when it ends.
+        let address = json!({ "type": "unix", "data": { "path": path } });
+        let socket = json!({ "addr": address, "server": true, "wait": false });
+        let backend = json!({ "type": "socket", "data": socket });
+        self.execute("chardev-add", json!({ "id": "debugger", "backend": backend }))?;
+        self.execute_human("gdbserver chardev:debugger").map(drop)
     }
 }
 
@@ -107,31 +123,4 @@ fn translate(name: &str, data: &Value, resets: &File) -> Option<Event> {
         ("SHUTDOWN", Some("guest-reset")) => Event::Stopped(Stop::Reset),
         _ => return None,
     })
-}
-
-/// Reads one CPU's part of `info registers`. A register that it does not show is 0.
-fn parse_registers(text: &str) -> Registers {
-    // As in "R8 =0000000000000001", "FS =0000 00007f0000000000 ..." and "IDT=     fffffe0000000000".
-    let field = |name: &str, word: usize| {
-        let label = format!("{:<3}=", name.to_ascii_uppercase());
-        let value = text.split_once(&label)?.1.split_whitespace().nth(word)?;
-        u64::from_str_radix(value, 16).ok()
-    };
-    let first = |name: &str| field(name, 0).unwrap_or(0);
-    let of = |register: Register| first(register.into());
-    use Register::*;
-    Registers {
-        general: std::array::from_fn(|index| of(Register::GENERAL[index])),
-        rip: of(Rip),
-        rflags: first("rfl"),
-        selectors: [Cs, Ss, Ds, Es, Fs, Gs].map(|it| of(it).try_into().unwrap_or(0)),
-        fs_base: field(Fs.into(), 1).unwrap_or(0),
-        gs_base: field(Gs.into(), 1).unwrap_or(0),
-        idt_base: first("idt"),
-        cr0: of(Cr0),
-        cr2: of(Cr2),
-        cr3: of(Cr3),
-        cr4: of(Cr4),
-        efer: of(Efer),
-    }
 }

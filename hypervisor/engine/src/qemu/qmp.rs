@@ -12,7 +12,7 @@ use fclab_vmm::MIB;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::QemuCommand;
+use super::{QemuCommand, QemuRam};
 use crate::debug_port::DEBUG_TIMEOUT;
 use crate::descriptors::send_with;
 use crate::event::Event;
@@ -60,11 +60,12 @@ impl Qmp {
 
     /// Where `process` has the RAM. `None` if it is not QEMU itself, as with a script that starts
     /// QEMU in a container.
-    pub fn ram_base(&self, process: u32) -> Option<u64> {
+    pub fn ram_base(&self, ram: &QemuRam, process: u32) -> Option<u64> {
         let thread = self.execute("query-cpus-fast", json!({})).ok()?[0]["thread-id"].as_u64()?;
         Path::new(&format!("/proc/{process}/task/{thread}")).exists().then_some(())?;
         // ROMs lie over parts of the first megabyte.
-        let command = json!({ "command-line": format!("gpa2hva {MIB:#x}") });
+        let probe = ram.ranges().first()?.start + MIB;
+        let command = json!({ "command-line": format!("gpa2hva {probe:#x}") });
         let answer = self.execute("human-monitor-command", command).ok()?;
         let (_, address) = answer.as_str()?.trim_end().rsplit_once(" is 0x")?;
         u64::from_str_radix(address, 16).ok()?.checked_sub(MIB)

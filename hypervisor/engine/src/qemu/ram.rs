@@ -6,26 +6,40 @@ use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
 
-use fclab_vmm::{Extent, Pagemap, ram_ranges};
+use fclab_arch::Arch;
+use fclab_vmm::{Extent, Pagemap};
 use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
+
+/// Where the RAM of QEMU's `virt` machine starts.
+const VIRT_RAM: u64 = 1 << 30;
+
+/// The physical addresses of a guest's RAM, on any engine.
+pub fn ram_ranges(arch: Arch, size: u64) -> Vec<Range<u64>> {
+    match arch {
+        Arch::X86_64 => fclab_vmm::ram_ranges(size),
+        Arch::Arm64 => std::iter::once(VIRT_RAM..VIRT_RAM + size).collect(),
+    }
+}
 
 /// It is one mapping, in which RAM above the device hole follows that below.
 #[derive(Clone)]
 pub struct QemuRam {
+    pub arch: Arch,
     pub size: u64,
     /// What is mapped, from its start, unless the memory is anonymous.
     pub file: Option<Arc<File>>,
 }
 
 impl QemuRam {
+    pub fn ranges(&self) -> Vec<Range<u64>> {
+        ram_ranges(self.arch, self.size)
+    }
+
     /// The parts that are in use, with their places in `process`, which has RAM at `base`.
     pub fn locate(&self, base: Option<u64>, process: u32) -> Vec<Extent> {
         let Some(base) = base else {
-            return ram_ranges(self.size)
-                .into_iter()
-                .map(|range| Extent { range, at: None })
-                .collect();
+            return self.ranges().into_iter().map(|range| Extent { range, at: None }).collect();
         };
         let (pagemap, data) = (Pagemap::of(&process.to_string()), self.data());
         let mut extents = Vec::new();
@@ -59,7 +73,7 @@ impl QemuRam {
             let offset = std::mem::replace(next, *next + (ram.end - ram.start));
             Some((ram, offset))
         };
-        ram_ranges(self.size).into_iter().scan(0, place).collect()
+        self.ranges().into_iter().scan(0, place).collect()
     }
 
     /// The parts of the file that are not holes.

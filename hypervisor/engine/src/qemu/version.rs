@@ -4,11 +4,14 @@
 
 use std::process::{Command, Stdio};
 
+use fclab_arch::Arch;
+
 use super::find;
 
 /// The first line of QEMU's `--version`.
-pub fn version() -> Option<String> {
-    let output = Command::new(find().ok()?).arg("--version").stdin(Stdio::null()).output().ok()?;
+pub fn version(arch: Arch) -> Option<String> {
+    let output =
+        Command::new(find(arch).ok()?).arg("--version").stdin(Stdio::null()).output().ok()?;
     String::from_utf8_lossy(&output.stdout).lines().next().map(Into::into)
 }
 

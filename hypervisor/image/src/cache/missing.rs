@@ -15,7 +15,8 @@ pub fn missing_prerequisites(recipe: &Recipe) -> Vec<Prerequisite> {
     let options = Options::requested(&Sources::embedded(), &recipe.fragments(), Version::OLDEST)
         .unwrap_or_default();
     let named = recipe.named_source();
-    let mut needed = for_kernel(&options, named.as_deref().unwrap_or(DEBIAN_SOURCE.as_ref()));
+    let mut needed =
+        for_kernel(recipe.arch, &options, named.as_deref().unwrap_or(DEBIAN_SOURCE.as_ref()));
     needed.extend(named.is_none().then(for_source).flatten());
     needed.retain(|prerequisite| !is_installed(prerequisite.name));
     needed

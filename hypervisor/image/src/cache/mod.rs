@@ -10,6 +10,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use fclab_arch::Arch;
 use tracing::info;
 
 pub use self::clean::{CacheEntry, Cleaning};
@@ -25,7 +26,7 @@ use crate::location::{self, CUSTOM_TREES, KERNEL_TREES, SNAPSHOTS};
 use crate::module::{Module, Target};
 use crate::store::Store;
 use crate::version::Version;
-use crate::{Error, Image, Recipe, Sources, WorkTree, files, privacy, programs};
+use crate::{Error, Image, Recipe, Sources, WorkTree, cross_rust, files, privacy, programs};
 
 const KEEP_TREES: usize = 4;
 
@@ -81,9 +82,10 @@ impl Cache {
 
     /// The baseline of benchmarks, built if need be: the same Linux and configuration with no
     /// fastcall code. `source` is as in a [`Recipe`].
-    pub fn stock_kernel(&self, source: Option<PathBuf>) -> Result<Image, Error> {
+    pub fn stock_kernel(&self, arch: Arch, source: Option<PathBuf>) -> Result<Image, Error> {
         let sources = self.sources.stock()?;
-        let mut plan = Plan::new(&Recipe { source, ..Recipe::default() }, &sources, &self.root)?;
+        let mut plan =
+            Plan::new(&Recipe { source, arch, ..Recipe::default() }, &sources, &self.root)?;
         plan.stock = true;
         self.find_or_build(&plan)
     }
@@ -121,10 +123,11 @@ impl Cache {
             }
         };
         let linux = Version::of_or_oldest(&source);
-        let fragments = recipe.fragments();
+        linux.require_port_to(recipe.arch)?;
+        let (arch, fragments) = (recipe.arch, recipe.fragments());
         let mut options = Options::requested(&self.sources, &fragments, linux)?;
         options.merge(&user_options.to_string());
-        Build { cache: &self.root, fragments, source, providers, options, user_options }.run()
+        Build { cache: &self.root, arch, fragments, source, providers, options, user_options }.run()
     }
 
     /// The recipe's kernel if it is built.
@@ -191,7 +194,9 @@ impl Cache {
     /// As [`Self::module`], against the very kernel of `image`. With another configuration or
     /// other headers, a module would load and then misread the kernel's structs.
     pub fn module_for(&self, image: &Image, dir: &Path) -> Result<Vec<PathBuf>, Error> {
-        for recipe in [false, true].map(|full| Recipe { full, ..Recipe::default() }) {
+        for recipe in
+            [false, true].map(|full| Recipe { full, arch: image.arch(), ..Recipe::default() })
+        {
             if self.cached_kernel(&recipe).ok().flatten().is_some_and(|it| it.key() == image.key())
             {
                 return self.module(&recipe, None, dir);
@@ -217,17 +222,23 @@ impl Cache {
     }
 
     /// The C selftests, built if need be, sorted by name: those of the Linux `tree`, if it has any.
-    pub fn selftests(&self, tree: Option<&Path>) -> Result<Vec<PathBuf>, Error> {
+    pub fn selftests(&self, arch: Arch, tree: Option<&Path>) -> Result<Vec<PathBuf>, Error> {
         match tree.map(|tree| programs::with_selftests_of(tree, &self.sources)).transpose()? {
-            Some(Some(sources)) => programs::get(&self.root, &sources, "selftests"),
-            _ => self.programs("selftests"),
+            Some(Some(sources)) => programs::get(&self.root, &sources, arch, "selftests"),
+            _ => self.programs(arch, "selftests"),
         }
     }
 
     /// The programs that `make -C guest-user/<folder> O=DIR` puts in `DIR/bin`, sorted by name.
-    pub fn programs(&self, folder: &str) -> Result<Vec<PathBuf>, Error> {
-        let shipped = self.prebuilt(&Recipe::default()).and_then(|it| it.programs(folder));
-        shipped.map_or_else(|| programs::get(&self.root, &self.sources, folder), Ok)
+    pub fn programs(&self, arch: Arch, folder: &str) -> Result<Vec<PathBuf>, Error> {
+        let shipped =
+            self.prebuilt(&Recipe { arch, ..Recipe::default() }).and_then(|it| it.programs(folder));
+        shipped.map_or_else(|| programs::get(&self.root, &self.sources, arch, folder), Ok)
+    }
+
+    /// One of the Rust programs of guest-user/, built for arm64 if need be.
+    pub fn arm64_program(&self, name: &str) -> Result<PathBuf, Error> {
+        cross_rust::get(&self.root, name)
     }
 
     /// A file with these contents, which are the debug information of some verified fastcalls.
@@ -252,7 +263,7 @@ impl Cache {
 
     /// Gives the plan's tree, current and under a shared lock, and its image.
     fn build(&self, plan: &Plan) -> Result<(WorkTree, Image), Error> {
-        let mut tree = WorkTree::open(&self.root.join(KERNEL_TREES), &plan.tree_name())?;
+        let mut tree = WorkTree::open(&self.root.join(KERNEL_TREES), &plan.tree_name(), plan.arch)?;
         let mut built = false;
         // This polls, because blocking on the exclusive lock would go on waiting while another
         // process merely reads the very tree that is wanted.

@@ -97,7 +97,7 @@ impl Cache {
         let dir = prefix.join(FOLDER);
         for folder in PROGRAMS {
             files::fresh_dir(&dir.join(folder))?;
-            files::copy_into(&dir.join(folder), &self.programs(folder)?)?;
+            files::copy_into(&dir.join(folder), &self.programs(Recipe::default().arch, folder)?)?;
         }
 
         // Holding the tree keeps it in step with the image.

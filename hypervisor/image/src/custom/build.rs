@@ -4,6 +4,7 @@
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
+use fclab_arch::Arch;
 use tracing::warn;
 
 use super::inputs::Inputs;
@@ -24,6 +25,7 @@ const KEEP_BUILDS: usize = 4;
 
 pub(crate) struct Build<'a> {
     pub(crate) cache: &'a Path,
+    pub(crate) arch: Arch,
     /// Those of its recipe.
     pub(crate) fragments: Vec<&'static str>,
     pub(crate) source: PathBuf,
@@ -36,7 +38,7 @@ pub(crate) struct Build<'a> {
 impl Build<'_> {
     pub(crate) fn run(&self) -> Result<CustomKernel, Error> {
         let name = Key::new().with_path(&self.source).with(self.fragments.join(" ")).finish();
-        let mut work = WorkTree::open(&self.cache.join(CUSTOM_TREES), &name)?;
+        let mut work = WorkTree::open(&self.cache.join(CUSTOM_TREES), &name, self.arch)?;
         let (kernel_key, image) = match self.find(&work) {
             Some(found) => found,
             None => {
@@ -104,7 +106,15 @@ impl Build<'_> {
             files::remove(&stamp)?;
             let original = original.is_dir().then_some(&*original);
             inputs.with_modules(work, &self.source, &copy, || {
-                module::compile(runner, progress, work.make(), &self.providers, &copy, original)
+                module::compile(
+                    runner,
+                    progress,
+                    self.arch,
+                    work.make(),
+                    &self.providers,
+                    &copy,
+                    original,
+                )
             })?;
             files::write(&stamp, self.providers_key(work, &inputs)?)?;
         }
@@ -155,7 +165,11 @@ impl Build<'_> {
         let must_configure =
             inputs.options != options || changed.iter().any(|name| name.contains("Kconfig"));
         if must_configure {
-            prerequisites::require(&prerequisites::for_kernel(&self.options, &self.source))?;
+            prerequisites::require(&prerequisites::for_kernel(
+                self.arch,
+                &self.options,
+                &self.source,
+            ))?;
             inputs.options = None;
         }
 
@@ -166,7 +180,7 @@ impl Build<'_> {
                 inputs.options = options;
             }
             let mut make = work.make();
-            make.args(kbuild::TARGETS).args(self.has_modules().then_some("modules"));
+            make.args(kbuild::targets(self.arch)).args(self.has_modules().then_some("modules"));
             let progress = match build.join("built-in.a").exists() {
                 true => Progress::new("rebuilding the kernel"),
                 false => work.compile_progress(),

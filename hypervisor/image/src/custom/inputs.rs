@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::time::SystemTime;
 
+use fclab_arch::Arch;
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW, utimensat};
 use serde::{Deserialize, Serialize};
 use walkdir::{DirEntry, WalkDir};
@@ -78,7 +79,7 @@ impl Inputs {
         let started = files::modified(&work.dir.join(STARTED));
         let mut names = named_by_kbuild(source, &work.build_dir(), self.scanned);
         if was_configured || self.scanned.is_none() {
-            names.extend(build_files(source));
+            names.extend(build_files(source, work.arch));
         }
         self.add(source, names, started);
         self.scanned = started;
@@ -145,11 +146,12 @@ fn named_by_kbuild(source: &Path, build: &Path, since: Option<SystemTime>) -> Ha
     names
 }
 
-/// The files that say how to build, for x86.
-fn build_files(source: &Path) -> impl Iterator<Item = String> {
+/// The files that say how to build, for `arch`.
+fn build_files(source: &Path, arch: Arch) -> impl Iterator<Item = String> {
     let is_relevant = move |entry: &DirEntry| {
         let path = files::relative(entry, source);
-        let is_other_arch = path.parent() == Some("arch".as_ref()) && !path.ends_with("x86");
+        let is_other_arch =
+            path.parent() == Some("arch".as_ref()) && !path.ends_with(arch.linux_name());
         select::is_source(entry.file_name())
             && !["Documentation", "tools/testing"].iter().any(|dir| path == Path::new(dir))
             && !(is_other_arch && entry.file_type().is_dir())

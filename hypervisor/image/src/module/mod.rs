@@ -8,6 +8,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use fclab_arch::Arch;
 use tracing::warn;
 use walkdir::WalkDir;
 
@@ -62,7 +63,8 @@ impl Module {
         if !tree.join("Module.symvers").is_file() {
             return Err(Error::UnbuiltTree(tree.to_owned()));
         }
-        prerequisites::require(&prerequisites::C_TOOLS)?;
+        let arch = kbuild::arch_in(&tree.join(".config"));
+        prerequisites::require(&prerequisites::for_c(arch))?;
         let tree = tree.canonicalize().context("find", tree)?;
         let work = WorkDir::acquire(&self.work_dirs(), &self.work_name(&tree))?;
         // Only its result is ever shared, and it may have the objects of a source that was private.
@@ -70,8 +72,15 @@ impl Module {
         let (sources, copy) = (ModuleFiles::read(&self.dir, &self.cache)?, self.copy_for(&tree));
         let progress = &mut Progress::new(&format!("building {}", self.dir.display()));
         let runner = Runner::new(&work)?;
-        let outcome =
-            compile(&runner, progress, kbuild::make(&tree), &sources, &copy, Some(&self.dir));
+        let outcome = compile(
+            &runner,
+            progress,
+            arch,
+            kbuild::make_for(arch, &tree),
+            &sources,
+            &copy,
+            Some(&self.dir),
+        );
 
         // No key covers such files, so make has to look at them each time.
         let is_self_contained = !reads_other_files(&copy, &tree);
@@ -150,6 +159,7 @@ fn reads_other_files(copy: &Path, tree: &Path) -> bool {
 pub(crate) fn compile(
     runner: &Runner,
     progress: &mut Progress,
+    arch: Arch,
     mut make: Command,
     sources: &ModuleFiles,
     dir: &Path,
@@ -159,7 +169,8 @@ pub(crate) fn compile(
         progress.map_paths(dir, original);
         // Only CC reaches the compiler of fastcall functions too.
         if location::unbuildable(original).is_none() {
-            make.arg(format!("CC=gcc -fdebug-prefix-map={}={}", dir.display(), original.display()));
+            let (gcc, from, to) = (arch.tool("gcc"), dir.display(), original.display());
+            make.arg(format!("CC={gcc} -fdebug-prefix-map={from}={to}"));
         }
     }
     // A killed build may have left partial files. Modules are small enough to start afresh.

@@ -39,6 +39,7 @@ impl Cache {
         if !git.dir.exists() {
             import(&runner, &base, &git.dir)?;
         }
+        git.linux(BASE_TAG).require_port_to(recipe.arch)?;
         let subjects = commit_series(&runner, &git, &self.sources, &base.path)?;
 
         let mut clone = git.command("clone --quiet .");

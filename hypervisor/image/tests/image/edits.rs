@@ -194,7 +194,7 @@ fn the_stock_kernel_takes_only_the_listed_files() {
     lab.write("checkout/guest-kernel/config/stock.config", "# CONFIG_A is not set\n");
     let list = "# why\npatches/01-a.patch\nproviders/Kbuild\nproviders/core.c\nproviders/user.c\n";
     lab.write("checkout/guest-kernel/config/stock.files", list);
-    let stock = || lab.cache().stock_kernel(lab.recipe().source).unwrap();
+    let stock = || lab.cache().stock_kernel(lab.recipe().arch, lab.recipe().source).unwrap();
     assert_eq!(kernel(&stock()), ["a patched", "b"]);
     assert!(!holds(&stock().config(), "CONFIG_A=y"));
 

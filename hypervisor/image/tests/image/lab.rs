@@ -36,6 +36,9 @@ impl Lab {
         lab.write(OVERLAY, "new\n");
         lab.write(PATCH, &patch("a", "a", "a patched"));
         lab.write("checkout/guest-kernel/config/base.config", "CONFIG_A=y\nCONFIG_MODULES=y\n");
+        for name in ["x86_64", "arm64"] {
+            lab.write(&format!("checkout/guest-kernel/config/{name}.config"), "");
+        }
         lab.write("checkout/guest-kernel/config/debug.config", "CONFIG_DEBUG=y\n");
         let kbuild = "obj-m += user.o core.o\nneeds-user := core\n";
         lab.write("checkout/guest-kernel/providers/Kbuild", kbuild);

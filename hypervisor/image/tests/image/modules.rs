@@ -6,6 +6,8 @@ use std::process::Command;
 
 use fclab_image::{Error, Recipe};
 
+use fclab_image::Arch;
+
 use crate::lab::{Lab, holds, names};
 
 fn lab_with_module() -> Lab {
@@ -134,8 +136,13 @@ fn selftests_are_cached_and_follow_the_uapi_header() {
          \tgcc -x c -o $(O)/bin/b ../../guest-kernel/overlay/include/uapi/answer.h\n\
          \tcp $(O)/bin/b $(O)/bin/a\n",
     );
-    let status = || Command::new(&lab.cache().selftests(None).unwrap()[0]).status().unwrap().code();
-    assert_eq!(names(&lab.cache().selftests(None).unwrap()), ["a", "b"]);
+    let status = || {
+        Command::new(&lab.cache().selftests(Arch::X86_64, None).unwrap()[0])
+            .status()
+            .unwrap()
+            .code()
+    };
+    assert_eq!(names(&lab.cache().selftests(Arch::X86_64, None).unwrap()), ["a", "b"]);
     let before = lab.snapshot("cache");
     assert_eq!(status(), Some(3));
     assert_eq!(lab.snapshot("cache"), before);

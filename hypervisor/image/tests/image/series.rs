@@ -6,6 +6,8 @@ use std::process::Command;
 
 use fclab_image::{Error, Export, Series};
 
+use fclab_image::Arch;
+
 use crate::lab::{Lab, OVERLAY, PATCH, holds, kernel, names, patch};
 
 const MAIL: &str = "From: The project <project@example.org>\nSubject: [PATCH] Change a\n\n\
@@ -195,9 +197,12 @@ fn selftests_go_into_the_tree_and_come_back() {
     commit(&lab, &format!("{folder}/mine.c"), "mine\n", "-m Mine");
     assert!(matches!(alone(), Err(Error::NoGuestUser(_))));
 
-    assert_eq!(names(&lab.cache().selftests(Some(&lab.path("tree"))).unwrap()), ["mine", "ours"]);
+    assert_eq!(
+        names(&lab.cache().selftests(Arch::X86_64, Some(&lab.path("tree"))).unwrap()),
+        ["mine", "ours"]
+    );
     update(&lab).unwrap();
-    assert_eq!(names(&lab.cache().selftests(None).unwrap()), ["mine", "ours"]);
+    assert_eq!(names(&lab.cache().selftests(Arch::X86_64, None).unwrap()), ["mine", "ours"]);
 }
 
 #[test]

@@ -13,11 +13,11 @@ use serde_bytes::ByteBuf;
 
 use crate::kernel::{LoadedModule, ModuleSources};
 use crate::sinks::Piece;
-use crate::{Engine, Failure, KernelEvent, KernelEvents, SnapshotSummary};
+use crate::{Arch, Engine, Failure, KernelEvent, KernelEvents, LabError, SnapshotSummary};
 
 /// The server's first message, as a bare `u32`. A detached VM can outlive the binary that started
 /// it, so raise this with any change here or in the agent's and the VMM's messages.
-pub const VERSION: u32 = 9;
+pub const VERSION: u32 = 10;
 
 /// What a VM is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +42,8 @@ pub struct VmInfo {
     pub name: String,
     /// The process that owns it.
     pub pid: u32,
+    /// Its architecture.
+    pub arch: Arch,
     /// What runs it.
     pub engine: Engine,
     /// What it was doing when it was asked.
@@ -74,6 +76,15 @@ pub struct VmInfo {
 }
 
 impl VmInfo {
+    /// Refuses `what`, which steers a guest through our own VMM, unless that runs this one.
+    pub fn require_vmm(&self, what: &'static str) -> Result<(), LabError> {
+        match self.engine {
+            _ if !self.arch.is_native() => Err(LabError::NeedsX86(what)),
+            Engine::Qemu => Err(LabError::NeedsVmm(what)),
+            Engine::Kvm | Engine::EmulatedKvm => Ok(()),
+        }
+    }
+
     /// Where its debug information is.
     pub fn debug_files(&self) -> DebugFiles {
         DebugFiles { vmlinux: self.vmlinux.clone(), modules: self.modules.clone() }
@@ -114,6 +125,8 @@ pub enum ToServer {
     Modules(Vec<LoadedModule>),
     /// Asks where the RAM of the paused guest is. The engine's memory may come along as a descriptor.
     Locate,
+    /// Has QEMU listen for gdb at this socket, until the client leaves.
+    ServeGdb(String),
     KernelEvents,
     /// Gets no answer but the end of the VM.
     Stop,

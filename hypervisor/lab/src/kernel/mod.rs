@@ -19,7 +19,7 @@ use tracing::warn;
 
 pub use self::module::ModuleFile;
 pub use self::sources::{LoadedModule, ModuleSources};
-use crate::{Engine, LabError, Result, VmOptions};
+use crate::{Arch, Engine, LabError, Result, VmOptions};
 
 /// Marks the release of a kernel with our configuration.
 const OUR_RELEASE: &str = "-fclab";
@@ -27,20 +27,21 @@ const OUR_RELEASE: &str = "-fclab";
 /// The bundled kernel, looked up when it is first needed and then kept. With a named source tree,
 /// each look-up scans that tree.
 pub struct Bundled<'a> {
-    cache: &'a Cache,
+    pub cache: &'a Cache,
+    arch: Arch,
     image: OnceCell<Image>,
 }
 
 impl<'a> Bundled<'a> {
-    pub fn new(cache: &'a Cache) -> Self {
-        Self { cache, image: OnceCell::new() }
+    pub fn new(cache: &'a Cache, arch: Arch) -> Self {
+        Self { cache, arch, image: OnceCell::new() }
     }
 
     pub fn image(&self) -> Result<&Image> {
         if let Some(image) = self.image.get() {
             return Ok(image);
         }
-        let image = self.cache.kernel(&Recipe::default())?;
+        let image = self.cache.kernel(&Recipe { arch: self.arch, ..Recipe::default() })?;
         Ok(self.image.get_or_init(|| image))
     }
 }
@@ -71,7 +72,8 @@ impl GuestKernel {
             named.map_or_else(|| UserKernel::build(options, bundled, engine), |it| Ok(Some(it)))?;
         let drivers = kernel.as_ref().map_or(Ok(Vec::new()), |kernel| kernel.drivers(options))?;
         let headers = kernel.as_ref().and_then(UserKernel::headers);
-        let mut sources = ModuleSources::new(&options.modules, headers, &options.append);
+        let mut sources =
+            ModuleSources::new(options.arch, &options.modules, headers, &options.append);
         let (providers, modules) = modules(options, bundled, kernel.as_ref(), &sources)?;
         sources.loaded = modules.iter().map(ModuleFile::as_loaded).collect();
         let (installed, image) = match kernel {
@@ -112,7 +114,10 @@ impl UserKernel {
             return Err(LabError::AlreadyBuilt(path.into()));
         }
         let kernel = Self::open(path)?;
+        let is_arm64 = kernel.image.format() == KernelFormat::Arm64;
+        let arch = if is_arm64 { Arch::Arm64 } else { Arch::X86_64 };
         match (engine, kernel.image.format()) {
+            _ if arch != options.arch => Err(LabError::OtherArch { path: kernel.file, arch }),
             (Engine::Qemu, KernelFormat::Vmlinux { pvh: false }) => {
                 Err(LabError::NoPvh(kernel.file))
             }
@@ -130,7 +135,7 @@ impl UserKernel {
         if engine == Engine::EmulatedKvm {
             bundled.image()?;
         }
-        let recipe = Recipe { full: options.full_kernel, ..Recipe::default() };
+        let recipe = Recipe { full: options.full_kernel, arch: options.arch, ..Recipe::default() };
         if !is_custom {
             return Self::open(&bundled.cache.kernel(&recipe)?.bzimage()).map(Some);
         }
@@ -144,10 +149,11 @@ impl UserKernel {
         let tree = path.is_dir().then(|| path.to_owned());
         let file = match &tree {
             None => path.to_owned(),
-            Some(tree) => (["arch/x86/boot/bzImage", "vmlinux"].into_iter())
-                .map(|name| tree.join(name))
-                .find(|file| file.exists())
-                .ok_or_else(|| LabError::UnbuiltTree(tree.clone()))?,
+            Some(tree) => (["arch/x86/boot/bzImage", "arch/arm64/boot/Image", "vmlinux"]
+                .into_iter())
+            .map(|name| tree.join(name))
+            .find(|file| file.exists())
+            .ok_or_else(|| LabError::UnbuiltTree(tree.clone()))?,
         };
         if path.join("drivers/fastcall").is_dir() {
             warn!(
@@ -169,7 +175,9 @@ impl UserKernel {
     pub fn vmlinux(&self) -> Option<PathBuf> {
         let file = match Image::holding(&self.file) {
             Some(image) => image.vmlinux(),
-            None if self.image.format() != KernelFormat::BzImage => self.file.clone(),
+            None if matches!(self.image.format(), KernelFormat::Vmlinux { .. }) => {
+                self.file.clone()
+            }
             None => {
                 self.tree().map_or(self.file.with_file_name("vmlinux"), |it| it.join("vmlinux"))
             }
@@ -212,7 +220,10 @@ impl UserKernel {
 /// Refuses a bad `--module` before any build starts.
 pub fn check_modules(options: &VmOptions) -> Result {
     let mut files = options.modules.iter().filter(|path| fs::read_dir(path).is_err());
-    files.try_for_each(|path| ModuleFile::read(path).map(drop))
+    files.try_for_each(|path| match ModuleFile::read(path)?.arch {
+        arch if arch == options.arch => Ok(()),
+        arch => Err(LabError::OtherArch { path: path.clone(), arch }),
+    })
 }
 
 /// The providers to load, and the user's modules. One of the user's replaces the provider of the same name.

@@ -10,13 +10,14 @@ use object::{Object, ObjectSection};
 
 use super::sources::LoadedModule;
 use super::unpack::unpack;
-use crate::{LabError, Result};
+use crate::{Arch, LabError, Result};
 
 const MODULE_MAX: u64 = 256 * MIB;
 
 /// A module, read and checked.
 pub struct ModuleFile {
     pub name: String,
+    pub arch: Arch,
     pub bytes: Vec<u8>,
     /// The same module with its debug information.
     pub unstripped: PathBuf,
@@ -44,14 +45,21 @@ impl ModuleFile {
                 return Err(io::Error::other("it is not a regular file"));
             }
             let bytes = unpack(&fclab_util::input::read(path, MODULE_MAX)?)?;
-            // The magic number of 64-bit ELF, then ET_REL and EM_X86_64.
-            if !bytes.starts_with(b"\x7fELF\x02") || bytes.get(16..20) != Some(&[1, 0, 62, 0]) {
-                return Err(io::Error::other("it is not an x86-64 module"));
+            // The magic number of 64-bit ELF, then ET_REL and the machine.
+            match bytes.get(16..20).filter(|_| bytes.starts_with(b"\x7fELF\x02")) {
+                Some([1, 0, 62, 0]) => Ok((Arch::X86_64, bytes)),
+                Some([1, 0, 183, 0]) => Ok((Arch::Arm64, bytes)),
+                _ => Err(io::Error::other("it is not an x86-64 module, nor one for arm64")),
             }
-            Ok(bytes)
         };
-        let bytes = read().map_err(|cause| LabError::Module { path: path.into(), cause })?;
+        let (arch, bytes) =
+            read().map_err(|cause| LabError::Module { path: path.into(), cause })?;
         let name = path.file_name().unwrap_or_default().to_string_lossy().into();
-        Ok(Self { name, bytes, unstripped: path.canonicalize().unwrap_or_else(|_| path.into()) })
+        Ok(Self {
+            name,
+            arch,
+            bytes,
+            unstripped: path.canonicalize().unwrap_or_else(|_| path.into()),
+        })
     }
 }

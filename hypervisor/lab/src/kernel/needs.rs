@@ -53,7 +53,9 @@ pub struct Needs {
 impl Config {
     /// From the first of `files` that is one, or else from the kernel's `CONFIG_IKCONFIG`.
     pub fn find(files: impl IntoIterator<Item = PathBuf>, kernel: &KernelImage) -> Option<Self> {
-        let is_config = |text: &String| text.lines().any(|line| line == "CONFIG_X86_64=y");
+        let is_config = |text: &String| {
+            text.lines().any(|line| ["CONFIG_X86_64=y", "CONFIG_ARM64=y"].contains(&line))
+        };
         let texts = files.into_iter().filter(|it| it.is_file()).flat_map(fs::read_to_string);
         texts.chain(std::iter::once_with(|| embedded(kernel)).flatten()).find(is_config).map(Self)
     }
@@ -65,7 +67,12 @@ impl Config {
 
     /// `devices` are more of what may be a module.
     pub fn needs(&self, devices: &[Loadable]) -> Needs {
-        let built_in = BUILT_IN.map(|option| (option, None));
+        let is_arm64 = self.value("ARM64").is_some();
+        let built_in = BUILT_IN.map(|option| match option {
+            "ACPI" if is_arm64 => ("OF", None),
+            "SERIAL_8250_CONSOLE" if is_arm64 => ("SERIAL_AMBA_PL011_CONSOLE", None),
+            option => (option, None),
+        });
         let loadable =
             LOADABLE.into_iter().chain(devices.iter().copied()).map(|it| (it.0, Some(it.1)));
         let mut needs = Needs::default();

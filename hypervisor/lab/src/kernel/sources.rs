@@ -8,11 +8,12 @@ use std::path::{self, Path, PathBuf};
 use fclab_image::{Cache, Image, Recipe};
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
+use crate::{Arch, Result};
 
 /// What a running VM tells its clients of `--module`. Its paths need not be UTF-8.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ModuleSources {
+    pub arch: Arch,
     /// Folders and `.ko` files.
     pub paths: Vec<OsString>,
     /// What to build against, if fclab has not built the kernel.
@@ -31,9 +32,10 @@ pub struct LoadedModule {
 }
 
 impl ModuleSources {
-    pub fn new(paths: &[PathBuf], headers: Option<PathBuf>, append: &[String]) -> Self {
+    pub fn new(arch: Arch, paths: &[PathBuf], headers: Option<PathBuf>, append: &[String]) -> Self {
         let absolute = |it: &PathBuf| path::absolute(it).unwrap_or_else(|_| it.clone()).into();
         Self {
+            arch,
             paths: paths.iter().map(absolute).collect(),
             headers: headers.as_ref().map(absolute),
             append: append.join(" "),
@@ -45,7 +47,11 @@ impl ModuleSources {
     pub fn build(&self, cache: &Cache, image: Option<&Image>) -> Result<Vec<PathBuf>> {
         self.build_with(|folder| match image {
             Some(image) => cache.module_for(image, folder),
-            None => cache.module(&Recipe::default(), self.headers.as_ref().map(Path::new), folder),
+            None => cache.module(
+                &Recipe { arch: self.arch, ..Recipe::default() },
+                self.headers.as_ref().map(Path::new),
+                folder,
+            ),
         })
     }
 

@@ -19,7 +19,8 @@ use crate::cmdline::{Arguments, unknown_arguments};
 const LINE_MAX: usize = 1024;
 const CUT_HERE: &str = "------------[ cut here ]";
 /// What an oops prints before its header.
-const OOPS_CAUSES: [&str; 4] = [
+const OOPS_CAUSES: [&str; 5] = [
+    "Unable to handle kernel ",
     "BUG: kernel NULL pointer",
     "BUG: unable to handle",
     "BUG: TASK stack guard",
@@ -94,7 +95,7 @@ impl Classifier {
             _ => vec![line],
         };
         self.state = match state {
-            State::Oops(mut lines) if line.starts_with("RIP: ") => {
+            State::Oops(mut lines) if starts(&["RIP: ", "pc : "]) => {
                 lines.push(line);
                 return event(Kind::Oops, lines);
             }
@@ -140,7 +141,9 @@ impl Classifier {
 /// Such as `Oops: 0002 [#1] SMP`, or in older kernels `invalid opcode: 0000 [#1] SMP`.
 fn is_oops_header(line: &str) -> bool {
     let code = line.split_once(" [#").and_then(|(before, _)| before.rsplit_once(": "));
-    code.is_some_and(|(_, code)| code.len() == 4 && u16::from_str_radix(code, 16).is_ok())
+    code.is_some_and(|(_, code)| {
+        [4, 16].contains(&code.len()) && u64::from_str_radix(code, 16).is_ok()
+    })
 }
 
 /// The module, the fastcall and the offset in its blob, from `fastcall: killing COMM[PID]:
@@ -150,7 +153,8 @@ fn place_of_fault(line: &str) -> Option<(&str, &str, u64)> {
     let (line, module) = line.strip_suffix(']')?.rsplit_once(" [")?;
     let (line, rest) = line.rsplit_once(") at offset 0x")?;
     let offset = u64::from_str_radix(rest.split(',').next()?, 16).ok()?;
-    let (line, vector) = line.rsplit_once(") raised vector ")?;
+    let (line, vector) =
+        line.rsplit_once(") raised vector ").or_else(|| line.rsplit_once(") raised class 0x"))?;
     let (_, function) = line.rsplit_once(" (index ")?.0.rsplit_once('/')?;
     // INT3 is reported after itself.
     Some((module, function, offset.saturating_sub(vector.starts_with("3 ").into())))

@@ -2,6 +2,7 @@
 
 //! Turns options into all that a boot needs. Cheap checks come before any build.
 
+mod arm64;
 mod engine;
 mod grants;
 mod initramfs;
@@ -97,6 +98,7 @@ impl Checked {
         VmInfo {
             name: self.claim.name.clone(),
             pid: std::process::id(),
+            arch: options.arch,
             engine: self.engine,
             state: VmState::Booting,
             is_paused_by_user: false,
@@ -125,13 +127,15 @@ impl Checked {
         bundled: &Bundled,
         info: &mut VmInfo,
     ) -> Result<(Boot, InstalledModules)> {
+        let programs = initramfs::programs(options, bundled.cache)?;
         let kernel = GuestKernel::build(options, self.named_kernel.take(), bundled, self.engine)?;
         info.vmlinux = kernel.vmlinux.clone();
         info.modules = kernel.loaded().map(|module| module.unstripped.clone()).collect();
         info.module_sources = kernel.sources.clone();
         let Cmdline { text, is_quiet, users } = &self.cmdline;
         check_cmdline(&self.cmdline, &kernel)?;
-        let packed = initramfs::pack(options, &kernel, users).map_err(LabError::Initramfs)?;
+        let packed =
+            initramfs::pack(options, &programs, &kernel, users).map_err(LabError::Initramfs)?;
         resources::check_fit(self.memory_bytes, self.cpus, &kernel.image, &packed.bytes)?;
         let user_net =
             options.nets.iter().position(Net::is_user).map(|index| format!("eth{index}"));
@@ -162,6 +166,7 @@ impl Checked {
 impl Plan {
     /// Prepares a guest. This takes minutes if it has to build the kernel.
     pub fn new(options: &VmOptions) -> Result<Self> {
+        arm64::check(options)?;
         let restore =
             options.from.as_deref().map(|path| Restore::open(path, options)).transpose()?;
         let options =
@@ -186,7 +191,7 @@ impl Plan {
             None => Devices::open(&options.nets, functions, &options.disks, options.pmem.as_ref())?,
         };
 
-        let bundled = Bundled::new(&cache);
+        let bundled = Bundled::new(&cache, options.arch);
         let mut machine = MachineConfig {
             cpu_features: grants::cpu_features(options, checked.engine),
             trap_at_first_device: checked.early_stop.is_some(),

@@ -13,7 +13,7 @@ use std::{io, thread};
 use fclab_probe::{Call, Control, Error, Kernel, TargetError, TraceOptions, Tracer};
 use tracing::warn;
 
-use crate::{Connection, Engine, Failure, GuestCommand, LabError, Output, Vm, VmState};
+use crate::{Connection, Failure, GuestCommand, Output, Vm, VmState};
 
 /// How soon the tracer notices that it should end.
 const POLL: Duration = Duration::from_millis(50);
@@ -64,9 +64,7 @@ pub fn record<S: Sink>(
 ) -> Result<S, Failure> {
     let failed = |error: Error| machine.explain(&error);
     let unwritable = |error| Failure::unwritable("the trace", &error);
-    if machine.info().engine == Engine::Qemu {
-        return Err(LabError::NeedsVmm("trace").into());
-    }
+    machine.info().require_vmm("trace")?;
     machine.pause().map_err(|error| failed(error.into()))?;
     let kernel = Kernel::open(machine, &machine.info().debug_files()).map_err(failed)?;
     let mut tracer = Tracer::attach(&kernel, machine, request.options.clone()).map_err(failed)?;

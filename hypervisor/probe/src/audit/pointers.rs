@@ -10,11 +10,9 @@ use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use super::{Collector, Rule};
-use crate::arch::FIXED_DIRECT_MAPS;
-use crate::arch::paging::DIRTY;
 use crate::bytes::{length, words};
 use crate::fastcall::Process;
-use crate::fastcall::layout::DISPATCHER_RETURNS;
+use crate::fastcall::layout::{DISPATCHER_RETURNS, TRAMPOLINE_RETURN};
 use crate::{Error, Kernel, Mapping, PAGE_SIZE, Result, Role, TargetError, VirtAddr};
 
 const CHUNK: u64 = 1 << 20;
@@ -32,7 +30,8 @@ pub struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     pub fn new(kernel: &'a Kernel<'a>, area: &'a RangeInclusive<u64>) -> Self {
-        let return_addresses = DISPATCHER_RETURNS.iter().flat_map(|it| kernel.symbol(it)).collect();
+        let in_image = DISPATCHER_RETURNS.iter().flat_map(|it| kernel.symbol(it));
+        let return_addresses = in_image.chain(kernel.in_trampoline(TRAMPOLINE_RETURN)).collect();
         Self { kernel, area, return_addresses, mapped: Default::default() }
     }
 
@@ -105,15 +104,14 @@ impl<'a> Scanner<'a> {
         let (_, tables) = holder.ok_or(Error::Unmapped(address))?;
         let mut leaf = 0;
         tables.walk(self.kernel.target(), address, |_, entry| leaf = entry)?;
-        Ok(leaf & DIRTY != 0 && process.has_called(self.kernel)?)
+        Ok(tables.is_dirty(leaf) && process.has_called(self.kernel)?)
     }
 
     /// The addresses that a provider is likeliest to leak: the process's task and `mm`, and the
     /// kernel's own view of the fastcall's regions. To guess one takes both the random place of the
     /// direct map and the frame.
     fn secrets(&self, process: &Process, mapping: &Mapping) -> Vec<VirtAddr> {
-        let base = self.kernel.direct_map().filter(|base| !FIXED_DIRECT_MAPS.contains(&base.0));
-        let Some(base) = base else { return Vec::new() };
+        let Some(base) = self.kernel.random_direct_map() else { return Vec::new() };
         let own =
             process.mappings.iter().filter(|it| it.index.is_some() && it.index == mapping.index);
         let own = own.filter(|it| !it.role.as_ref().is_some_and(Role::is_device));

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DebugFiles, Registers};
+use crate::{Arm64Registers, DebugFiles, Registers};
 
 /// The name and type of each kind.
 pub const PRSTATUS: (&str, u32) = ("CORE", object::elf::NT_PRSTATUS);
@@ -25,6 +25,8 @@ pub const SIZE_LIMIT: u64 = 16 << 20;
 #[derive(Default, Serialize, Deserialize)]
 pub struct FclabNote {
     pub registers: Vec<Registers>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub arm64_registers: Vec<Arm64Registers>,
     pub build_id: Option<String>,
     #[serde(flatten)]
     pub files: DebugFiles,

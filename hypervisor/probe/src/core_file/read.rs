@@ -12,11 +12,12 @@ use object::elf::{self, FileHeader64, ProgramHeader64};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader};
 
 use super::notes::{self, FclabNote};
+use crate::arch::arm64;
 use crate::arch::core_file::{ELF_MACHINE, PHYSICAL_LIMIT};
 use crate::bytes::length;
 use crate::debug::{VmcoreInfo, open_regular};
 use crate::{
-    Damage, DebugFiles, DebugInfo, Error, PhysAddr, PhysicalMemory, Registers, Result, Target,
+    Cpus, Damage, DebugFiles, DebugInfo, Error, PhysAddr, PhysicalMemory, Result, Target,
     TargetError,
 };
 
@@ -86,8 +87,12 @@ impl Core {
     fn parse(&mut self) -> Result<(), String> {
         let start = self.bytes("", 0, self.size.min(size_of::<FileHeader64<LE>>() as u64))?;
         let header = FileHeader64::<LE>::parse(start.as_slice()).map_err(|_| not_elf(&start))?;
-        if (header.e_type(LE), header.e_machine(LE)) != (elf::ET_CORE, ELF_MACHINE) {
-            return Err("it is an ELF file, but no x86-64 core; `fclab dump` writes one".into());
+        if header.e_type(LE) != elf::ET_CORE
+            || ![ELF_MACHINE, arm64::ELF_MACHINE].contains(&header.e_machine(LE))
+        {
+            return Err(
+                "it is an ELF file, but no x86-64 or arm64 core; `fclab dump` writes one".into()
+            );
         }
         let count = header.e_phnum(LE);
         if count > SEGMENT_LIMIT {
@@ -194,7 +199,10 @@ impl PhysicalMemory for Core {
 }
 
 impl Target for Core {
-    fn registers(&self) -> Result<Vec<Registers>, TargetError> {
-        Ok(self.note.registers.clone())
+    fn cpus(&self) -> Result<Cpus, TargetError> {
+        Ok(match self.note.arm64_registers.as_slice() {
+            [] => Cpus::X86_64(self.note.registers.clone()),
+            all => Cpus::Arm64(all.into()),
+        })
     }
 }

@@ -31,8 +31,8 @@ impl PhysicalMemory for Machine {
 }
 
 impl Target for Machine {
-    fn registers(&self) -> Result<Vec<Registers>, TargetError> {
-        Ok(vec![Registers { cr3: u64::MAX, ..Registers::default() }])
+    fn cpus(&self) -> Result<crate::Cpus, TargetError> {
+        Ok(crate::Cpus::X86_64(vec![Registers { cr3: u64::MAX, ..Registers::default() }]))
     }
 }
 

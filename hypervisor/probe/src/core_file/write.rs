@@ -12,11 +12,12 @@ use object::write::elf::{FileHeader, ProgramHeader, Writer};
 use object::{Endianness, elf};
 
 use super::notes::{self, FclabNote};
+use crate::arch::arm64;
 use crate::arch::core_file::{ELF_MACHINE, prstatus, qemu_cpu_state};
 use crate::bytes::length;
-use crate::linux::{self, Image};
+use crate::linux::Image;
 use crate::{
-    DebugFiles, Error, Kernel, PAGE_BYTES, PAGE_SIZE, PhysAddr, Result, Target, TargetError,
+    Cpus, DebugFiles, Error, Kernel, PAGE_BYTES, PAGE_SIZE, PhysAddr, Result, Target, TargetError,
 };
 
 const CHUNK: u64 = 1 << 20;
@@ -52,8 +53,13 @@ pub fn write_core(target: &dyn Target, files: &DebugFiles, path: &Path) -> Resul
     let mini = kernel.as_ref().map_err(Error::clone).and_then(mini);
     let kernel = kernel.ok();
 
+    let (machine, registers, arm64_registers) = match target.cpus()? {
+        Cpus::X86_64(all) => (ELF_MACHINE, all, Vec::new()),
+        Cpus::Arm64(all) => (arm64::ELF_MACHINE, Vec::new(), all),
+    };
     let note = FclabNote {
-        registers: target.registers()?,
+        registers,
+        arm64_registers,
         build_id: kernel.as_ref().map(|kernel| kernel.debug().build_id()),
         files: DebugFiles {
             vmlinux: files.vmlinux.as_deref().and_then(portable),
@@ -63,6 +69,9 @@ pub fn write_core(target: &dyn Target, files: &DebugFiles, path: &Path) -> Resul
     let mut all = Vec::new();
     for (cpu, registers) in (0..).zip(&note.registers) {
         notes::append(&mut all, notes::PRSTATUS, &prstatus(cpu, registers));
+    }
+    for (cpu, registers) in (0..).zip(&note.arm64_registers) {
+        notes::append(&mut all, notes::PRSTATUS, &arm64::prstatus(cpu, registers));
     }
     for registers in &note.registers {
         notes::append(&mut all, notes::QEMU_CPU_STATE, &qemu_cpu_state(registers));
@@ -76,7 +85,7 @@ pub fn write_core(target: &dyn Target, files: &DebugFiles, path: &Path) -> Resul
         notes::append(&mut all, notes::MINI_DEBUG_INFO, mini);
     }
 
-    let (head, ram) = head(target, kernel.as_ref(), &all);
+    let (head, ram) = head(machine, target, kernel.as_ref(), &all);
     let saved = output.write_with(|file| fill(file, &head, &ram, target));
     let (size_bytes, stored_bytes) = saved.map_err(|error| {
         error.cause.downcast::<TargetError>().map_or_else(unwritable, Error::Target)
@@ -93,7 +102,7 @@ fn mini(kernel: &Kernel) -> Result<Vec<u8>> {
     /// Leaves room for the other notes.
     const SIZE_LIMIT: u64 = notes::SIZE_LIMIT - (2 << 20);
 
-    let types = [&linux::CORE_TYPES[..], kernel.fastcall_core_types()].concat();
+    let types = [kernel.core_types(), kernel.fastcall_core_types()].concat();
     match kernel.debug().pack(&types) {
         Ok(mini) if mini.len() as u64 <= SIZE_LIMIT => Ok(mini),
         Ok(_) => Err(Error::Damaged(format!("it takes more than {} MiB", SIZE_LIMIT >> 20))),
@@ -136,7 +145,12 @@ struct Segment {
 }
 
 /// The headers and notes, and where the RAM goes behind them.
-fn head(target: &dyn Target, kernel: Option<&Kernel>, notes: &[u8]) -> (Vec<u8>, Vec<Segment>) {
+fn head(
+    machine: u16,
+    target: &dyn Target,
+    kernel: Option<&Kernel>,
+    notes: &[u8],
+) -> (Vec<u8>, Vec<Segment>) {
     let ranges = target.ram();
     let notes_offset = size_of::<elf::FileHeader64<Endianness>>()
         + size_of::<elf::ProgramHeader64<Endianness>>() * (ranges.len() + 2);
@@ -167,7 +181,7 @@ fn head(target: &dyn Target, kernel: Option<&Kernel>, notes: &[u8]) -> (Vec<u8>,
         os_abi: elf::ELFOSABI_NONE,
         abi_version: 0,
         e_type: elf::ET_CORE,
-        e_machine: ELF_MACHINE,
+        e_machine: machine,
         e_entry: 0,
         e_flags: 0,
     };

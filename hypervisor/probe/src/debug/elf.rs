@@ -19,6 +19,7 @@ use object::{
 
 use super::lines::LineTable;
 use super::symbols::{Symbol, Symbols};
+use crate::arch::arm64;
 use crate::arch::core_file::ELF_MACHINE;
 use crate::bytes::length;
 use crate::{Error, Result, SourceLine};
@@ -77,12 +78,15 @@ impl Elf {
     pub fn new(storage: Storage) -> Result<Self, String> {
         let file = Parsed::parse(&*storage)
             .map_err(|error| format!("it is not a whole 64-bit ELF file ({error})"))?;
-        if file.elf_header().e_machine.get(file.endian()) != ELF_MACHINE {
-            return Err("it is not for x86-64".into());
+        if ![ELF_MACHINE, arm64::ELF_MACHINE]
+            .contains(&file.elf_header().e_machine.get(file.endian()))
+        {
+            return Err("it is not for x86-64 or arm64".into());
         }
         let symbols = file.symbols().filter_map(|symbol| {
             let base = base(&file, symbol.section_index()?)?;
-            let name = symbol.name().ok().filter(|name| !name.is_empty())?;
+            // On arm64, the last two mark where code and data begin.
+            let name = symbol.name().ok().filter(|name| !["", "$x", "$d"].contains(name))?;
             (symbol.kind() != SymbolKind::Section).then(|| Symbol {
                 name: name.into(),
                 address: base.wrapping_add(symbol.address()),

@@ -4,7 +4,6 @@
 
 use super::VmcoreInfo;
 use super::symbols::{Symbol, Symbols};
-use crate::arch::IMAGE_AREA;
 use crate::bytes::{length, number};
 use crate::{Error, PageTables, PhysicalMemory, Result, VirtAddr};
 
@@ -58,7 +57,7 @@ pub fn read(memory: &dyn PhysicalMemory, info: &VmcoreInfo) -> Result<Symbols> {
             (Some(base), Ok(offset)) => base.wrapping_add(offset),
             (Some(base), Err(_)) => base.wrapping_add(offset.unsigned_abs().into()).wrapping_sub(1),
         };
-        let address = if address >= IMAGE_AREA { address.wrapping_sub(moved) } else { address };
+        let address = if address >> 63 == 1 { address.wrapping_sub(moved) } else { address };
         Symbol { name, address, size: 0, global: kind.is_ascii_uppercase() }
     };
     Ok(Symbols::new(names.into_iter().zip(offsets).zip(0..).map(symbol).collect()))

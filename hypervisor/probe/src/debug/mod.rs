@@ -35,6 +35,9 @@ pub(crate) use self::vmcoreinfo::VmcoreInfo;
 use crate::bytes::hex;
 use crate::{Error, PhysicalMemory, Result, VirtAddr};
 
+/// Each kernel has one of these: that of x86-64, or that of arm64.
+const KERNEL_TABLES: [&str; 2] = ["init_top_pgt", "swapper_pg_dir"];
+
 /// Functions whose units define Linux's types that the probe needs. Only speed depends on them.
 const HINTS: [&str; 3] = ["mod_sysfs_setup", "cpu_init", "copy_process"];
 
@@ -76,7 +79,7 @@ impl DebugInfo {
     /// A module that cannot be read is left out, which costs only its symbols.
     pub fn open(vmlinux: &Path, modules: &[PathBuf]) -> Result<Self> {
         let elf = Elf::open(vmlinux)?;
-        if elf.symbols.named("init_top_pgt").is_none() {
+        if KERNEL_TABLES.iter().all(|name| elf.symbols.named(name).is_none()) {
             return Err(Error::unreadable(vmlinux, "it is not a Linux kernel with its symbols"));
         }
         if elf.build_id.is_empty() {
@@ -96,7 +99,7 @@ impl DebugInfo {
             let symbols = kallsyms::read(memory, info)?;
             let moved = info.hex("KERNELOFFSET")?;
             let address = |name| Some(VirtAddr(symbols.named(name)?.address).plus(moved));
-            if address("init_top_pgt").is_none() {
+            if KERNEL_TABLES.iter().all(|name| address(name).is_none()) {
                 return Err(Error::Missing("symbols of variables; give --vmlinux".into()));
             }
             let types = match address("__start_BTF").zip(address("__stop_BTF")) {

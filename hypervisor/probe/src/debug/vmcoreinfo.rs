@@ -65,6 +65,11 @@ impl VmcoreInfo {
     }
 
     pub fn tables(&self) -> Result<PageTables> {
+        let prefixed = |text: &str| u64::from_str_radix(text.strip_prefix("0x")?, 16).ok();
+        if let Ok(offset) = self.value("NUMBER(kimage_voffset)", prefixed) {
+            let root = self.symbol("swapper_pg_dir")?.0.wrapping_sub(offset);
+            return Ok(PageTables::of_arm64_kernel(PhysAddr(root)));
+        }
         let number = |name| self.value(&format!("NUMBER({name})"), |text| text.parse::<i64>().ok());
         let root = self.symbol("init_top_pgt")?.0.wrapping_sub(IMAGE_AREA);
         let root = root.wrapping_add_signed(number("phys_base")?);

@@ -37,6 +37,14 @@ pub const EMPTY_REGIONS: &str = "fastcall_empty_regions";
 /// The page that this space has for a table.
 pub const EMPTY_TABLE: &str = "empty_zero_page";
 
+/// arm64 has no empty space. This has the bytes that fastcall space takes from the user's half.
+pub const ARM64_RESERVED: &str = "fastcall_reserved";
+/// The one mutex under which all of its spaces are created. A mutex starts with its owner.
+pub const ARM64_CREATION_LOCK: &str = "fastcall_creation_mutex";
+/// [`DISPATCHER`] and the first of [`DISPATCHER_RETURNS`] in its second dispatcher, for KPTI.
+pub const TRAMPOLINE_DISPATCHER: &str = "fastcall_tramp_dispatch";
+pub const TRAMPOLINE_RETURN: &str = "fastcall_tramp_dispatch_return";
+
 /// Where a caller puts the index.
 pub const INDEX_REGISTER: Register = Rdi;
 /// Where it puts the arguments.

@@ -6,10 +6,12 @@ use std::ops::RangeInclusive;
 
 use serde::Serialize;
 
+use super::layout::ARM64_RESERVED;
 use super::mappings;
 use super::process::{Pgd, Process};
 use super::table::Table;
-use crate::{Damage, Error, Kernel, Result, Role, Task, VirtAddr};
+use crate::arch::arm64::LOW_END;
+use crate::{Arch, Damage, Error, Kernel, Result, Role, Task, VirtAddr};
 
 /// Pages of fastcall space in all processes together: 16 GiB.
 const PAGE_LIMIT: usize = 1 << 22;
@@ -17,6 +19,8 @@ const PAGE_LIMIT: usize = 1 << 22;
 /// How the kernel was built and booted.
 #[derive(Clone, Debug, Serialize)]
 pub struct KernelInfo {
+    /// What it runs on.
+    pub arch: Arch,
     /// In hex.
     pub build_id: String,
     /// Where its symbols and types were taken from.
@@ -81,6 +85,7 @@ impl<'a> Snapshot<'a> {
 
     pub fn kernel_info(&self) -> KernelInfo {
         KernelInfo {
+            arch: self.kernel.arch(),
             build_id: self.kernel.debug().build_id(),
             debug_info: self.kernel.debug().origin().into(),
             kaslr_offset: VirtAddr(self.kernel.kaslr_offset()),
@@ -105,7 +110,7 @@ impl<'a> Snapshot<'a> {
         let own = kernel.tables_of(mm)?;
         let mut tables = vec![(Pgd::Kernel, own)];
         if self.kpti {
-            tables.push((Pgd::User, own.user_pgd()));
+            tables.push((Pgd::User, kernel.user_tables(own)?));
         }
         let (space, changing) = if kernel.has_fastcalls() {
             (kernel.space(mm, damage)?, kernel.is_changing(mm)?)
@@ -120,6 +125,11 @@ impl<'a> Snapshot<'a> {
     /// Only a macro says where fastcall space is, so go by where the kernel has put things: the
     /// shared empty tree, or else a table.
     fn base(&self) -> Option<VirtAddr> {
+        if let Ok(reserved) = self.kernel.symbol(ARM64_RESERVED) {
+            let size =
+                self.kernel.word(reserved).ok().filter(|size| (1..LOW_END).contains(size))?;
+            return Some(VirtAddr(LOW_END - size));
+        }
         let empty_tree = self.kernel.empty_tree().ok().flatten();
         self.processes.iter().find_map(|process| {
             if process.own_space {

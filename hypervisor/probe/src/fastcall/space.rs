@@ -7,7 +7,7 @@ use strum::{AsRefStr, Display, EnumString};
 
 use super::layout::{self, REGION_LIMIT, REGION_SIZE_LIMIT, RegionLayout};
 use crate::bytes::words;
-use crate::{Damage, Error, Fastcall, Kernel, PAGE_SIZE, PhysAddr, Result, VirtAddr};
+use crate::{Arch, Damage, Error, Fastcall, Kernel, PAGE_SIZE, PhysAddr, Result, VirtAddr};
 
 /// What a region is for. It is spelled as in `/proc/PID/fastcall_maps`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, AsRefStr, Display, EnumString)]
@@ -128,14 +128,13 @@ impl Kernel<'_> {
     /// Whether a lock is held under which the page tables and these records may disagree.
     pub(crate) fn is_changing(&self, mm: VirtAddr) -> Result<bool> {
         let debug = self.fastcall_types()?;
-        let [Ok(creation), Ok(change)] = layout::LOCK_OWNERS.map(|path| debug.field(path)) else {
-            return Ok(false);
-        };
+        let [creation, change] = layout::LOCK_OWNERS.map(|path| debug.field(path));
         let owner = match self.space_address(mm)? {
-            Some(space) => space.plus(change.offset),
-            None => mm.plus(creation.offset),
+            Some(space) => change.map(|field| space.plus(field.offset)),
+            None if self.arch() == Arch::Arm64 => self.symbol(layout::ARM64_CREATION_LOCK),
+            None => creation.map(|field| mm.plus(field.offset)),
         };
-        Ok(self.word(owner)? != 0)
+        owner.map_or(Ok(false), |owner| Ok(self.word(owner)? != 0))
     }
 
     /// The highest page table of the space that all processes without fastcalls share.
@@ -150,6 +149,7 @@ impl Kernel<'_> {
         let mut space = Space::default();
         match self.symbol(layout::EMPTY_REGIONS) {
             Ok(head) => self.add_regions(&mut space, head, None, damage)?,
+            Err(_) if self.arch() == Arch::Arm64 => {}
             Err(_) => space.regions.push(Region {
                 start,
                 size: PAGE_SIZE,

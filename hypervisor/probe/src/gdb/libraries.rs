@@ -142,7 +142,7 @@ pub fn span(start: VirtAddr, size: u64) -> Range<VirtAddr> {
 
 /// The linker gives some sections of a module an address, which Linux ignores. gdb then takes the
 /// file for one that is laid out already, and puts the lines of every section into `.text`.
-fn without_addresses(module: &[u8]) -> Vec<u8> {
+pub fn without_addresses(module: &[u8]) -> Vec<u8> {
     let mut copy = module.to_vec();
     if let Ok((header, _)) = from_bytes::<FileHeader64<LittleEndian>>(module)
         && let Some(table) = copy.get_mut(length(header.e_shoff.get(LittleEndian))..)

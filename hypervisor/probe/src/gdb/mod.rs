@@ -7,6 +7,7 @@
 //! dispatcher, tells gdb whose code the call will run, and steps through it if gdb has a breakpoint
 //! there.
 
+mod arm64;
 mod breakpoints;
 mod debugger;
 mod faults;
@@ -20,6 +21,7 @@ mod wire;
 
 use std::os::unix::net::UnixStream;
 
+pub use self::arm64::{STUB_SOCKET, arm64_gdb_script, serve_symbols};
 use self::debugger::Debugger;
 pub use self::script::gdb_script;
 use crate::{Control, DebuggerFolder, Kernel, Result};

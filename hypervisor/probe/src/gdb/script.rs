@@ -20,16 +20,27 @@ pub fn gdb_script(
     vmlinux: &Path,
     linux_script: Option<&Path>,
 ) -> Result<String> {
-    let vmlinux = folder.link("vmlinux", vmlinux)?;
-    linux_script.map(|script| folder.link("vmlinux_gdb.py", script)).transpose()?;
     let setup = include_str!("setup.py").replace("@NO_WATCHPOINTS@", NO_WATCHPOINTS);
-    let setup = folder.write("setup.py", setup.as_bytes())?;
-    let (offset, socket) = (kernel.kaslr_offset(), folder.path(SOCKET));
+    let (setup, socket) = (folder.write("setup.py", setup.as_bytes())?, folder.path(SOCKET));
+    write_script(folder, kernel, vmlinux, linux_script, [&socket, &setup])
+}
+
+/// The same, given where the server listens and the Python that goes with it.
+pub(super) fn write_script(
+    folder: &DebuggerFolder,
+    kernel: &Kernel<'_>,
+    vmlinux: &Path,
+    linux_script: Option<&Path>,
+    [socket, setup]: [&str; 2],
+) -> Result<String> {
+    let loader = folder.write("linux_scripts.py", include_bytes!("linux_scripts.py"))?;
+    let (vmlinux, offset) = (folder.link("vmlinux", vmlinux)?, kernel.kaslr_offset());
+    linux_script.map(|script| folder.link("vmlinux_gdb.py", script)).transpose()?;
     // With a Linux ABI, gdb would ask a dynamic linker for the libraries, and not the server.
     // `add-symbol-file` could keep per-CPU symbols from moving, but would make the kernel a
     // library, in which gdb drops a refused breakpoint and lets the guest run away.
     // Auto-loading would only warn that it declines the scripts.
-    // The last line fails in a gdb without Python, which is attached by then.
+    // The last two lines fail in a gdb without Python, which is attached by then.
     let script = format!(
         "set osabi none\n\
          set sysroot\n\
@@ -41,7 +52,8 @@ pub fn gdb_script(
          symbol-file -o {offset:#x} {vmlinux}\n\
          set $kaslr_offset = {offset:#x}\n\
          target remote {socket}\n\
-         source {setup}\n"
+         source {setup}\n\
+         source {loader}\n"
     );
     folder.write("attach.gdb", script.as_bytes())
 }

@@ -117,7 +117,7 @@ impl Session<'_> {
     /// A right must be granted at every level, and in both of KPTI's top-level tables.
     fn remap(&self, vcpu: &Vcpu, kind: Kind, page: VirtAddr, what: &str) -> Result<Effect> {
         let (target, tables) = (self.kernel.target(), self.tables(vcpu)?);
-        let for_user = self.kernel.kpti()?.then(|| tables.user_pgd());
+        let for_user = self.kernel.kpti()?.then(|| self.kernel.user_tables(tables)).transpose()?;
         let mut entries = Vec::new();
         for tables in for_user.into_iter().chain([tables]) {
             tables.walk(target, page, |at, value| entries.push((at, value)))?;

@@ -7,10 +7,11 @@ use std::ops::Range;
 
 use serde::Serialize;
 
+use crate::arch::arm64::instruction as arm64;
 use crate::arch::instruction::{branch_target, decode_all, format_as_objdump};
 use crate::bytes::{hex, part};
 use crate::fastcall::Process;
-use crate::{Blob, Error, Kernel, Location, Result, VirtAddr};
+use crate::{Arch, Blob, Error, Kernel, Location, Result, VirtAddr};
 
 /// The most that the kernel allocates in one piece.
 const TEXT_LIMIT: u64 = 4 << 20;
@@ -22,7 +23,7 @@ pub struct Decoded {
     pub address: VirtAddr,
     /// Its bytes, in hex.
     pub bytes: String,
-    /// In AT&T syntax, with the name of any address in it.
+    /// As objdump writes it, with the name of any address in it.
     pub text: String,
     /// Its symbol and source line.
     pub location: Option<Location>,
@@ -48,27 +49,70 @@ pub fn of(kernel: &Kernel, process: &Process, index: u64) -> Result<Vec<Decoded>
     let blob = kernel.blob(process.mm, fastcall);
     let locate = |address| fastcall.locate(address, blob).or_else(|| kernel.locate(address, &[]));
 
+    let label = |target| Some(locate(target)?.label());
+    let decode = match kernel.arch() {
+        Arch::X86_64 => decode_x86_64,
+        Arch::Arm64 => decode_arm64,
+    };
+
     let mut listing = BTreeMap::new();
     let mut pending = vec![entry];
     while let Some(offset) = pending.pop() {
+        if listing.contains_key(&text.plus(offset)) {
+            continue;
+        }
         let Range { start, end } = match blob {
             Some(blob) => function_around(blob, offset),
             None => offset..size,
         };
         let bytes = part(&code, start, end.saturating_sub(start)).unwrap_or_default();
-        for decoded in decode_all(bytes, text.plus(start)) {
-            let address = VirtAddr(decoded.ip());
+        for Line { address, size: length, text: line, target } in
+            decode(bytes, text.plus(start), &label)?
+        {
             if listing.contains_key(&address) {
                 break;
             }
-            let line = format_as_objdump(&decoded, |target| Some(locate(target)?.label()));
-            pending.extend(branch_target(&decoded).and_then(|to| to.offset_in(text, size)));
-            let own = part(&code, address.0.wrapping_sub(text.0), decoded.len() as u64);
+            pending.extend(target.and_then(|to| to.offset_in(text, size)));
+            let own = part(&code, address.0.wrapping_sub(text.0), length);
             let (bytes, location) = (hex(own.unwrap_or_default()), locate(address));
             listing.insert(address, Decoded { address, bytes, text: line, location });
         }
     }
     Ok(listing.into_values().collect())
+}
+
+struct Line {
+    address: VirtAddr,
+    size: u64,
+    text: String,
+    /// Where it may branch to.
+    target: Option<VirtAddr>,
+}
+
+type Label<'a> = &'a dyn Fn(VirtAddr) -> Option<String>;
+
+fn decode_x86_64(code: &[u8], start: VirtAddr, label: Label) -> Result<Vec<Line>> {
+    let lines = decode_all(code, start).map(|it| Line {
+        address: VirtAddr(it.ip()),
+        size: it.len() as u64,
+        text: format_as_objdump(&it, label),
+        target: branch_target(&it),
+    });
+    Ok(lines.collect())
+}
+
+fn decode_arm64(code: &[u8], start: VirtAddr, label: Label) -> Result<Vec<Line>> {
+    let listing = arm64::disassemble(code, start).map_err(|error| {
+        let objdump = Arch::Arm64.tool("objdump");
+        Error::NotFound(format!("cannot run {objdump}: {error}; install Binutils for arm64"))
+    })?;
+    let lines = listing.into_iter().map(|(address, text)| {
+        let named = arm64::named_address(&text);
+        let name = named.and_then(label).map(|name| format!(" <{name}>")).unwrap_or_default();
+        let target = named.filter(|_| arm64::is_branch(&text));
+        Line { address, size: arm64::INSTRUCTION_SIZE, text: text + &name, target }
+    });
+    Ok(lines.collect())
 }
 
 /// A label in assembly may have no size, and then the next symbol ends it.

@@ -4,11 +4,12 @@
 
 use std::collections::BTreeSet;
 
+use super::arm64;
 use crate::arch::IMAGE_AREA;
 use crate::arch::paging::{Found, Sweep};
 use crate::bytes::length;
 use crate::{
-    Damage, DebugInfo, Error, PAGE_SIZE, PageTables, PhysAddr, Result, Target, TargetError,
+    Arch, Damage, DebugInfo, Error, PAGE_SIZE, PageTables, PhysAddr, Result, Target, TargetError,
     VirtAddr,
 };
 
@@ -22,6 +23,7 @@ const PROBE_LIMIT: usize = 1 << 20;
 /// Where a kernel is.
 #[derive(Clone, Copy)]
 pub struct Image {
+    pub arch: Arch,
     pub start: VirtAddr,
     pub size: u64,
     pub frame: PhysAddr,
@@ -31,12 +33,14 @@ pub struct Image {
 
 /// The symbols that the search needs, as offsets into the image.
 struct ImageOffsets<'a> {
+    arch: Arch,
     build_id: &'a [u8],
     linked: u64,
     size: u64,
     notes: u64,
     notes_size: u64,
-    phys_base: u64,
+    /// The variable from which the image's address follows.
+    anchor: u64,
     tables: u64,
 }
 
@@ -44,14 +48,19 @@ pub fn locate(target: &dyn Target, debug: &DebugInfo) -> Result<Image> {
     let linked = debug.symbol("_text")?;
     let offset = |name| Ok::<_, Error>(debug.symbol(name)?.wrapping_sub(linked));
     let notes = offset("__start_notes")?;
+    let (arch, anchor, tables) = match debug.symbol(arm64::IMAGE_OFFSET) {
+        Ok(_) => (Arch::Arm64, arm64::IMAGE_OFFSET, arm64::KERNEL_TABLES),
+        Err(_) => (Arch::X86_64, "phys_base", "init_top_pgt"),
+    };
     let offsets = ImageOffsets {
+        arch,
         build_id: &debug.elf.build_id,
         linked,
         size: offset("_end")?.min(IMAGE_AREA_SIZE),
         notes,
         notes_size: offset("__stop_notes")?.wrapping_sub(notes).min(PAGE_SIZE),
-        phys_base: offset("phys_base")?,
-        tables: offset("init_top_pgt")?,
+        anchor: offset(anchor)?,
+        tables: offset(tables)?,
     };
 
     // KPTI's user tables map only some of the image, so it may start before what they show.
@@ -60,7 +69,7 @@ pub fn locate(target: &dyn Target, debug: &DebugInfo) -> Result<Image> {
     let likely = steps.flat_map(|step| {
         mapped.iter().filter_map(move |frame| frame.checked_sub(step * ALIGNMENT))
     });
-    // Only when no vCPU has page tables left: one small read for each 2 MiB.
+    // On arm64, and when no vCPU has page tables left: one small read for each 2 MiB.
     let anywhere = target.ram().into_iter().flat_map(|range| {
         let first = range.start.checked_next_multiple_of(ALIGNMENT).unwrap_or(range.end);
         (first..range.end).step_by(length(ALIGNMENT))
@@ -116,16 +125,30 @@ impl ImageOffsets<'_> {
             return Ok(None);
         }
 
-        let phys_base = target.read_word(frame.plus(self.phys_base))?;
-        let start = VirtAddr(IMAGE_AREA).plus(frame.0.wrapping_sub(phys_base));
+        let (anchor, root) = (target.read_word(frame.plus(self.anchor))?, frame.plus(self.tables));
+        let (start, candidates) = match self.arch {
+            Arch::X86_64 => (
+                VirtAddr(IMAGE_AREA).plus(frame.0.wrapping_sub(anchor)),
+                [false, true].map(|five_levels| PageTables::new(root.0, five_levels)).into(),
+            ),
+            Arch::Arm64 => {
+                (VirtAddr(anchor).plus(frame.0), vec![PageTables::of_arm64_kernel(root)])
+            }
+        };
         // Only the true depth leads back to the image, and only in a kernel that has started. That
         // also rules out a copy that the decompressor has left behind.
-        for five_levels in [false, true] {
-            let tables = PageTables::new(frame.plus(self.tables).0, five_levels);
+        for tables in candidates {
             match tables.translate(target, start) {
                 Ok(found) if found == frame => {
                     let kaslr_offset = start.0.wrapping_sub(self.linked);
-                    return Ok(Some(Image { start, size: self.size, frame, kaslr_offset, tables }));
+                    return Ok(Some(Image {
+                        arch: self.arch,
+                        start,
+                        size: self.size,
+                        frame,
+                        kaslr_offset,
+                        tables,
+                    }));
                 }
                 Ok(_) | Err(Error::Unmapped(_) | Error::Target(TargetError::NoRam(_))) => {}
                 Err(error) => return Err(error),

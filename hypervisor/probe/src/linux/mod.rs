@@ -2,6 +2,7 @@
 
 //! A general view of a guest's Linux, through its debug information.
 
+mod arm64;
 mod list;
 mod locate;
 mod modules;
@@ -21,10 +22,11 @@ pub use self::symbolize::Location;
 pub use self::tasks::Task;
 pub(crate) use self::vma::Vma;
 pub(crate) use self::x86_64::{ENTRY_TEXT, SWITCH_TO, SYSCALL_ENTRY};
-use crate::arch::{FIXED_DIRECT_MAPS, IMAGE_AREA};
+use crate::arch::FIXED_DIRECT_MAPS;
+use crate::arch::arm64::HIGH_START;
 use crate::working_set::WorkingSet;
 use crate::{
-    DebugFiles, DebugInfo, Error, PAGE_SIZE, PageTables, PhysAddr, Result, Target, VirtAddr,
+    Arch, DebugFiles, DebugInfo, Error, PAGE_SIZE, PageTables, PhysAddr, Result, Target, VirtAddr,
 };
 
 /// A kernel in a machine's memory.
@@ -43,6 +45,7 @@ pub struct Kernel<'t> {
 }
 
 /// Each struct or enum that starts a path for [`DebugInfo::field`], in the code that reads cores.
+/// The last is x86's alone.
 pub const CORE_TYPES: [&str; 13] = [
     "address_space",
     "bin_attribute",
@@ -55,8 +58,8 @@ pub const CORE_TYPES: [&str; 13] = [
     "rb_node",
     "signal_struct",
     "task_struct",
-    "tss_struct",
     "vm_area_struct",
+    "tss_struct",
 ];
 
 impl<'t> Kernel<'t> {
@@ -89,9 +92,12 @@ impl<'t> Kernel<'t> {
     }
 
     fn find_direct_map(&self) -> Option<(VirtAddr, u64)> {
-        // A kernel that cannot move it has no variable for it.
-        let base =
-            self.symbol("page_offset_base").map_or(Ok(FIXED_DIRECT_MAPS[0]), |at| self.word(at));
+        let base = match (self.arch(), self.symbol("page_offset_base")) {
+            (Arch::Arm64, _) => self.arm64_direct_map(),
+            (Arch::X86_64, Ok(variable)) => self.word(variable),
+            // A kernel that cannot move it has no variable for it.
+            (Arch::X86_64, Err(_)) => Ok(FIXED_DIRECT_MAPS[0]),
+        };
         let base = VirtAddr(base.ok()?);
         let tables = self.tables();
         let found = tables.translate(self.target, base.plus(tables.root().0)).ok()?;
@@ -101,6 +107,24 @@ impl<'t> Kernel<'t> {
     /// The machine.
     pub fn target(&self) -> &'t dyn Target {
         self.target
+    }
+
+    /// What it runs on.
+    pub fn arch(&self) -> Arch {
+        self.image.arch
+    }
+
+    /// The types that a core must carry.
+    pub(crate) fn core_types(&self) -> &'static [&'static str] {
+        &CORE_TYPES[..CORE_TYPES.len() - usize::from(self.arch() != Arch::X86_64)]
+    }
+
+    /// Where the direct map is, if KASLR has moved it.
+    pub(crate) fn random_direct_map(&self) -> Option<VirtAddr> {
+        let ram = self.target.ram().first()?.start;
+        let is_fixed =
+            |base: &VirtAddr| FIXED_DIRECT_MAPS.contains(&base.0) || base.plus(ram).0 == HIGH_START;
+        self.direct_map().filter(|base| !is_fixed(base))
     }
 
     /// The debug information.
@@ -136,7 +160,8 @@ impl<'t> Kernel<'t> {
     /// Where a symbol of the kernel itself is now. For a per-CPU one, see [`Self::per_cpu`].
     pub fn symbol(&self, name: &str) -> Result<VirtAddr> {
         let linked = self.debug.symbol(name)?;
-        let moves = linked >= IMAGE_AREA;
+        // On x86, a per-CPU symbol may be a mere offset.
+        let moves = linked >> 63 == 1;
         Ok(VirtAddr(linked).plus(if moves { self.kaslr_offset() } else { 0 }))
     }
 

@@ -2,9 +2,9 @@
 
 //! Tasks and processes.
 
-use super::Kernel;
 use super::record::layout;
-use crate::{Damage, PageTables, Result, VirtAddr};
+use super::{Kernel, arm64};
+use crate::{Arch, Damage, PAGE_SIZE, PageTables, Result, VirtAddr};
 
 /// Far more than a guest of this lab has, and few enough to walk in minutes.
 const TASK_LIMIT: usize = 1 << 18;
@@ -45,6 +45,15 @@ impl Kernel<'_> {
         Ok(Task { address, pid, tid, comm: task.text(comm), mm: task.pointer(mm) })
     }
 
+    /// The task that a vCPU is running, in three reads.
+    pub fn current_task(&self, cpu: usize) -> Result<Task> {
+        let name = match self.arch() {
+            Arch::X86_64 => self.x86_current_task(),
+            Arch::Arm64 => arm64::CURRENT_TASK,
+        };
+        self.task(VirtAddr(self.word(self.per_cpu(name, cpu)?)?))
+    }
+
     /// The leader of each process, by PID. If it has exited before its threads, it has their `mm`.
     pub fn processes(&self, damage: &mut Damage) -> Result<Vec<Task>> {
         let member = Layout::resolve(&self.debug)?.processes;
@@ -81,5 +90,21 @@ impl Kernel<'_> {
     pub fn tables_of(&self, mm: VirtAddr) -> Result<PageTables> {
         let pgd = VirtAddr(self.word(mm.plus(Layout::resolve(&self.debug)?.pgd.offset))?);
         Ok(self.tables().with_root(self.translate(pgd)?.0))
+    }
+
+    /// Whether user mode runs on page tables that lack nearly all of the kernel.
+    pub fn kpti(&self) -> Result<bool> {
+        match self.arch() {
+            Arch::X86_64 => self.has_x86_kpti(),
+            Arch::Arm64 => Ok(self.trampoline_tables()?.is_some()),
+        }
+    }
+
+    /// Under KPTI, the tables for user mode that go with a process's `own`.
+    pub(crate) fn user_tables(&self, own: PageTables) -> Result<PageTables> {
+        Ok(match self.arch() {
+            Arch::X86_64 => own.with_root(own.root().plus(PAGE_SIZE).0),
+            Arch::Arm64 => self.trampoline_tables()?.unwrap_or(own).with_root(own.root().0),
+        })
     }
 }

@@ -4,7 +4,7 @@
 
 use iced_x86::{Code, Instruction};
 
-use super::{Kernel, Task};
+use super::Kernel;
 use crate::arch::exception::{Context, GATE_SIZE, gate_target};
 use crate::arch::instruction::{INSTRUCTION_MAX, decode_all};
 use crate::bytes::{length, words};
@@ -50,16 +50,13 @@ impl Kernel<'_> {
                 && cs[0] & 3 == 3
     }
 
-    /// The task that a vCPU is running, in three reads.
-    pub fn current_task(&self, cpu: usize) -> Result<Task> {
+    /// The per-CPU variable that has the current task.
+    pub(super) fn x86_current_task(&self) -> &'static str {
         // Linux 6.2 to 6.14 have the variable as the first member of a struct.
-        let name =
-            if self.debug.symbol("current_task").is_ok() { "current_task" } else { "pcpu_hot" };
-        self.task(VirtAddr(self.word(self.per_cpu(name, cpu)?)?))
+        if self.debug.symbol("current_task").is_ok() { "current_task" } else { "pcpu_hot" }
     }
 
-    /// Whether each process has a second top-level table, for user mode.
-    pub fn kpti(&self) -> Result<bool> {
+    pub(super) fn has_x86_kpti(&self) -> Result<bool> {
         // The switch is a bit whose number no debug information gives, so look at its effect:
         // the entry text in the second table, which such a kernel has room for in any case.
         if self.debug.symbol("__pti_set_user_pgtbl").is_err() {

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Containment: an exception in a fastcall kills its process and nothing else. */
+/* Says what an exception in a fastcall was, for the core to kill its process. */
 #define pr_fmt(fmt) "fastcall: " fmt
 
 #include <linux/entry-common.h>
+#include <linux/fastcall_core.h>
 #include <linux/init.h>
 #include <linux/kstrtox.h>
-#include <linux/sched/signal.h>
-
-#include "internal.h"
+#include <asm/trap_pf.h>
+#include <asm/trapnr.h>
 
 #ifdef CONFIG_FASTCALL_DEBUG
 DEFINE_STATIC_KEY_FALSE(fastcall_uncontained);
@@ -29,64 +29,83 @@ static int __init parse_containment(char *arg)
 early_param("fastcall.containment", parse_containment);
 #endif
 
-static void kill_caller(struct pt_regs *regs, const struct fastcall_fault *fault)
+static bool is_stack_overflow(unsigned int vector, unsigned long cr2)
 {
-	struct fastcall_space *space = fastcall_space_of(current->mm);
-	struct fastcall_caller caller = {};
-	struct fastcall *fc = NULL;
+	return vector == X86_TRAP_DF && cr2 - fastcall_base() < FASTCALL_HANDLES_OFFSET;
+}
 
-	/* Interrupts are still off: a removal has not got past its IPI. */
-	rcu_read_lock();
-	if (space) {
-		struct fastcall_cpu *cpu = &space->cpus[smp_processor_id()];
-		unsigned long stack_top = fastcall_base() + FASTCALL_STACK_TOP +
-					  fastcall_cpu_offset(smp_processor_id());
+static const char *vector_name(unsigned int vector, unsigned long cr2)
+{
+	if (is_stack_overflow(vector, cr2))
+		return "#DF, stack overflow";
 
-		fc = rcu_dereference(space->slots[cpu->caller->index % FASTCALL_MAX]);
-		/* Around its registration and removal, it can take the full path. */
-		if (fc && fc->light && regs->r9 != stack_top) {
-			cpu->caller->ip = regs->cx;
-			cpu->caller->sp = regs->r9;
-		}
-		caller = *cpu->caller;
-
-		/* The frame may point at entry code, and the mm may live on. */
-		memset(cpu->stack, 0, FASTCALL_STACK_SIZE);
+	switch (vector) {
+	case X86_TRAP_DE: return "#DE";
+	case X86_TRAP_BP: return "#BP";
+	case X86_TRAP_UD: return "#UD";
+	case X86_TRAP_DF: return "#DF";
+	case X86_TRAP_SS: return "#SS";
+	case X86_TRAP_GP: return "#GP";
+	case X86_TRAP_PF: return "#PF";
+	case X86_TRAP_AC: return "#AC";
+	case X86_TRAP_CP: return "#CP";
+	default: return "exception";
 	}
-	if (fc && fc->provider->abort)
-		fc->provider->abort(fc->data);
-	fastcall_report(fault, space, fc, caller.index);
-	rcu_read_unlock();
+}
 
-	/* A tracer can still read these, in the stop before exit. */
+static bool before_call(unsigned long ip)
+{
+	const u8 *at = (const u8 *)ip;
+
+	return (at >= fastcall_stubs[0] && at < fastcall_dispatch_call) ||
+	       (at >= fastcall_dispatch_light && at < fastcall_dispatch_light_call);
+}
+
+void fastcall_reset_regs(struct pt_regs *regs, const struct fastcall *fc,
+			 const struct fastcall_caller *caller)
+{
+	unsigned long stack_top = fastcall_base() + FASTCALL_STACK_TOP +
+				  fastcall_cpu_offset(smp_processor_id());
+	/* Around its registration and removal, a light function can take the full path. */
+	bool is_light = fc && fc->light && regs->r9 != stack_top;
+
 	*regs = (struct pt_regs) {
 		.orig_ax = -1,
-		.ip = caller.ip,
+		.ip = is_light ? regs->cx : caller->ip,
 		.cs = __USER_CS,
 		.flags = X86_EFLAGS_IF | X86_EFLAGS_FIXED,
-		.sp = caller.sp,
+		.sp = is_light ? regs->r9 : caller->sp,
 		.ss = __USER_DS,
 	};
+}
 
-	/*
-	 * The function may have stopped halfway through an update or with a
-	 * lock held, so no handler gets the chance to call it again.
-	 */
-	force_exit_sig(SIGKILL);
+static void handle(struct pt_regs *regs, unsigned int vector, unsigned long cr2)
+{
+	unsigned long error_code = (long)regs->orig_ax == -1 ? 0 : regs->orig_ax;
+	struct fastcall_fault fault = {
+		.ip = regs->ip,
+		.in_dispatcher = before_call(regs->ip),
+		.has_target = vector == X86_TRAP_PF || is_stack_overflow(vector, cr2),
+		.target = cr2,
+		.is_fetch = error_code & X86_PF_INSTR,
+	};
+	int used = scnprintf(fault.details, sizeof(fault.details), ", error code %#lx", error_code);
+
+	if (vector == X86_TRAP_PF)
+		scnprintf(fault.details + used, sizeof(fault.details) - used, ", address %#lx",
+			  cr2);
+	scnprintf(fault.cause, sizeof(fault.cause), "vector %u (%s)", vector,
+		  vector_name(vector, cr2));
+	fastcall_kill_caller(regs, &fault);
 }
 
 __visible noinstr void fastcall_handle_exception(struct pt_regs *regs, unsigned int vector)
 {
-	struct fastcall_fault fault = {
-		.vector = vector,
-		.error_code = regs->orig_ax,
-		.ip = regs->ip,
-		.cr2 = native_read_cr2(),
-	};
+	unsigned long cr2 = native_read_cr2();
 
 	irqentry_enter_from_user_mode(regs);
 	instrumentation_begin();
-	kill_caller(regs, &fault);
+	handle(regs, vector, cr2);
 	instrumentation_end();
 	irqentry_exit_to_user_mode(regs);
 }

@@ -3,18 +3,15 @@
 #define pr_fmt(fmt) "fastcall: " fmt
 
 #include <linux/cc_platform.h>
+#include <linux/fastcall_core.h>
 #include <linux/init.h>
-#include <linux/kobject.h>
 #include <linux/kstrtox.h>
 #include <linux/memory.h>
-#include <linux/sysfs.h>
 #include <asm/fastcall.h>
 #include <asm/ibt.h>
 #include <asm/msr.h>
 #include <asm/text-patching.h>
 #include <asm/unistd.h>
-
-#include "internal.h"
 
 /* Above every system call, those of x32 included, with room for new ones. */
 #define LOWEST_FREE_NR	1024
@@ -28,15 +25,6 @@ struct stub {
 	u8 movabs[2];
 	u64 stack_top;
 } __packed;
-
-static bool fastcall_requested __initdata;
-static u32 fastcall_nr __ro_after_init = FASTCALL_NR_DEFAULT;
-
-static int __init parse_switch(char *arg)
-{
-	return kstrtobool(arg, &fastcall_requested);
-}
-early_param("fastcall", parse_switch);
 
 static int __init parse_nr(char *arg)
 {
@@ -119,23 +107,6 @@ void __init fastcall_setup(void)
 		pr_warn("mount_setattr() is hidden from 64-bit programs\n");
 }
 
-static ssize_t nr_show(struct kobject *kobj, struct kobj_attribute *attr, char *buf)
-{
-	return sysfs_emit(buf, "%u\n", fastcall_nr);
-}
-
-static struct kobj_attribute nr_attr = __ATTR_RO(nr);
-
-static struct attribute *fastcall_attrs[] = {
-	&nr_attr.attr,
-	NULL
-};
-
-static const struct attribute_group fastcall_group = {
-	.name = "fastcall",
-	.attrs = fastcall_attrs,
-};
-
 /*
  * Runs on each CPU that starts or resumes, before KVM notes the value to which
  * it restores MSR_LSTAR on that CPU.
@@ -171,9 +142,3 @@ static int __init fastcall_init_stubs(void)
 	return 0;
 }
 early_initcall(fastcall_init_stubs);
-
-static int __init fastcall_publish_nr(void)
-{
-	return fastcall_enabled() ? sysfs_create_group(kernel_kobj, &fastcall_group) : 0;
-}
-arch_initcall(fastcall_publish_nr);

@@ -74,7 +74,7 @@ struct fastcall_examples_array_args {
 #define FASTCALL_EXAMPLES_ARRAY_NT \
 	_IOR(FASTCALL_EXAMPLES_MAGIC, 4, struct fastcall_examples_array_args)
 
-/* (): returns the CS register, whose low two bits are the privilege level. */
+/* (): returns CS, whose low two bits are the privilege level; on arm64, CurrentEL. */
 #define FASTCALL_EXAMPLES_CS \
 	_IOR(FASTCALL_EXAMPLES_MAGIC, 5, struct fastcall_examples_args)
 

@@ -6,7 +6,7 @@
  *   mix(a, b, c, d)      returns a + (b << 8) + (c << 16) + (d << 24)
  *   constant()           returns the constant that it was registered with
  *   cpu()                returns the number of its CPU
- *   flags()              returns the RFLAGS that it runs with
+ *   flags()              returns the RFLAGS or the DAIF that it runs with
  *   peek(addr, size)     reads 4 or 8 bytes of fastcall space
  *   poke(addr, value)    writes 8 bytes of fastcall space
  *   spin(deadline)       see struct fastcall_test_spin
@@ -16,7 +16,10 @@
  *                        does as clobber() as far as a light function may, and
  *                        returns a + b + d
  *   ud(), gp(), pf(), de(), int3()
- *                        raise that exception
+ *                        raise that exception; the last three only on x86
+ *   brk(), svc(), unaligned(), bad_sp()
+ *                        likewise on arm64
+ *   load(addr)           on arm64, reads 8 bytes anywhere
  *   overflow()           calls itself without end
  *   underflow()          pops without end
  *   deep(left)           raises #UD with that many bytes of stack left
@@ -74,8 +77,8 @@ struct fastcall_test_args {
  * @go:	      ends the call; set FASTCALL_TEST_SPIN_MS after @removing
  *
  * spin() needs shared and private memory. It keeps using the latter until @go
- * is set, and returns the TSC; or until the TSC passes its argument, and
- * returns -ETIMEDOUT. @go comes from a timer on the CPU that registered it,
+ * is set, and returns the TSC or CNTVCT; or until that passes its argument,
+ * and returns -ETIMEDOUT. @go comes from a timer on the CPU that registered it,
  * since with two CPUs no thread could run while one spins and the other waits.
  */
 struct fastcall_test_spin {

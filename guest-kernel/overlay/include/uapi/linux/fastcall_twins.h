@@ -16,11 +16,15 @@
 #include <linux/ioctl.h>
 #include <linux/types.h>
 
-/* System calls, under numbers that x86-64 has reserved and never implemented. */
-#define FASTCALL_TWIN_NR_NOOP		181	/* () */
-#define FASTCALL_TWIN_NR_ARRAY		182	/* (slot, size, from) */
-#define FASTCALL_TWIN_NR_ARRAY_NT	183	/* (slot, from) */
-#define FASTCALL_TWIN_NR_WORK		184	/* (state, rounds) */
+/* System calls, under numbers that the architecture has reserved and never implemented. */
+#ifdef __aarch64__
+#define FASTCALL_TWIN_NR_NOOP		256				/* () */
+#else
+#define FASTCALL_TWIN_NR_NOOP		181
+#endif
+#define FASTCALL_TWIN_NR_ARRAY		(FASTCALL_TWIN_NR_NOOP + 1)	/* (slot, size, from) */
+#define FASTCALL_TWIN_NR_ARRAY_NT	(FASTCALL_TWIN_NR_NOOP + 2)	/* (slot, from) */
+#define FASTCALL_TWIN_NR_WORK		(FASTCALL_TWIN_NR_NOOP + 3)	/* (state, rounds) */
 
 /*
  * The device and the system calls share one array of slots among all callers.

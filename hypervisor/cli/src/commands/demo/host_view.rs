@@ -56,6 +56,7 @@ impl HostView {
     pub fn text(&self) -> Vec<String> {
         let trace = match &self.trace {
             Some(calls) => calls.iter().flat_map(format::text).join("\n"),
+            None if !self.inspect.kernel.arch.is_native() => "(needs an x86-64 guest)".into(),
             None => "(needs the engine kvm or emulated-kvm)".into(),
         };
         let sections = [

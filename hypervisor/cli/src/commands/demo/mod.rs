@@ -4,7 +4,7 @@
 
 mod host_view;
 
-use fclab_lab::{Engine, Exit, Failure, GuestCommand, Vm, tools};
+use fclab_lab::{Arch, Engine, Exit, Failure, GuestCommand, Vm, tools};
 use fclab_protocol::demo::{Call, Cost, Findings};
 use fclab_util::text::printable;
 use itertools::Itertools;
@@ -29,6 +29,7 @@ pub struct Args {
 #[derive(Serialize)]
 struct Report {
     ok: bool,
+    arch: Arch,
     engine: Engine,
     emulated: bool,
     /// If so, a TSC tick is an instruction.
@@ -54,7 +55,15 @@ pub fn main(args: &Args) -> u8 {
         let ok = findings.calls.iter().all(|call| call.result == call.expected)
             && host_view.as_ref().map_or(is_excused, HostView::is_healthy);
         let (emulated, icount) = (engine.is_emulated(), args.vm.icount);
-        let report = Report { ok, engine, emulated, icount, findings, host_view: host_view.ok() };
+        let report = Report {
+            ok,
+            arch: args.vm.arch,
+            engine,
+            emulated,
+            icount,
+            findings,
+            host_view: host_view.ok(),
+        };
         if args.json {
             line(fclab_util::json::document("demo", &report));
         } else {
@@ -91,6 +100,11 @@ impl Report {
             &self.findings;
         let isolation = if *page_table_isolation { "on" } else { "off" };
         let engine = self.engine;
+        let release = if self.arch.is_native() {
+            release.clone()
+        } else {
+            format!("{release} for {}", self.arch)
+        };
         let mut text = vec![
             format!("Booted Linux {release} on {engine}, with page-table isolation {isolation}."),
             String::new(),
@@ -99,7 +113,12 @@ impl Report {
         text.extend(table.iter().map(|row| format!("  {row}")));
         text.extend([
             String::new(),
-            format!("It called them by `syscall` with rax = {syscall_number:#x}:"),
+            match self.arch {
+                Arch::X86_64 => {
+                    format!("It called them by `syscall` with rax = {syscall_number:#x}:")
+                }
+                Arch::Arm64 => format!("It called them by `svc #{syscall_number:#x}`:"),
+            },
         ]);
         for Call { name, args, result, expected, shows, .. } in calls {
             let call = format!("{name}({})", args.iter().join(", "));
@@ -115,6 +134,7 @@ impl Report {
 
     fn costs(&self) -> Vec<String> {
         let heading = match (self.icount, self.emulated) {
+            (true, _) if self.arch == Arch::Arm64 => "Instructions at EL1, for one call:",
             (true, _) => "Instructions in ring 0, for one call:",
             (false, true) => "Emulated time for one call, which says nothing about hardware:",
             (false, false) => "Time for one call:",
@@ -126,8 +146,9 @@ impl Report {
                 format!("  {name:<16}{time_ns:>8.0} ns")
             }
         });
-        let hint =
-            (!self.icount).then(|| "`fclab demo --icount` counts instructions exactly.".into());
+        let arch = if self.arch.is_native() { "" } else { " --arch arm64" };
+        let hint = (!self.icount)
+            .then(|| format!("`fclab demo{arch} --icount` counts instructions exactly."));
         [heading.into()].into_iter().chain(rows).chain(hint).collect()
     }
 }

@@ -8,11 +8,13 @@ use std::sync::atomic::Ordering;
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
 
+use fclab_engine::ram_ranges;
 use fclab_probe::solo::{Recording, Solo};
 use fclab_probe::{
-    Control, Interruption, PhysAddr, PhysicalMemory, Registers, Step, Target, TargetError, Trap,
+    Control, Cpus, Interruption, PhysAddr, PhysicalMemory, Registers, Step, Target, TargetError,
+    Trap,
 };
-use fclab_vmm::{Chunk, DebugReply, DebugRequest, Extent, READ_MAX, ram_ranges};
+use fclab_vmm::{Chunk, DebugReply, DebugRequest, Extent, READ_MAX};
 
 use super::Connection;
 use super::cache::{CACHED_READ_MAX, LineCache, Prefetch};
@@ -46,6 +48,11 @@ impl Connection {
             DebugReply::Exits(count) => Ok(count),
             _ => Err(out_of_turn()),
         }
+    }
+
+    /// Has QEMU listen for gdb at `socket`, for as long as this client stays.
+    pub fn serve_gdb(&self, socket: &str) -> Result<(), TargetError> {
+        self.ask(&ToServer::ServeGdb(socket.into())).map(drop)
     }
 
     fn debug(&self, request: DebugRequest) -> Result<DebugReply, TargetError> {
@@ -125,7 +132,7 @@ impl Connection {
 
 impl PhysicalMemory for Connection {
     fn ram(&self) -> Vec<Range<u64>> {
-        ram_ranges(self.info().memory_bytes)
+        ram_ranges(self.info().arch, self.info().memory_bytes)
     }
 
     fn used(&self) -> Vec<Range<u64>> {
@@ -179,7 +186,7 @@ impl PhysicalMemory for Connection {
 }
 
 impl Target for Connection {
-    fn registers(&self) -> Result<Vec<Registers>, TargetError> {
+    fn cpus(&self) -> Result<Cpus, TargetError> {
         match self.debug(DebugRequest::States)? {
             DebugReply::States(states) => Ok(states),
             _ => Err(out_of_turn()),

@@ -59,6 +59,8 @@ struct State {
     paused_by: BTreeSet<PausedBy>,
     /// The one client that may have breakpoints.
     debugger: Option<ClientId>,
+    /// The debugger's pause, once QEMU's stub overrules it. It still explains the guest's silence.
+    overruled: Option<PausedBy>,
     trapped: BTreeSet<usize>,
     /// When a pause last began or ended.
     last_paused: Option<Instant>,
@@ -68,6 +70,14 @@ struct State {
     direct_readers: BTreeSet<ClientId>,
     /// The clients that follow a log, and how much of it they have.
     followers: HashMap<ClientId, (Log, u64)>,
+}
+
+impl State {
+    fn make_debugger(&mut self, id: ClientId) -> Result<(), String> {
+        let is_taken = "a tracer, a debugger or --break has this VM; end that first, or wait \
+                        until `fclab ls` shows that --break has paused it";
+        if *self.debugger.get_or_insert(id) == id { Ok(()) } else { Err(is_taken.into()) }
+    }
 }
 
 pub struct Server {
@@ -162,7 +172,7 @@ impl Server {
         let state = self.state.lock();
         let now = match () {
             () if state.paused_by.contains(&PausedBy::Crash) => VmState::Crashed,
-            () if !state.paused_by.is_empty() => VmState::Paused,
+            () if state.paused_by.iter().any(|&by| Some(by) != state.overruled) => VmState::Paused,
             () if self.agent.get().is_none() => VmState::Booting,
             () => VmState::Running,
         };
@@ -332,13 +342,7 @@ impl Server {
             | GiveBack(_) => {
                 let _changing = self.changing.lock();
                 let mut state = self.state.lock();
-                if *state.debugger.get_or_insert(id) != id {
-                    return Err(
-                        "a tracer, a debugger or --break has this VM; end that first, or wait \
-                         until `fclab ls` shows that --break has paused it"
-                            .into(),
-                    );
-                }
+                state.make_debugger(id)?;
                 let moved = match &request {
                     Step(cpu) | Release(cpu) => Some(*cpu),
                     Solo(solo) => Some(solo.cpu),
@@ -357,6 +361,14 @@ impl Server {
             }
             request => self.ask(request),
         }
+    }
+
+    fn serve_gdb(&self, id: ClientId, socket: &str) -> Result<(), String> {
+        let _changing = self.changing.lock();
+        self.state.lock().make_debugger(id)?;
+        self.with_machine(|port, _| port.serve_gdb(socket))?;
+        self.state.lock().overruled = Some(PausedBy::Client(id));
+        Ok(())
     }
 
     /// Passes a trap on. Without a debugger, it was under way when the last one left.

@@ -48,6 +48,7 @@ pub fn serve(server: &Server, id: ClientId, stream: UnixStream, outbox: &Outbox)
                 descriptor = memory.map(Into::into);
                 Answer::Locate(extents)
             }),
+            ToServer::ServeGdb(socket) => server.serve_gdb(id, &socket).map(|()| Answer::Done),
             ToServer::KernelEvents => {
                 Ok(Answer::KernelEvents(server.event_log.lock().events.clone()))
             }

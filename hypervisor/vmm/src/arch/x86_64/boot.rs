@@ -60,7 +60,10 @@ pub fn load_linux(
         KernelFormat::BzImage => {
             (BzImage::load(ram, None, &mut file, Some(HIGH_RAM))?, BZIMAGE_ENTRY_64)
         }
-        KernelFormat::Vmlinux { .. } => (Elf::load(ram, None, &mut file, Some(HIGH_RAM))?, 0),
+        // The loader refuses what is not ELF.
+        KernelFormat::Vmlinux { .. } | KernelFormat::Arm64 => {
+            (Elf::load(ram, None, &mut file, Some(HIGH_RAM))?, 0)
+        }
     };
     let mut header = loaded
         .setup_header

@@ -21,21 +21,26 @@ const SETUP_HEADER_OFFSET: usize = 0x1f1;
 const SETUP_MAGIC: u32 = u32::from_le_bytes(*b"HdrS");
 /// The first boot protocol that says whether there is a 64-bit entry point.
 const PROTOCOL_WITH_XLOADFLAGS: u16 = 0x20c;
+/// In the header of Documentation/arch/arm64/booting.rst.
+const ARM64_SIZE_OFFSET: usize = 0x10;
+const ARM64_MAGIC_OFFSET: usize = 0x38;
 const SECTOR: usize = 512;
 const KERNEL_TEXT_START: u64 = 0xffff_ffff_8000_0000;
 const XEN_ELFNOTE_PHYS32_ENTRY: u32 = 18;
-/// `COMMAND_LINE_SIZE` on x86, less the terminator.
+/// `COMMAND_LINE_SIZE`, less the terminator.
 const CMDLINE_MAX: usize = 2047;
 
 /// Why a file is not a kernel that can be booted.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot boot {path}: {cause}; give an x86-64 bzImage or vmlinux, or a built kernel tree")]
+#[error(
+    "cannot boot {path}: {cause}; give an x86-64 bzImage or vmlinux, an arm64 Image, or a built kernel tree"
+)]
 pub struct ImageError {
     path: PathBuf,
     cause: io::Error,
 }
 
-/// The two forms of an x86-64 kernel.
+/// The forms of a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KernelFormat {
     /// Compressed. Only this form randomises its own address.
@@ -45,6 +50,8 @@ pub enum KernelFormat {
         /// Whether it has the PVH entry point, the only way in for QEMU.
         pvh: bool,
     },
+    /// The `Image` of arm64, which only QEMU boots.
+    Arm64,
 }
 
 /// A kernel in memory, with its headers checked.
@@ -75,12 +82,14 @@ impl KernelImage {
             .get(SETUP_HEADER_OFFSET..SETUP_HEADER_OFFSET + size_of::<setup_header>())
             .and_then(setup_header::from_slice)
             .filter(|header| { header.header } == SETUP_MAGIC);
+        let is_arm64 = start.get(ARM64_MAGIC_OFFSET..).is_some_and(|it| it.starts_with(b"ARM\x64"));
         let image = match header {
             _ if start.starts_with(&ELFMAG) => Self::vmlinux(elf::loadable_part(file)?)?,
-            None => return Err(invalid("it is neither a bzImage nor an ELF file")),
-            Some(_) if metadata.len() > LOADABLE_MAX => {
+            None if !is_arm64 => return Err(invalid("it is neither a bzImage nor an ELF file")),
+            _ if metadata.len() > LOADABLE_MAX => {
                 return Err(invalid(format!("it exceeds {} MiB", LOADABLE_MAX / MIB)));
             }
+            None => Self::arm64(elf::read_start(file, metadata.len())?),
             Some(header) => Self::bzimage(header, elf::read_start(file, metadata.len())?)?,
         };
         if !(HIGH_RAM.0..HOLE_START.0).contains(&image.end) {
@@ -125,11 +134,16 @@ impl KernelImage {
             .filter_map(|segment| segment.notes(LE, &*bytes).ok().flatten())
             .flat_map(|notes| notes.map_while(Result::ok))
             .any(|note| note.name() == b"Xen" && note.n_type(LE) == XEN_ELFNOTE_PHYS32_ENTRY);
-        const BANNER: &[u8] = b"Linux version ";
-        let release = memchr::memmem::find_iter(&bytes, BANNER)
-            .find_map(|at| release_at(&bytes[at + BANNER.len()..]));
-        let format = KernelFormat::Vmlinux { pvh };
+        let (format, release) = (KernelFormat::Vmlinux { pvh }, release_in(&bytes));
         Ok(Self { format, release, end: end.unwrap_or(0), cmdline_max: CMDLINE_MAX, bytes })
+    }
+
+    fn arm64(bytes: Vec<u8>) -> Self {
+        let size = bytes[ARM64_SIZE_OFFSET..].first_chunk().map_or(0, |it| u64::from_le_bytes(*it));
+        // QEMU loads it 2 MiB into RAM, and the initramfs no lower than halfway.
+        let end = size.saturating_add(2 * MIB).saturating_mul(2);
+        let (format, release) = (KernelFormat::Arm64, release_in(&bytes));
+        Self { format, release, end, cmdline_max: CMDLINE_MAX, bytes }
     }
 
     /// The file's contents, less what a vmlinux does not load.
@@ -159,6 +173,12 @@ impl KernelImage {
         }
         Ok(())
     }
+}
+
+fn release_in(uncompressed: &[u8]) -> Option<String> {
+    const BANNER: &[u8] = b"Linux version ";
+    memchr::memmem::find_iter(uncompressed, BANNER)
+        .find_map(|at| release_at(&uncompressed[at + BANNER.len()..]))
 }
 
 /// The release that `text` starts with, if it looks like one.

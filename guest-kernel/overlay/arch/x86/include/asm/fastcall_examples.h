@@ -3,29 +3,7 @@
 #ifndef _ASM_X86_FASTCALL_EXAMPLES_H
 #define _ASM_X86_FASTCALL_EXAMPLES_H
 
-#include <linux/compiler.h>
-#include <linux/fastcall_examples.h>
-#include <linux/types.h>
-
-#define FASTCALL_EXAMPLE_WORDS	(FASTCALL_EXAMPLES_SLOT_SIZE / sizeof(u64))
-
-static __always_inline void fastcall_example_copy(u64 *to, const u64 *from, unsigned long size)
-{
-	unsigned long i;
-
-	/* A loop would take three times the instructions. */
-	if (size == FASTCALL_EXAMPLES_SLOT_SIZE) {
-#pragma GCC unroll 8
-		for (i = 0; i < FASTCALL_EXAMPLE_WORDS; i++)
-			to[i] = READ_ONCE(from[i]);
-		return;
-	}
-
-	for (i = 0; i < size / sizeof(u64); i++)
-		to[i] = READ_ONCE(from[i]);
-	for (i *= sizeof(u64); i < size; i++)
-		((u8 *)to)[i] = READ_ONCE(((const u8 *)from)[i]);
-}
+#include <asm-generic/fastcall_examples.h>
 
 /* A whole slot. MOVNTI needs no vector register, so the caller's are left alone. */
 static __always_inline void fastcall_example_copy_nt(u64 *to, const u64 *from)
@@ -54,6 +32,14 @@ static __always_inline long fastcall_example_work(u64 state, unsigned long round
 	    "	dec %1; jnz 1b\n"
 	    "2:" : "+r" (state), "+r" (rounds), "=&r" (shifted) : : "cc");
 	return state >> 1;
+}
+
+static __always_inline long fastcall_example_privilege(void)
+{
+	u16 selector;
+
+	asm("movw %%cs, %0" : "=r" (selector));
+	return selector;
 }
 
 #endif /* _ASM_X86_FASTCALL_EXAMPLES_H */
