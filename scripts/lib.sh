@@ -34,7 +34,7 @@ TEST_NEEDS=(
 )
 ARM64_NEEDS=(
     aarch64-linux-gnu-gcc:gcc-aarch64-linux-gnu qemu-system-aarch64:qemu-system-arm
-    /usr/aarch64-linux-gnu/include/stdio.h:libc6-dev-arm64-cross
+    aarch64-linux-gnu/stdio.h:libc6-dev-arm64-cross
 )
 ARM64_TARGET=aarch64-unknown-linux-gnu
 SLIRP_NEED=libslirp.so.0:libslirp0
@@ -63,6 +63,7 @@ confirm() {
 is_installed() {
     case $1 in
     /*) [[ -e $1 ]] ;;
+    aarch64-linux-gnu/*.h) "${1%%/*}-gcc" -E -include "${1#*/}" -x c /dev/null >/dev/null 2>&1 ;;
     *.h)
         [[ -e /usr/include/$1 || -e /usr/include/x86_64-linux-gnu/$1 ]] ||
             gcc -E -include "$1" -x c /dev/null >/dev/null 2>&1

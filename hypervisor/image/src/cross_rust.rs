@@ -12,6 +12,7 @@ use fclab_arch::Arch;
 
 use crate::files::Contents;
 use crate::key::Key;
+use crate::location::RUST_TREES;
 use crate::progress::Progress;
 use crate::runner::Runner;
 use crate::select::RUST_PACKAGES;
@@ -33,7 +34,7 @@ pub(crate) fn get(cache: &Path, name: &str) -> Result<PathBuf, Error> {
     }
 
     require_tools()?;
-    let work = WorkDir::acquire(&cache.join("work"), "arm64-programs")?;
+    let work = WorkDir::acquire(&cache.join(RUST_TREES), &Key::new().with(TARGET).finish())?;
     let (source, build) = (work.join("source"), work.join("build"));
     let profile = if name == "fclab-bench-worker" { "bench-worker" } else { "embedded" };
     let entry = store.publish(&key, |dir| {

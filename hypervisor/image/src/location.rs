@@ -15,6 +15,7 @@ use crate::error::Context;
 
 /// The work trees of the bundled kernel, and those of users' own kernels.
 pub(crate) const KERNEL_TREES: &str = "work/kernels";
+pub(crate) const RUST_TREES: &str = "work/rust";
 pub(crate) const CUSTOM_TREES: &str = "work/trees";
 pub(crate) const MODULE_INDEXES: &str = "modprobe";
 pub(crate) const SNAPSHOTS: &str = "snapshots";

@@ -61,8 +61,10 @@ fn only_the_layout_names_fastcall_symbols_and_structs() {
 
 #[test]
 fn the_sizes_are_the_kernels() {
-    let header = "../../../guest-kernel/overlay/arch/x86/include/asm/fastcall_layout.h";
-    let header = fs::read_to_string(source().join(header)).unwrap();
+    let overlay = source().join("../../../guest-kernel/overlay");
+    let header = ["arch/x86/include/asm", "include/asm-generic"]
+        .map(|folder| fs::read_to_string(overlay.join(folder).join("fastcall_layout.h")).unwrap())
+        .concat();
     let value = |name: &str| {
         header
             .lines()

@@ -99,8 +99,9 @@ fn every_dependency_is_used() {
 
 #[test]
 fn guest_programs_depend_on_no_host_crate() {
+    let in_guest = ["fclab-protocol", "fclab-tools"];
     for package in packages(&["guest-user"]) {
-        let is_ours = |name: &String| name.starts_with("fclab-") && name != "fclab-protocol";
+        let is_ours = |name: &String| name.starts_with("fclab-") && !in_guest.contains(&&**name);
         let ours: Vec<_> =
             dependencies(&package, "dependencies").into_iter().filter(is_ours).collect();
         assert!(ours.is_empty(), "{} depends on {ours:?}", package.display());

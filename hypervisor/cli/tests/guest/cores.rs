@@ -220,7 +220,7 @@ fn btf_agrees_with_dwarf(vm: &Detached, vmlinux: &Path, live: &[Value]) {
     vm.refuses("inspect core --vmlinux bare", "neither DWARF nor BTF");
     vm.refuses("inspect core --vmlinux holders", "not a Linux kernel");
     vm.refuses("inspect core --vmlinux btf", "not a whole 64-bit ELF file");
-    vm.refuses("inspect holders", "no x86-64 core");
+    vm.refuses("inspect holders", "no x86-64 or arm64 core");
     vm.refuses("inspect btf", "not an ELF core file");
 }
 

@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
 
 use super::Cache;
-use crate::location::{CUSTOM_TREES, KERNEL_TREES, MODULE_INDEXES, SNAPSHOTS};
+use crate::location::{CUSTOM_TREES, KERNEL_TREES, MODULE_INDEXES, RUST_TREES, SNAPSHOTS};
 use crate::lock::Lock;
 use crate::{Error, Recipe, files};
 
 /// The folders whose entries can be deleted, and what each entry holds.
-const FOLDERS: [(&str, &str); 12] = [
+const FOLDERS: [(&str, &str); 13] = [
     ("images", "kernel image"),
     (KERNEL_TREES, "kernel work tree"),
     ("custom", "custom kernel image"),
@@ -24,6 +24,7 @@ const FOLDERS: [(&str, &str); 12] = [
     ("work/headers", "module headers"),
     (MODULE_INDEXES, "index of modules"),
     ("programs", "guest programs"),
+    (RUST_TREES, "guest program objects"),
     ("verified", "verified symbols"),
     (SNAPSHOTS, "booted guest"),
 ];
@@ -108,5 +109,5 @@ fn is_key(dir: &Path) -> bool {
     let (key, kind) = name.split_once('-').unwrap_or((&name, ""));
     key.len() == 16
         && key.bytes().all(|byte| byte.is_ascii_hexdigit())
-        && ["", "debug", "full", "full-debug", "stock", "trash"].contains(&kind)
+        && kind.split('-').all(|it| ["", "arm64", "debug", "full", "stock", "trash"].contains(&it))
 }

@@ -148,6 +148,8 @@ fn cleaning_spares_what_is_in_use_and_what_is_not_the_caches() {
     let custom = build_with(&lab, &[]).unwrap();
     let held = lab.cache().work_tree(&lab.recipe()).unwrap();
     lab.write("cache/images/holiday/beach.jpg", "sand");
+    lab.write("cache/work/kernels/0123456789abcdef-arm64-stock/build.log", "");
+    lab.write("cache/work/rust/0123456789abcdef/build.log", "");
     let (tree, cache) = (lab.snapshot("tree"), lab.snapshot("cache"));
     let mut cleaning = Cleaning::default();
     (cleaning.all, cleaning.dry_run, cleaning.in_use) =
@@ -158,7 +160,7 @@ fn cleaning_spares_what_is_in_use_and_what_is_not_the_caches() {
     cleaning.dry_run = false;
     lab.cache().clean(&cleaning).unwrap();
     let left: Vec<_> = entries.iter().filter(|it| it.path.exists()).map(|it| it.holds).collect();
-    assert_eq!((entries.len(), left), (5, vec!["kernel work tree", "custom kernel image"]));
+    assert_eq!((entries.len(), left), (7, vec!["kernel work tree", "custom kernel image"]));
     assert_eq!(lab.read("cache/images/holiday/beach.jpg"), "sand");
     assert!(tree.keys().eq(lab.snapshot("tree").keys()));
     lab.git("tree", "fsck");

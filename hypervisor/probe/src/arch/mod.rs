@@ -5,6 +5,7 @@
 //! The tools that read a guest work on both. Those that steer it need our VMM, and so x86-64, whose
 //! names therefore need no prefix.
 
+mod access;
 pub mod arm64;
 pub mod paging;
 mod x86_64;

@@ -2,7 +2,7 @@
 
 //! What the entries of arm64's page tables mean.
 
-use crate::arch::paging::{Access, Meaning};
+use crate::arch::access::{Access, Meaning};
 
 /// Above the lowest level, a table. At that level, a page.
 const TABLE_OR_PAGE: u64 = 1 << 1;

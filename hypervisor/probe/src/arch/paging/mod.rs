@@ -6,9 +6,9 @@ mod sweep;
 #[cfg(test)]
 mod tests;
 
-use serde::Serialize;
-
 pub(crate) use self::sweep::{Found, Sweep};
+pub use super::access::Access;
+use super::access::Meaning;
 use super::arm64::{self, HIGH_START, LOW_END};
 use super::x86_64::paging::{self as x86, CR0_PAGING, CR4_LA57, FRAME};
 pub(crate) use super::x86_64::paging::{USER, WRITABLE};
@@ -16,39 +16,6 @@ use crate::bytes::{length, words};
 use crate::{Error, PAGE_SIZE, PhysAddr, PhysicalMemory, Registers, Result, VirtAddr};
 
 pub(crate) const PRESENT: u64 = 1;
-
-/// What the entries on the way to a page allow, taken together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-pub struct Access {
-    /// User mode can reach it.
-    pub user: bool,
-    /// It can be written.
-    pub writable: bool,
-    /// It can be run.
-    pub executable: bool,
-    /// Its TLB entry outlives a switch to another process.
-    pub global: bool,
-}
-
-impl Access {
-    const ALL: Self = Self { user: true, writable: true, executable: true, global: false };
-
-    fn through(self, own: Self) -> Self {
-        Self {
-            user: self.user && own.user,
-            writable: self.writable && own.writable,
-            executable: self.executable && own.executable,
-            global: false,
-        }
-    }
-}
-
-/// What a present entry says by itself.
-pub(crate) enum Meaning {
-    Table(Access),
-    Page(Access),
-    Invalid,
-}
 
 /// A page of any size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 //! What the entries of x86-64's page tables mean.
 
-use crate::arch::paging::{Access, Meaning};
+use crate::arch::access::{Access, Meaning};
 
 pub const WRITABLE: u64 = 1 << 1;
 pub const USER: u64 = 1 << 2;
