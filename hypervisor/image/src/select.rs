@@ -4,8 +4,13 @@
 use std::ffi::OsStr;
 
 /// The folders of a checkout that the guest is built from.
-pub(crate) const GUEST_FOLDERS: [&str; 4] =
-    ["guest-kernel", "guest-user/examples", "guest-user/include", "guest-user/selftests"];
+pub(crate) const GUEST_FOLDERS: [&str; 5] = [
+    "guest-kernel",
+    "guest-user/examples",
+    "guest-user/include",
+    "guest-user/preload",
+    "guest-user/selftests",
+];
 
 /// The packages of the guest's Rust programs.
 pub(crate) const RUST_PACKAGES: [&str; 5] = [

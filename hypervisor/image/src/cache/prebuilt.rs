@@ -145,4 +145,11 @@ mod tests {
     fn a_test_binary_has_no_packaged_guest_and_so_uses_the_cache() {
         assert!(Prebuilt::find(&Recipe::default(), &Sources::embedded()).is_none());
     }
+
+    #[test]
+    fn the_shipped_programs_have_embedded_sources() {
+        for folder in PROGRAMS {
+            Sources::embedded().require(&format!("guest-user/{folder}/Makefile")).unwrap();
+        }
+    }
 }
