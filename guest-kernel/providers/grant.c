@@ -119,10 +119,11 @@ int grant_setup(struct fastcall *fc, void *arg)
 		kernels.buffer = buffer->mem;
 		kernels.buffer_phys = buffer->phys;
 
-		guard(write_lock_irq)(&grant->call_lock);
+		write_lock_irq(&grant->call_lock);
 		memset(grant->constants, 0, sizeof(grant->constants));
 		function->specialise(grant, &kernels, grant->constants);
 		grant->mm = current->mm;
+		write_unlock_irq(&grant->call_lock);
 	}
 
 	request->buffer = buffer->user_addr;

@@ -109,23 +109,23 @@ void receiver_interrupt(struct fcdev *dev)
 {
 	struct receiver *receiver = dev->receiver;
 
-	guard(spinlock)(&receiver->lock);
-
-	if (!receiver->owner) {
+	spin_lock(&receiver->lock);
+	if (receiver->owner) {
+		/* A sleeper polls again, and so asks for more. With a key, io_uring would not. */
+		WRITE_ONCE(receiver->memory->queue.avail.flags, VRING_AVAIL_F_NO_INTERRUPT);
+		wake_up_interruptible(&receiver->sleepers);
+	} else {
 		drop_waiting(dev);
-		return;
 	}
-
-	/* Each sleeper polls again, and so asks for the next. With a key, io_uring would not. */
-	WRITE_ONCE(receiver->memory->queue.avail.flags, VRING_AVAIL_F_NO_INTERRUPT);
-	wake_up_interruptible(&receiver->sleepers);
+	spin_unlock(&receiver->lock);
 }
 
 /* Waits for anyone who has not seen &fcdev.stopped, and so may still ring the doorbell. */
 void receiver_stop(struct fcdev *dev)
 {
-	guard(spinlock_irq)(&dev->receiver->lock);
+	spin_lock_irq(&dev->receiver->lock);
 	wake_up_all(&dev->receiver->sleepers);
+	spin_unlock_irq(&dev->receiver->lock);
 }
 
 static bool can_receive(const struct grant *grant)
@@ -140,8 +140,9 @@ void receive_admit(struct grant *grant, struct grant_window *window)
 
 	*window = (struct grant_window) { memory, virt_to_phys(memory), sizeof(*memory) };
 	if (can_receive(grant)) {
-		guard(spinlock_irq)(&receiver->lock);
+		spin_lock_irq(&receiver->lock);
 		memory->counters = (struct fastcall_net_counters) {};
+		spin_unlock_irq(&receiver->lock);
 	}
 }
 
@@ -149,22 +150,23 @@ static int receive_claim(struct grant *grant, struct file *file)
 {
 	struct receiver *receiver = grant->dev->receiver;
 	unsigned int n;
+	int err;
 
 	if (!can_receive(grant))
 		return -EOPNOTSUPP;
 
-	guard(spinlock_irq)(&receiver->lock);
-
-	if (receiver->owner)
-		return receiver->owner == file ? 0 : -EBUSY;
-
-	/* The buffers hold what was meant for the last owner, or for nobody. */
-	drop_waiting(grant->dev);
-	for (n = 0; n < QUEUE_SIZE; n++)
-		net_wipe(&receiver->memory->buffers[n]);
-	drop_waiting(grant->dev);
-	receiver->owner = file;
-	return 0;
+	spin_lock_irq(&receiver->lock);
+	if (!receiver->owner) {
+		/* The buffers hold what was meant for the last owner, or for nobody. */
+		drop_waiting(grant->dev);
+		for (n = 0; n < QUEUE_SIZE; n++)
+			net_wipe(&receiver->memory->buffers[n]);
+		drop_waiting(grant->dev);
+		receiver->owner = file;
+	}
+	err = receiver->owner == file ? 0 : -EBUSY;
+	spin_unlock_irq(&receiver->lock);
+	return err;
 }
 
 /* An instance holds its file, so no fastcall can reach the queue any more. */
@@ -172,31 +174,33 @@ void receive_close(struct grant *grant, struct file *file)
 {
 	struct receiver *receiver = grant->dev->receiver;
 
-	guard(spinlock_irq)(&receiver->lock);
-
+	spin_lock_irq(&receiver->lock);
 	if (receiver->owner == file) {
 		receiver->owner = NULL;
 		drop_waiting(grant->dev);
 	}
+	spin_unlock_irq(&receiver->lock);
 }
 
 __poll_t receive_poll(struct grant *grant, struct file *file, poll_table *wait)
 {
 	struct receiver *receiver = grant->dev->receiver;
 	struct queue *queue = &receiver->memory->queue;
+	__poll_t events = 0;
 
 	poll_wait(file, &receiver->sleepers, wait);
 
-	guard(spinlock_irq)(&receiver->lock);
-
-	if (READ_ONCE(grant->revoked) || READ_ONCE(grant->dev->stopped))
-		return EPOLLERR | EPOLLHUP;
-	if (receiver->owner != file)
-		return 0;
-
-	/* Even if a frame waits: an edge-triggered epoll does not ask again before it sleeps. */
-	ask_for_interrupt(queue);
-	return receive_waiting(queue) ? EPOLLIN | EPOLLRDNORM : 0;
+	spin_lock_irq(&receiver->lock);
+	if (READ_ONCE(grant->revoked) || READ_ONCE(grant->dev->stopped)) {
+		events = EPOLLERR | EPOLLHUP;
+	} else if (receiver->owner == file) {
+		/* Even if a frame waits: edge-triggered epoll does not ask again first. */
+		ask_for_interrupt(queue);
+		if (receive_waiting(queue))
+			events = EPOLLIN | EPOLLRDNORM;
+	}
+	spin_unlock_irq(&receiver->lock);
+	return events;
 }
 
 static void receive_specialise(const struct grant *grant, const struct grant_view *view,

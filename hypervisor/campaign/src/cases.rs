@@ -117,7 +117,7 @@ impl Case {
         let Some((wanted, site)) = self.label.as_ref().zip(injection.site.as_ref()) else {
             return;
         };
-        if site.location.as_ref().is_none_or(|location| location.label() != *wanted) {
+        if site.location.as_ref().is_none_or(|location| !location.is_same_step(wanted)) {
             injection.acceptable = Some(false);
             let reason = format!("it was meant for {wanted}, and landed elsewhere");
             injection.evidence.insert(0, reason);

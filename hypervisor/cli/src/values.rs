@@ -27,6 +27,10 @@ pub fn variable(text: OsString) -> Result<(OsString, OsString), &'static str> {
     Ok((name.into(), value.ok_or("no such variable is set here; give NAME=VALUE")?))
 }
 
+pub fn arch(name: &str) -> Result<fclab_lab::Arch, &'static str> {
+    name.trim().parse().map_err(|_| "give x86_64 or arm64")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -37,8 +41,4 @@ mod tests {
         assert_eq!(variable("PATH".into()).unwrap().1, env::var_os("PATH").unwrap());
         assert!(variable("=x".into()).is_err());
     }
-}
-
-pub fn arch(name: &str) -> Result<fclab_lab::Arch, &'static str> {
-    name.trim().parse().map_err(|_| "give x86_64 or arm64")
 }

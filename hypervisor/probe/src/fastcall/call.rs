@@ -87,6 +87,17 @@ impl<'a> Symbolizer<'a> {
     }
 }
 
+impl Location {
+    /// Whether this is the step of a call that had `label` in another run. Each CPU has its own
+    /// copy of the entry stub, and the caller may be on another CPU now.
+    pub fn is_same_step(&self, label: &str) -> bool {
+        let (symbol, offset) = label.split_once("+0x").unwrap_or((label, "0"));
+        let Ok(offset) = u64::from_str_radix(offset, 16) else { return false };
+        let period = if symbol == layout::STUBS { layout::STUB_SIZE } else { u64::MAX };
+        symbol == self.symbol && offset % period == self.offset % period
+    }
+}
+
 impl Kernel<'_> {
     /// Whether the kernel was built with fastcalls. They may still be switched off.
     pub fn has_fastcalls(&self) -> bool {
@@ -189,5 +200,25 @@ impl Kernel<'_> {
         let mut text = vec![0; length(fastcall.text_size)];
         self.tables_of(mm).ok()?.read(self.target(), fastcall.text, &mut text).ok()?;
         candidates.into_iter().find(|blob| blob.image == text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_step_in_the_entry_stub_is_the_same_on_each_cpu() {
+        let at = |symbol: &str, offset| Location {
+            symbol: symbol.into(),
+            offset,
+            owner: None,
+            source: None,
+        };
+        assert!(at(layout::STUBS, 0x20).is_same_step("fastcall_stubs"));
+        assert!(at(layout::STUBS, 0x5).is_same_step("fastcall_stubs+0x45"));
+        assert!(!at(layout::STUBS, 0x5).is_same_step("fastcall_stubs+0x20"));
+        assert!(at("noop", 0x20).is_same_step("noop+0x20"));
+        assert!(!at("noop", 0x20).is_same_step("noop") && !at("noop", 0).is_same_step("stack"));
     }
 }

@@ -51,7 +51,7 @@ class Hook(gdb.Breakpoint):
 
 
 class FastcallsCommand(gdb.Command):
-    """`fastcalls off` runs fastcalls at full speed, with no new symbols. `fastcalls on` undoes it."""
+    """`fastcalls off` runs fastcalls at full speed, with no new symbols, until `fastcalls on`."""
 
     def __init__(self, hooks: list[Hook]) -> None:
         super().__init__("fastcalls", gdb.COMMAND_RUNNING)
