@@ -226,6 +226,7 @@ impl From<&rustix::fs::Stat> for Attr {
         Self {
             id: stat.st_ino,
             mode: stat.st_mode,
+            #[cfg_attr(target_arch = "aarch64", expect(clippy::useless_conversion))]
             nlink: stat.st_nlink.try_into().unwrap_or(u32::MAX),
             uid: stat.st_uid,
             gid: stat.st_gid,
