@@ -210,6 +210,15 @@ static __always_inline long net_enqueue(const struct net_constants *c, struct ne
 	return likely(net_allows(c, &buffer->headers, size)) ? 0 : -EACCES;
 }
 
+/* The token bucket is one word. A sender that is over its rate leaves the lock alone. */
+static __always_inline long net_lock_sender(struct queue *queue, const s64 *ready, s64 now,
+					    u32 token)
+{
+	if (unlikely(*ready > now))
+		return -EDQUOT;
+	return likely(call_trylock(&queue->lock, token)) ? 0 : -EBUSY;
+}
+
 static __always_inline long net_send(const struct net_constants *c, u32 token,
 				     unsigned long slot, unsigned long size)
 {
@@ -226,12 +235,10 @@ static __always_inline long net_send(const struct net_constants *c, u32 token,
 	if (unlikely(!net_is_size(size)))
 		return -EMSGSIZE;
 
-	/* The token bucket is one word. A sender that is over its rate leaves the lock alone. */
 	now = net_clock();
-	if (unlikely(*ready > now))
-		return -EDQUOT;
-	if (unlikely(!call_trylock(&queue->lock, token)))
-		return -EBUSY;
+	err = net_lock_sender(queue, ready, now, token);
+	if (unlikely(err))
+		return err;
 
 	position = queue->avail.idx;
 	err = net_enqueue(c, memory, ready, now, position,
@@ -262,10 +269,9 @@ static __always_inline long net_send_batch(const struct net_constants *c, u32 to
 		return -EINVAL;
 
 	now = net_clock();
-	if (unlikely(*ready > now))
-		return -EDQUOT;
-	if (unlikely(!call_trylock(&queue->lock, token)))
-		return -EBUSY;
+	err = net_lock_sender(queue, ready, now, token);
+	if (unlikely(err))
+		return err;
 
 	position = queue->avail.idx;
 	do {

@@ -143,3 +143,16 @@ pub enum RestoreError {
     #[error("{0:?} has changed since, and the guest has cached parts of it; give the old image")]
     ReadOnlyChanged(PathBuf),
 }
+
+/// Refuses `what` on a guest that QEMU runs by itself, as it does each arm64 guest.
+pub(crate) fn require_vmm(
+    what: &'static str,
+    arch: crate::Arch,
+    is_on_qemu: bool,
+) -> Result<(), LabError> {
+    match () {
+        () if !arch.is_native() => Err(LabError::NeedsX86(what)),
+        () if is_on_qemu => Err(LabError::NeedsVmm(what)),
+        () => Ok(()),
+    }
+}

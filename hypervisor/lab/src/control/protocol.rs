@@ -11,6 +11,7 @@ use fclab_vmm::{DebugReply, DebugRequest, Extent, Registers};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use crate::error::require_vmm;
 use crate::kernel::{LoadedModule, ModuleSources};
 use crate::sinks::Piece;
 use crate::{Arch, Engine, Failure, KernelEvent, KernelEvents, LabError, SnapshotSummary};
@@ -78,11 +79,7 @@ pub struct VmInfo {
 impl VmInfo {
     /// Refuses `what`, which steers a guest through our own VMM, unless that runs this one.
     pub fn require_vmm(&self, what: &'static str) -> Result<(), LabError> {
-        match self.engine {
-            _ if !self.arch.is_native() => Err(LabError::NeedsX86(what)),
-            Engine::Qemu => Err(LabError::NeedsVmm(what)),
-            Engine::Kvm | Engine::EmulatedKvm => Ok(()),
-        }
+        require_vmm(what, self.arch, self.engine == Engine::Qemu)
     }
 
     /// Where its debug information is.

@@ -2,16 +2,13 @@
 
 //! What an arm64 guest cannot have.
 
+use crate::error::require_vmm;
 use crate::{Engine, LabError, QemuCpu, Result, VmOptions};
 
 impl VmOptions {
     /// Refuses `what`, which steers the guest through our own VMM, unless these options allow that.
     pub fn require_vmm(&self, what: &'static str) -> Result {
-        match () {
-            () if !self.arch.is_native() => Err(LabError::NeedsX86(what)),
-            () if self.icount || self.engine == Some(Engine::Qemu) => Err(LabError::NeedsVmm(what)),
-            () => Ok(()),
-        }
+        require_vmm(what, self.arch, self.icount || self.engine == Some(Engine::Qemu))
     }
 }
 
